@@ -1,0 +1,1 @@
+"""Index large image collections for similarity search."""

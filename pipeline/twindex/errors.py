@@ -1,0 +1,25 @@
+"""The errors that twindex raises on purpose. Each message says what was wrong, where, and what to do."""
+
+
+class TwindexError(Exception):
+    """A failure or refusal that the user can act on. The CLI prints it without a traceback."""
+
+
+class InputError(TwindexError, ValueError):
+    """A source, query or setting cannot be used as given."""
+
+
+class BadImageError(InputError):
+    """Some bytes are not a usable picture. The message is the reason, without the file's name."""
+
+
+class StoreError(TwindexError):
+    """The index cannot be opened or written."""
+
+
+class DamageError(StoreError):
+    """A file of the index is missing or differs from what was written."""
+
+
+class ClusterError(TwindexError):
+    """The Dask cluster cannot do the work."""

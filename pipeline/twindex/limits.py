@@ -1,0 +1,5 @@
+"""The sizes past which input is refused or skipped."""
+
+MAX_BITS = 4096
+MAX_DIMENSIONS = 65_536
+MAX_PIXELS = 300_000_000

@@ -1,0 +1,22 @@
+"""Array helpers that several methods share. Nothing here knows of files or clusters."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float32]
+Codes = NDArray[np.uint8]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(**options: Any) -> Callable[[_Function], _Function]:
+    """Compile a function with numba, cached on disk and without the GIL, keeping its annotations."""
+    import numba
+
+    return cast(
+        Callable[[_Function], _Function], numba.njit(nogil=True, cache=True, error_model="numpy", **options)
+    )

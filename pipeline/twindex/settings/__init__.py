@@ -1,0 +1,1 @@
+"""Validated, frozen settings: one module for each part of a job."""
