@@ -1,0 +1,60 @@
+"""Check what the caller gave, and present it to the kernels as 64-bit words."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from twindex.errors import InputError
+from twindex.limits import MAX_BITS
+from twindex.numerics import Array, Codes
+
+_PIECE_BYTES = 1 << 20
+_PIECE_STEP = 512
+
+
+def checked_codes(codes: Codes, queries: Codes) -> tuple[Codes, Codes]:
+    """Both as (rows, bytes) uint8 arrays of one width, not copied."""
+    codes, queries = np.asarray(codes), np.asarray(queries)
+    for name, array in (("codes", codes), ("queries", queries)):
+        if array.dtype != np.uint8:
+            raise InputError(
+                f"{name} must be packed bits of type uint8, not {array.dtype}: see numpy.packbits"
+            )
+        if array.ndim != 2:
+            raise InputError(f"{name} must have the shape (rows, bytes), not {array.shape}")
+    if codes.shape[1] != queries.shape[1]:
+        raise InputError(
+            f"codes are {codes.shape[1]} bytes wide but queries are {queries.shape[1]}: "
+            "encode both with the same hasher"
+        )
+    if not 1 <= codes.shape[1] <= MAX_BITS // 8:
+        raise InputError(f"codes must be 1 to {MAX_BITS // 8} bytes wide, not {codes.shape[1]}")
+    return codes, queries
+
+
+def checked_count(name: str, value: Any, least: int) -> int:
+    """`value` as a plain integer of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return operator.index(value)
+
+
+def as_words(codes: Codes) -> Array:
+    """(n, bytes) as contiguous (n, words) uint64, padded with zeros. A view where the layout allows."""
+    rows, width = codes.shape
+    if width % 8 or not codes.flags.c_contiguous or codes.ctypes.data % 8:
+        padded = np.zeros((rows, -(-width // 8) * 8), np.uint8)
+        padded[:, :width] = codes
+        codes = padded
+    words = codes.view(np.uint64)
+    words.flags.writeable = False  # one array type for numba, so each kernel is compiled once
+    return words
+
+
+def pieces(codes: Codes, rows: slice) -> Iterator[tuple[int, Array]]:
+    """The first row and the words of each cache-sized run of `rows`."""
+    step = _PIECE_BYTES // max(8, codes.shape[1]) // _PIECE_STEP * _PIECE_STEP
+    for start in range(rows.start, rows.stop, step):
+        yield start, as_words(codes[start : min(start + step, rows.stop)])
