@@ -1,0 +1,61 @@
+"""The rows that a hasher learns from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twindex.hashing.space import Space
+from twindex.numerics import Array, Floats
+from twindex.numerics.linear import principal_axes
+from twindex.numerics.scaling import Scaling, fit_scaling
+
+_MOST_VALUES = 1 << 25
+_WILD = 10
+_FEWEST_AXES, _MOST_AXES = 128, 1024
+_AXES_VALUES = 1 << 23
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Distinct, ordinary rows in random order, centred, and scaled so that a typical one is about 1 long."""
+
+    scaling: Scaling
+    rows: Floats  # (n, d)
+    classes: Array | None  # (n,)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def principal(self, count: int) -> tuple[Space, Floats]:
+        """The space of the `count` strongest axes, or as many as are affordable, and the rows in it."""
+        affordable = min(_MOST_AXES, _AXES_VALUES // self.rows.shape[1])
+        axes, _ = principal_axes(self.rows, min(count, affordable))
+        return Space(self.scaling, axes), self.rows @ axes
+
+    def narrowed(self, bits: int) -> tuple[Space, Floats]:
+        """The rows as they are, unless they have far more dimensions than the code can describe."""
+        count = max(bits, _FEWEST_AXES)
+        if self.rows.shape[1] <= count:
+            return Space(self.scaling), self.rows
+        return self.principal(count)
+
+
+def draw_sample(vectors: Array, classes: Array | None, most: int, rng: np.random.Generator) -> Sample:
+    """At most `most` of the (n, d) vectors; with classes, of the labelled ones."""
+    candidates = np.arange(len(vectors)) if classes is None else np.flatnonzero(classes >= 0)
+    count = min(len(candidates), most, _MOST_VALUES // vectors.shape[1])
+    picked = rng.choice(candidates, count, replace=False)
+    drawn = np.ascontiguousarray(vectors[picked])
+    # Copies of one row would be most of the neighbour pairs, and teach nothing.
+    whole_rows = drawn.view(f"V{drawn.shape[1] * drawn.itemsize}").ravel()
+    kept = np.sort(np.unique(whole_rows, return_index=True)[1])
+    picked, drawn = picked[kept], drawn[kept]
+    scaling = fit_scaling(drawn)
+    rows = scaling.apply(drawn)
+    lengths = np.linalg.norm(rows, axis=1)
+    ordinary = lengths <= _WILD * max(1.0, float(np.quantile(lengths, 0.9, method="lower")))
+    if ordinary.any() and not ordinary.all():
+        picked, drawn = picked[ordinary], drawn[ordinary]
+        scaling = fit_scaling(drawn)
+        rows = scaling.apply(drawn)
+    return Sample(scaling, rows, None if classes is None else classes[picked])

@@ -1,0 +1,93 @@
+"""The inner loops of the fitness and of FAST. Plain loops over words, which LLVM vectorises where it can."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from twindex.numerics import Array, kernel
+
+
+def _ctpop(context: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda _context, builder, _signature, values: builder.ctpop(values[0])
+
+
+_popcount: Any = intrinsic(_ctpop)
+
+
+@kernel()
+def pack(levels: Array, chosen: Array, thresholds: Array, byte: Array, words: Array) -> None:
+    """Set zeroed (words, n) uint64 to the codes of the chosen neurons, given (J, n) levels. `byte` is scratch."""
+    for bit in range(len(chosen)):
+        row, threshold, flag = levels[chosen[bit]], thresholds[chosen[bit]], np.uint8(1 << (bit & 7))
+        # Gathering eight neurons in bytes first puts eight times as many items in a vector register.
+        for item in range(len(row)):
+            byte[item] |= flag if row[item] >= threshold else np.uint8(0)
+        if bit & 7 == 7 or bit == len(chosen) - 1:
+            word, shift = words[bit >> 6], np.uint64(bit & 56)
+            for item in range(len(row)):
+                word[item] |= np.uint64(byte[item]) << shift
+                byte[item] = 0
+
+
+@kernel()
+def pair_distances(words: Array, first_query: int, partners: Array, distances: Array) -> None:
+    """Add to (Q, K) distances the bits in which item `first_query + q` differs from `partners[q, k]`."""
+    for index in range(len(words)):
+        word = words[index]
+        for query in range(len(partners)):
+            own, others, found = word[first_query + query], partners[query], distances[query]
+            for k in range(len(others)):
+                found[k] += _popcount(own ^ word[others[k]])
+
+
+@kernel()
+def tally(distances: Array, relevant: Array, weights: Array, counts: Array) -> None:
+    """Add each of the (Q, K) pairs' weight to `counts[distance, relevant]`."""
+    for query in range(len(distances)):
+        found, flags = distances[query], relevant[query]
+        for k in range(len(found)):
+            counts[found[k], flags[k]] += weights[k]
+
+
+@kernel()
+def total_reach(distances: Array, weights: Array, rank: int, counts: Array) -> int:
+    """The sum over queries of the distance to the `rank`-th nearest. `counts` is (bits + 1,) scratch."""
+    total = 0
+    for query in range(len(distances)):
+        found = distances[query]
+        for k in range(len(found)):
+            counts[found[k]] += weights[k]
+        seen = 0
+        for radius in range(len(counts)):
+            seen += counts[radius]
+            counts[radius] = 0
+            total += seen < rank
+    return total
+
+
+@kernel()
+def pick_unlike(words: Array, limit: int, apart: Array, likeness: Array, picked: Array) -> None:
+    """Fill `picked` with the first neurons whose |agreements - disagreements| with earlier picks is in `limit`.
+
+    `words` is (words, J): each neuron's outputs on 64 items a word. When no neuron is within the limit, the
+    least alike is taken. `apart` and `likeness` are zeroed (J,) scratch.
+    """
+    items = 64 * len(words)
+    for place in range(len(picked)):
+        best = 0
+        for neuron in range(len(likeness)):
+            if likeness[neuron] < likeness[best]:
+                best = neuron
+            if likeness[best] <= limit:
+                break
+        picked[place] = best
+        for index in range(len(words)):
+            word, own = words[index], words[index, best]
+            for neuron in range(len(word)):
+                apart[neuron] += _popcount(own ^ word[neuron])
+        for neuron in range(len(likeness)):
+            likeness[neuron] = max(likeness[neuron], abs(items - 2 * apart[neuron]))
+            apart[neuron] = 0
+        likeness[best] = items + 1

@@ -1,0 +1,55 @@
+"""The pool of random neurons (Eq. 1 to 3), and their inputs over the sample."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from twindex.numerics import Array, Floats
+from twindex.numerics.linear import orthogonal_blocks
+
+LEVELS_PER_DEVIATION = 32
+_BATCH_NEURONS = 512
+
+
+class Choice(NamedTuple):
+    """A code: which neurons of the pool, and at what thresholds."""
+
+    neurons: Array  # (M,) int64
+    thresholds: Array  # (J,) int8, in levels
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """J neurons. Thresholds lie on a grid, so that one byte tells exactly on which side an item falls."""
+
+    weights: Floats  # (k, J)
+    steps: Floats  # (J,) the size of one level
+    levels: Array  # (J, n) int8: each neuron's input for each item, rounded down
+
+    def untuned(self, bits: int) -> Choice:
+        """The first neurons as they were drawn."""
+        return Choice(np.arange(bits), np.zeros(len(self.steps), dtype=np.int8))
+
+    def neurons(self, choice: Choice) -> tuple[Floats, Floats]:
+        """The (k, M) weights and (M,) thresholds of a choice."""
+        return self.weights[:, choice.neurons], (choice.thresholds * self.steps)[choice.neurons]
+
+
+def draw_weights(width: int, count: int, orthogonal: bool, rng: np.random.Generator) -> Floats:
+    """(width, count) random weights."""
+    if orthogonal:
+        return orthogonal_blocks(width, count, rng)
+    return rng.standard_normal((width, count), dtype=np.float32)
+
+
+def measure_pool(weights: Floats, points: Floats) -> Pool:
+    """The pool of these (k, J) weights over (n, k) centred points."""
+    steps = np.empty(weights.shape[1], dtype=np.float32)
+    levels = np.empty((len(steps), len(points)), dtype=np.int8)
+    for start in range(0, len(steps), _BATCH_NEURONS):
+        batch = slice(start, start + _BATCH_NEURONS)
+        inputs = weights[:, batch].T @ points.T
+        steps[batch] = np.maximum(inputs.std(axis=1), 1e-12) / LEVELS_PER_DEVIATION
+        levels[batch] = np.clip(np.floor(inputs / steps[batch, None]), -128, 127)
+    return Pool(weights, steps, levels)
