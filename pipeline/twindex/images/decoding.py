@@ -1,0 +1,103 @@
+"""Decode one file, or say why it cannot be used."""
+
+import errno
+import io
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from PIL import Image
+
+from twindex.errors import BadImageError
+from twindex.images.colour import reduced_rgb
+from twindex.images.formats import open_raster
+from twindex.images.settings import decoder_settings
+from twindex.limits import MAX_PIXELS
+
+_WHOLE_BYTES = 1 << 25
+_TOO_LARGE = f"over the limit of {MAX_PIXELS // 1_000_000} megapixels"
+_ORIENTATION = 274  # the EXIF and TIFF tag
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An upright RGB image, possibly reduced, with the upright size of its original in pixels."""
+
+    image: Image.Image
+    width: int
+    height: int
+
+
+def decode(file: BinaryIO, side: int) -> Picture:
+    """Decode the first frame, reduced as far as is cheap while both sides keep at least `side` pixels.
+
+    Raises `BadImageError` when the content is at fault. Errors of the disk and of memory pass through.
+    """
+    stream = _buffered(file)
+    try:
+        with decoder_settings:
+            return _decode(stream, side)
+    except (BadImageError, MemoryError, ImportError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise BadImageError(_TOO_LARGE) from error
+    except Exception as error:  # decoders meet bad data with errors of every type
+        # EINVAL is a seek to an impossible offset that the content asked for.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        detail = " ".join(str(error).split()) or type(error).__name__
+        if "truncated" in detail.lower():
+            raise BadImageError("the file is cut short") from error
+        raise BadImageError(f"the image is damaged or of an unsupported kind ({detail})") from error
+
+
+def _buffered(file: BinaryIO) -> BinaryIO:
+    """Read all but the largest files at once, so that no decoder can mistake a disk error for damage."""
+    if isinstance(file, io.BytesIO):
+        file.seek(0)
+        return file
+    if not file.seekable():
+        return io.BytesIO(file.read())
+    file.seek(0)
+    data = file.read(_WHOLE_BYTES)
+    if len(data) < _WHOLE_BYTES:
+        return io.BytesIO(data)
+    file.seek(0)
+    return file
+
+
+def _decode(file: BinaryIO, side: int) -> Picture:
+    with open_raster(file) as image:
+        width, height = image.size
+        if width * height > MAX_PIXELS:
+            raise BadImageError(f"{width} x {height} pixels is {_TOO_LARGE}")
+        image.draft(None, (side, side))
+        image.load()
+        orientation = _orientation(image)
+        small = reduced_rgb(image, max(1, min(image.size) // side))
+    if orientation in _TURNS:
+        small = small.transpose(_TURNS[orientation])
+        if orientation >= 5:
+            width, height = height, width
+    return Picture(small, width, height)
+
+
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is still to be applied; 1 if there is none or it cannot be read."""
+    if image.format == "HEIF":  # libheif has turned the pixels already
+        return 1
+    try:
+        tags = getattr(image, "tag_v2", None) or image.getexif()
+        return int(tags.get(_ORIENTATION, 1))
+    except MemoryError:
+        raise
+    except Exception:
+        return 1
