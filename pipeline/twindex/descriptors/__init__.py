@@ -1,0 +1,79 @@
+"""Descriptors turn pictures into features."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from twindex.descriptors.classic import Classic
+from twindex.descriptors.gist import grey_gist
+from twindex.errors import InputError
+from twindex.images import Picture
+from twindex.numerics import Array, Floats
+
+__all__ = ["NAMES", "Descriptor", "fit", "grey_gist", "load", "sample_size", "side_of"]
+
+
+class Descriptor(Protocol):
+    """A frozen way to describe pictures. A picture's features never depend on the rest of its batch."""
+
+    @property
+    def name(self) -> str:
+        """One of `NAMES`."""
+
+    @property
+    def side(self) -> int:
+        """The `side` at which to decode its pictures."""
+
+    @property
+    def blocks(self) -> tuple[int, ...]:
+        """The widths of the joined blocks."""
+
+    @property
+    def dimensions(self) -> int:
+        """How many dimensions PCA should keep."""
+
+    def describe(self, pictures: Sequence[Picture]) -> Floats:
+        """(n, sum(blocks)) finite features."""
+
+    def arrays(self) -> dict[str, Array]:
+        """All that was learned, as numeric arrays for `load`."""
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    side: int
+    sample_size: int
+    fit: Callable[[Iterable[Picture], int], Descriptor]
+    load: Callable[[Mapping[str, Array]], Descriptor]
+
+
+_RECIPES = {
+    "classic": _Recipe(Classic.side, 0, lambda pictures, seed: Classic(), lambda arrays: Classic()),
+}
+NAMES = tuple(_RECIPES)
+
+
+def sample_size(name: str) -> int:
+    """How many pictures `fit` would like; it makes do with fewer. 0 if it learns nothing."""
+    return _recipe(name).sample_size
+
+
+def side_of(name: str) -> int:
+    """The `side` at which to decode pictures for this descriptor, for fitting too."""
+    return _recipe(name).side
+
+
+def fit(name: str, pictures: Iterable[Picture], seed: int) -> Descriptor:
+    """Learn a descriptor from a sample of the collection, which is read once, a picture at a time."""
+    return _recipe(name).fit(pictures, seed)
+
+
+def load(name: str, arrays: Mapping[str, Array]) -> Descriptor:
+    """Restore a descriptor from its `arrays()`."""
+    return _recipe(name).load(arrays)
+
+
+def _recipe(name: str) -> _Recipe:
+    if name not in _RECIPES:
+        raise InputError(f"There is no descriptor {name!r}. Choose one of: {', '.join(NAMES)}.")
+    return _RECIPES[name]

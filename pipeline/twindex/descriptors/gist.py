@@ -1,0 +1,138 @@
+"""GIST (Oliva and Torralba, 2001): Gabor energy by scale and orientation, averaged over a grid.
+
+Each filter passes only a small window of the spectrum, so its response is computed from that window alone,
+on a grid just fine enough for it. At these sizes a Fourier transform is fastest as two matrix products.
+Every product takes one image, so an image's result cannot depend on the rest of its batch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from twindex.descriptors.pixels import SIDE, batches, grey_levels, squares
+from twindex.images import Picture
+from twindex.numerics import Array, Floats
+
+ORIENTATIONS = (8, 8, 8, 8)  # per scale, finest first
+GRID = 4
+WIDTH = sum(ORIENTATIONS) * GRID**2
+
+_FINEST = 0.3  # cycles per pixel
+_SCALE_STEP = 1.85
+_CUTOFF = 4  # of the prefilter, in cycles per image
+_MARGIN = 5  # pixels mirrored around the image for the prefilter
+_WINDOW = 1.5  # the least width of a filter's window, in multiples of its centre frequency
+
+
+def grey_gist(pictures: Sequence[Picture]) -> Floats:
+    """The (n, 512) GIST of pictures at 64 x 64 pixels, ordered by scale, orientation, row and column."""
+    parts = [gist(grey_levels(squares(batch, SIDE))) for batch in batches(pictures)]
+    return np.concatenate(parts) if parts else np.empty((0, WIDTH), np.float32)
+
+
+def gist(grey: Floats) -> Floats:
+    """(n, side, side) levels from 0 to 255, to (n, 512). Each image is first stretched over that range."""
+    low = grey.min(axis=(1, 2), keepdims=True)
+    span = grey.max(axis=(1, 2), keepdims=True) - low
+    # The floor keeps the noise of an almost flat picture from being stretched into texture.
+    stretched = (grey - low) * (255 / np.maximum(span, 32))
+    return band_energies(prefilter(stretched[:, None])[:, 0])
+
+
+def prefilter(images: Floats) -> Floats:
+    """Whiten (n, channels, side, side) levels and even out their local contrast, jointly over channels."""
+    side = images.shape[-1]
+    mirror, blur = _prefilter_matrices(side)
+    inner = slice(_MARGIN, _MARGIN + side)
+    detail = np.log(images + 1).take(mirror, axis=2).take(mirror, axis=3)
+    detail -= blur @ detail @ blur
+    shared = detail if images.shape[1] == 1 else detail.mean(axis=1, keepdims=True)
+    contrast = blur[inner] @ np.square(shared) @ blur[:, inner]
+    np.sqrt(np.abs(contrast, out=contrast), out=contrast)
+    contrast += 0.2
+    even: Array = detail[..., inner, inner] / contrast
+    return even
+
+
+def band_energies(images: Floats, orientations: tuple[int, ...] = ORIENTATIONS, grid: int = GRID) -> Floats:
+    """Each filter's mean magnitude in each cell: (n, side, side) to (n, filters * grid * grid)."""
+    count, side, _ = images.shape
+    forward, bands = _filter_bank(side, orientations, grid)
+    rows = (images @ forward.view(np.float32)).view(np.complex64)
+    spectra = (forward[: side // 2 + 1] @ rows).reshape(count, -1)
+    spectra = np.concatenate([spectra, spectra.conj()], axis=1)  # a real image's other half
+    energies = []
+    for band in bands:
+        size = len(band.inverse)
+        windows = spectra.take(band.places, axis=1, mode="wrap")
+        windows *= band.gains
+        responses = (band.inverse @ windows).reshape(count, -1, size) @ band.inverse.T
+        cells = (band.pool @ np.abs(responses).reshape(count, size, -1)).reshape(
+            count, -1, size
+        ) @ band.pool.T
+        energies.append(cells.reshape(count, grid, -1, grid).transpose(0, 2, 1, 3).reshape(count, -1))
+    return np.concatenate(energies, axis=1)
+
+
+def gabor_gains(shape: tuple[int, int], scale: int, orientations: int) -> Array:
+    """One scale's (orientations, height, width) transfer functions, with frequencies in FFT order."""
+    fy, fx = np.meshgrid(np.fft.fftfreq(shape[0]), np.fft.fftfreq(shape[1]), indexing="ij")
+    radial = np.hypot(fx, fy) / (_FINEST / _SCALE_STEP**scale) - 1
+    turns = np.pi * np.arange(orientations)[:, None, None] / orientations
+    angular = (np.arctan2(fy, fx) + turns + np.pi) % (2 * np.pi) - np.pi
+    gains: Array = np.exp(-3.5 * radial**2 - np.pi * orientations**2 / 32 * angular**2)
+    return gains
+
+
+@dataclass(frozen=True)
+class _Band:
+    """The filters of one scale, each cut to a window of size x size frequencies."""
+
+    places: Array  # (size, filters * size) positions in the flattened half spectrum and its conjugate
+    gains: Array  # (size, filters * size)
+    inverse: Array  # (size, size) inverse transform, sampled at the centres of equal cells
+    pool: Floats  # (grid, size) means over the samples of each grid cell
+
+
+@cache
+def _filter_bank(side: int, orientations: tuple[int, ...], grid: int) -> tuple[Array, list[_Band]]:
+    steps = np.arange(side)
+    forward = np.exp(-2j * np.pi * np.outer(steps, steps) / side).astype(np.complex64)
+    return forward, [_band(side, scale, count, grid) for scale, count in enumerate(orientations)]
+
+
+def _band(side: int, scale: int, orientations: int, grid: int) -> _Band:
+    # Fewer orientations make wider filters.
+    wanted = _WINDOW * side * _FINEST / _SCALE_STEP**scale * max(1, 8 / orientations)
+    size = min(side, grid * max(3, int(np.ceil(wanted / grid))))
+    steps, half = np.arange(size), side // 2 + 1
+    places, gains = [], []
+    for gain in gabor_gains((side, side), scale, orientations):
+        y, x = np.ix_(*(_strongest_run(np.square(gain).sum(axis=axis), size) for axis in (1, 0)))
+        places.append(np.where(y < half, y * side + x, (half + side - y) * side + -x % side))
+        gains.append(np.where(gain[y, x] > 1e-9, gain[y, x], 0))  # tinier ones give slow subnormal products
+    centres = (steps + 0.5) * side / size - 0.5
+    # Moving a window to frequency 0 changes the response's phase, not its magnitude.
+    inverse = np.exp(2j * np.pi * np.outer(centres, steps) / side) / side
+    pool = np.repeat(np.eye(grid, dtype=np.float32), size // grid, axis=1) * np.float32(grid / size)
+    return _Band(np.hstack(places), np.hstack(gains).astype(np.complex64), inverse.astype(np.complex64), pool)
+
+
+def _strongest_run(energy: Array, size: int) -> Array:
+    """The `size` neighbouring frequencies, as positions in FFT order, that hold the most energy."""
+    ascending = np.fft.fftshift(np.arange(len(energy)))
+    # Rounded, so that a tie between symmetric windows is settled the same way on every machine.
+    start = int(np.convolve(energy[ascending], np.ones(size), "valid").round(6).argmax())
+    return ascending[start : start + size]
+
+
+@cache
+def _prefilter_matrices(side: int) -> tuple[Array, Floats]:
+    """Which pixel each padded position mirrors, and the circular Gaussian blur along one padded axis."""
+    mirror = np.pad(np.arange(side), _MARGIN, mode="symmetric")
+    steps = np.arange(len(mirror))
+    taps = np.fft.ifft(0.5 ** (np.minimum(steps, len(steps) - steps) / _CUTOFF) ** 2).real
+    taps[np.abs(taps) < 1e-9] = 0
+    return mirror, taps[np.abs(steps[:, None] - steps)].astype(np.float32)

@@ -1,0 +1,74 @@
+"""From features to vectors: give each block an equal say, then keep the principal axes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from twindex.numerics import Array, Floats
+from twindex.numerics.linear import principal_axes
+
+_VARIANCE_FLOOR = 0.01  # of an average block's squared length
+_NOISE = 1e-6  # of the balanced variance, which is at most 1: axes with less hold only rounding error
+_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A fixed affine map, scaled so that a varied collection's vectors are about 1 long."""
+
+    centre: Floats  # (width,)
+    projection: Floats  # (width, dimensions)
+
+    def apply(self, features: Array) -> Floats:
+        """(n, width) features to (n, dimensions) vectors."""
+        # BLAS sums in an order that depends on the batch. In float64 that stays below float32's rounding.
+        projection = self.projection.astype(np.float64)
+        vectors = np.empty((len(features), projection.shape[1]), dtype=np.float32)
+        for start in range(0, len(features), _ROWS):
+            rows = slice(start, start + _ROWS)
+            vectors[rows] = np.subtract(features[rows], self.centre, dtype=np.float64) @ projection
+        return vectors
+
+    def arrays(self) -> dict[str, Array]:
+        """The whole state, for `from_arrays`."""
+        return {"centre": self.centre, "projection": self.projection}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """Restore a reduction from its `arrays()`."""
+        return cls(np.asarray(arrays["centre"], np.float32), np.asarray(arrays["projection"], np.float32))
+
+
+def fit_reduction(features: Array, blocks: Sequence[int], dimensions: int) -> Reduction:
+    """Fit to (n, sum(blocks)) features, n >= 1, whose blocks are of comparable length."""
+    centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+    rows = np.subtract(features, centre, dtype=np.float32)
+    weights = _balance(rows, centre, blocks)
+    rows *= weights
+    axes, variances = principal_axes(rows, dimensions)
+    return Reduction(centre, weights[:, None] * _completed(axes[:, variances > _NOISE], dimensions))
+
+
+def _balance(centred: Floats, centre: Floats, blocks: Sequence[int]) -> Floats:
+    """A weight for each column that gives all blocks the same variance, except those that hardly vary."""
+    spread = np.einsum("ij,ij->j", centred, centred, dtype=np.float64) / len(centred)
+    variances = np.add.reduceat(spread, np.cumsum([0, *blocks[:-1]]))
+    floor = _VARIANCE_FLOOR * (spread.sum() + np.square(centre, dtype=np.float64).sum()) / len(blocks)
+    weights = 1 / np.sqrt(len(blocks) * np.maximum(variances, floor or 1.0))
+    return np.repeat(weights, blocks).astype(np.float32)
+
+
+def _completed(axes: Floats, dimensions: int) -> Floats:
+    """Add orthonormal columns up to `dimensions`, and zero ones past the features' own width.
+
+    They are random, and so draw on every feature: a query that differs from a tiny collection only in ways
+    that the collection does not vary in still lands at a distance from it.
+    """
+    width, known = axes.shape
+    missing = min(width, dimensions) - known
+    if missing:
+        random = np.random.default_rng(0).standard_normal((width, missing))
+        axes = np.hstack([axes, np.linalg.qr(np.hstack([axes, random]))[0][:, known:].astype(np.float32)])
+    return np.pad(axes, ((0, 0), (0, dimensions - axes.shape[1])))
