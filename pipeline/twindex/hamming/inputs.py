@@ -10,7 +10,8 @@ from twindex.errors import InputError
 from twindex.limits import MAX_BITS
 from twindex.numerics import Array, Codes
 
-_PIECE_BYTES = 1 << 20
+_COPIED_BYTES = 1 << 19
+_VIEWED_BYTES = 1 << 24  # Python must still get to see Ctrl-C
 _PIECE_STEP = 512
 
 
@@ -44,7 +45,7 @@ def checked_count(name: str, value: Any, least: int) -> int:
 def as_words(codes: Codes) -> Array:
     """(n, bytes) as contiguous (n, words) uint64, padded with zeros. A view where the layout allows."""
     rows, width = codes.shape
-    if width % 8 or not codes.flags.c_contiguous or codes.ctypes.data % 8:
+    if not _viewable(codes):
         padded = np.zeros((rows, -(-width // 8) * 8), np.uint8)
         padded[:, :width] = codes
         codes = padded
@@ -54,7 +55,12 @@ def as_words(codes: Codes) -> Array:
 
 
 def pieces(codes: Codes, rows: slice) -> Iterator[tuple[int, Array]]:
-    """The first row and the words of each cache-sized run of `rows`."""
-    step = _PIECE_BYTES // max(8, codes.shape[1]) // _PIECE_STEP * _PIECE_STEP
+    """The first row and the flat words of each piece of `rows`: a view, or a cache-sized copy."""
+    size = _VIEWED_BYTES if _viewable(codes) else _COPIED_BYTES
+    step = size // max(8, codes.shape[1]) // _PIECE_STEP * _PIECE_STEP
     for start in range(rows.start, rows.stop, step):
-        yield start, as_words(codes[start : min(start + step, rows.stop)])
+        yield start, as_words(codes[start : min(start + step, rows.stop)]).ravel()
+
+
+def _viewable(codes: Codes) -> bool:
+    return codes.shape[1] % 8 == 0 and codes.flags.c_contiguous and codes.ctypes.data % 8 == 0
