@@ -6,6 +6,7 @@ from typing import Protocol
 
 from twindex.descriptors.classic import Classic
 from twindex.descriptors.gist import grey_gist
+from twindex.descriptors.paper import Paper
 from twindex.errors import InputError
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
@@ -49,6 +50,7 @@ class _Recipe:
 
 _RECIPES = {
     "classic": _Recipe(Classic.side, 0, lambda pictures, seed: Classic(), lambda arrays: Classic()),
+    "paper": _Recipe(Paper.side, Paper.sample_size, Paper.fit, Paper.load),
 }
 NAMES = tuple(_RECIPES)
 

@@ -23,7 +23,8 @@ _FINEST = 0.3  # cycles per pixel
 _SCALE_STEP = 1.85
 _CUTOFF = 4  # of the prefilter, in cycles per image
 _MARGIN = 5  # pixels mirrored around the image for the prefilter
-_WINDOW = 1.5  # the least width of a filter's window, in multiples of its centre frequency
+_LIFT = 8  # levels added before the logarithm, which would turn noise in black areas into strong texture
+_WINDOW = 1.3  # the least width of a filter's window, in multiples of its centre frequency
 
 
 def grey_gist(pictures: Sequence[Picture]) -> Floats:
@@ -33,20 +34,16 @@ def grey_gist(pictures: Sequence[Picture]) -> Floats:
 
 
 def gist(grey: Floats) -> Floats:
-    """(n, side, side) levels from 0 to 255, to (n, 512). Each image is first stretched over that range."""
-    low = grey.min(axis=(1, 2), keepdims=True)
-    span = grey.max(axis=(1, 2), keepdims=True) - low
-    # The floor keeps the noise of an almost flat picture from being stretched into texture.
-    stretched = (grey - low) * (255 / np.maximum(span, 32))
-    return band_energies(prefilter(stretched[:, None])[:, 0])
+    """(n, side, side) levels from 0 to 255, to (n, 512)."""
+    return band_energies(prefilter(grey[:, None] + _LIFT)[:, 0])
 
 
 def prefilter(images: Floats) -> Floats:
     """Whiten (n, channels, side, side) levels and even out their local contrast, jointly over channels."""
     side = images.shape[-1]
-    mirror, blur = _prefilter_matrices(side)
+    blur = _blur_matrix(side + 2 * _MARGIN)
     inner = slice(_MARGIN, _MARGIN + side)
-    detail = np.log(images + 1).take(mirror, axis=2).take(mirror, axis=3)
+    detail = np.pad(np.log(images + 1), [(0, 0)] * 2 + [(_MARGIN, _MARGIN)] * 2, mode="symmetric")
     detail -= blur @ detail @ blur
     shared = detail if images.shape[1] == 1 else detail.mean(axis=1, keepdims=True)
     contrast = blur[inner] @ np.square(shared) @ blur[:, inner]
@@ -129,10 +126,9 @@ def _strongest_run(energy: Array, size: int) -> Array:
 
 
 @cache
-def _prefilter_matrices(side: int) -> tuple[Array, Floats]:
-    """Which pixel each padded position mirrors, and the circular Gaussian blur along one padded axis."""
-    mirror = np.pad(np.arange(side), _MARGIN, mode="symmetric")
-    steps = np.arange(len(mirror))
-    taps = np.fft.ifft(0.5 ** (np.minimum(steps, len(steps) - steps) / _CUTOFF) ** 2).real
+def _blur_matrix(side: int) -> Floats:
+    """The prefilter's circular Gaussian blur along one axis, as a symmetric (side, side) matrix."""
+    steps = np.arange(side)
+    taps = np.fft.ifft(0.5 ** (np.minimum(steps, side - steps) / _CUTOFF) ** 2).real
     taps[np.abs(taps) < 1e-9] = 0
-    return mirror, taps[np.abs(steps[:, None] - steps)].astype(np.float32)
+    return np.asarray(taps[np.abs(steps[:, None] - steps)], dtype=np.float32)

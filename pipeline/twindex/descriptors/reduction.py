@@ -1,4 +1,4 @@
-"""From features to vectors: give each block an equal say, then keep the principal axes."""
+"""From features to vectors: give each block a fixed say, then keep the principal axes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -52,11 +52,16 @@ def fit_reduction(features: Array, blocks: Sequence[int], dimensions: int) -> Re
 
 
 def _balance(centred: Floats, centre: Floats, blocks: Sequence[int]) -> Floats:
-    """A weight for each column that gives all blocks the same variance, except those that hardly vary."""
+    """A weight for each column, after which the blocks' variances are fixed shares of 1.
+
+    A block's share grows with the square root of its width: halfway between an equal say for each block and
+    for each column. A block that hardly varies stays below its share, or its noise would be blown up.
+    """
     spread = np.einsum("ij,ij->j", centred, centred, dtype=np.float64) / len(centred)
     variances = np.add.reduceat(spread, np.cumsum([0, *blocks[:-1]]))
     floor = _VARIANCE_FLOOR * (spread.sum() + np.square(centre, dtype=np.float64).sum()) / len(blocks)
-    weights = 1 / np.sqrt(len(blocks) * np.maximum(variances, floor or 1.0))
+    shares = np.sqrt(blocks) / np.sqrt(blocks).sum()
+    weights = np.sqrt(shares / np.maximum(variances, floor or 1.0))
     return np.repeat(weights, blocks).astype(np.float32)
 
 
