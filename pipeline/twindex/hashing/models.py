@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from twindex.errors import InputError
 from twindex.hashing.checks import as_vectors, check_finite
+from twindex.hashing.neighbours import squared_distances
 from twindex.hashing.space import Space
 from twindex.numerics import Array, Codes
 
@@ -37,7 +38,7 @@ class Hasher(ABC):
         rows = as_vectors(vectors)
         if rows.shape[1] != self.space.width:
             raise InputError(
-                f"the vectors have {rows.shape[1]} dimensions, but the hasher was fitted to {self.space.width}"
+                f"vectors have {rows.shape[1]} dimensions, but the hasher was fitted to {self.space.width}"
             )
         check_finite(rows)
         codes = np.empty((len(rows), (self.bits + 7) // 8), dtype=np.uint8)
@@ -84,7 +85,42 @@ def linear_hasher(space: Space, neurons: Array, thresholds: Array | None = None)
     return LinearHasher(space, neurons, thresholds.astype(np.float32))
 
 
-_KINDS: tuple[type[Hasher], ...] = (LinearHasher,)
+@dataclass(frozen=True, eq=False, repr=False)
+class LayeredHasher(Hasher):
+    """The neurons see a point, and then a layer of rectified units over it."""
+
+    layer: Array  # (k, H)
+    offsets: Array  # (H,)
+
+    def _inputs(self, points: Array) -> Array:
+        inputs: Array = np.hstack([points, np.maximum(points @ self.layer + self.offsets, 0)]) @ self.neurons
+        return inputs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class KernelHasher(Hasher):
+    """The neurons see exp(-gamma * squared distance) from a point to each anchor."""
+
+    anchors: Array  # (s, k)
+    gamma: Array  # (1,)
+
+    def _inputs(self, points: Array) -> Array:
+        inputs: Array = np.exp(-self.gamma * squared_distances(points, self.anchors)) @ self.neurons
+        return inputs
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SpectralHasher(Hasher):
+    """Each bit is the sign of a wave along one axis."""
+
+    phases: Array  # (bits,)
+
+    def _inputs(self, points: Array) -> Array:
+        inputs: Array = np.cos(points @ self.neurons + self.phases)
+        return inputs
+
+
+_KINDS: tuple[type[Hasher], ...] = (LinearHasher, LayeredHasher, KernelHasher, SpectralHasher)
 
 
 def from_arrays(arrays: Mapping[str, Array]) -> Hasher:

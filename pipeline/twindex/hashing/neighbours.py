@@ -1,8 +1,11 @@
-"""Distances within a sample, and the radius inside which two items count as neighbours."""
+"""Which items of a sample count as neighbours."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from twindex.numerics import Array
+from twindex.numerics import Array, Floats
 
 _RADIUS_QUERIES = 1000
 
@@ -16,13 +19,63 @@ def squared_distances(left: Array, right: Array) -> Array:
     return squares
 
 
-def neighbour_count(wanted: int, rows: int) -> int:
-    """C, lowered in a small sample so that neighbours stay a minority."""
-    return max(1, min(wanted, rows // 7))
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """Neighbours share a class. Without classes, they lie within `radius` of each other."""
 
+    points: Floats  # (n, k)
+    classes: Array | None  # (n,)
+    wanted: int = 50
 
-def neighbour_radius(rows: Array, count: int) -> float:
-    """The mean distance from a row to its `count`-th nearest other row (TH of Eq. 10)."""
-    count = min(count, len(rows) - 1)
-    squares = squared_distances(rows[:_RADIUS_QUERIES], rows)
-    return float(np.sqrt(np.partition(squares, count, axis=1)[:, count]).mean())
+    @property
+    def rank(self) -> int:
+        """C, lowered in a small sample so that neighbours stay a minority."""
+        return max(1, min(self.wanted, len(self.points) // 7))
+
+    @cached_property
+    def radius(self) -> float:
+        """The mean distance from a point to its C-th nearest other point (TH of Eq. 10)."""
+        rank = min(self.rank, len(self.points) - 1)
+        squares = squared_distances(self.points[:_RADIUS_QUERIES], self.points)
+        return float(np.sqrt(np.partition(squares, rank, axis=1)[:, rank]).mean())
+
+    def between(self, left: Array, right: Array) -> Array:
+        """(len(left), len(right)) booleans: which of these rows are neighbours."""
+        if self.classes is None:
+            return squared_distances(self.points[left], self.points[right]) <= self.radius**2
+        same: Array = self.classes[left, None] == self.classes[right]
+        return same
+
+    def among(self, rows: Array) -> Array:
+        """`between` for one set of rows."""
+        return self.between(rows, rows)
+
+    def batch(self, size: int, rng: np.random.Generator) -> Array:
+        """Random rows. With classes they come in pairs of one class, or many small classes would never meet."""
+        if self.classes is None or len(self.points) <= size:
+            return rng.choice(len(self.points), min(size, len(self.points)), replace=False)
+        rows = rng.choice(len(self.points), size // 2, replace=False)
+        return np.concatenate([rows, self.partners(rows, rng)])
+
+    def partners(self, rows: Array, rng: np.random.Generator) -> Array:
+        """A random neighbour of each row, which may be the row itself."""
+        members, starts, stops = self._lists
+        found: Array = members[rng.integers(starts[rows], stops[rows])]
+        return found
+
+    @cached_property
+    def degrees(self) -> Array:
+        """(n,) how many neighbours each point has, itself included."""
+        _, starts, stops = self._lists
+        return np.asarray(stops - starts)
+
+    @cached_property
+    def _lists(self) -> tuple[Array, Array, Array]:
+        if self.classes is not None:
+            members = np.argsort(self.classes, kind="stable")
+            ordered = self.classes[members]
+            return members, ordered.searchsorted(self.classes), ordered.searchsorted(self.classes, "right")
+        near = self.among(np.arange(len(self.points)))
+        np.fill_diagonal(near, True)
+        counts = near.sum(axis=1)
+        return near.nonzero()[1], counts.cumsum() - counts, counts.cumsum()

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twindex.hashing.neighbours import squared_distances
+from twindex.hashing.neighbours import Neighbourhood, squared_distances
+from twindex.hashing.sample import Sample
 from twindex.hashing.twin import kernels
 from twindex.hashing.twin.pool import Choice
-from twindex.numerics import Array, Floats
+from twindex.numerics import Array
+
+_MOST_ITEMS = 5000
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Pairs of Q consecutive queries with K training items each: the matrix L of Eq. 10, or a sample of it."""
+    """Pairs of Q consecutive queries with K training items each: L of Eq. 10, or a sample of it."""
 
     first_query: int
     partners: Array  # (Q, K) uint16
@@ -46,44 +49,33 @@ class Trial:
         return counts
 
 
-@dataclass(frozen=True, eq=False)
-class Truth:
-    """Which items are neighbours: those of one class, or else those within a radius."""
+def draw_trial(
+    sample: Sample, near: Neighbourhood, queries: range, partners: int, rng: np.random.Generator
+) -> Trial:
+    """Pair each query with about `partners` other training items, or with all of them for 0.
 
-    rows: Floats  # (n, d); the first `training` are the training items
-    classes: Array | None
-    training: int
-    rank: int
-    radius: float
-
-    def trial(self, queries: range, partners: int, rng: np.random.Generator) -> Trial:
-        """Pair each query with about `partners` training items other than itself, or with all for 0.
-
-        One partner is drawn from each band of distance ranks, and weighs as much as its band. Without
-        classes the bands are narrow among the nearest, where neighbours and false alarms both are.
-        """
-        own = np.array(queries)
-        squares = squared_distances(self.rows[own], self.rows[: self.training])
-        among_training = queries.start < self.training
-        if among_training:
-            squares[np.arange(len(own)), own] = np.inf
-        edges = self._bands(self.training - among_training, partners)
-        ranks = rng.integers(edges[:-1], edges[1:], (len(own), len(edges) - 1))
-        chosen = np.take_along_axis(squares.argsort(axis=1), ranks, axis=1)
-        weights = np.diff(edges)
-        if self.classes is None:
-            relevant, rank = np.take_along_axis(squares, chosen, axis=1) <= self.radius**2, self.rank
-        else:
-            relevant = self.classes[chosen] == self.classes[own, None]
-            rank = max(1, int((relevant * weights).sum()) // len(own))
-        return Trial(queries.start, chosen.astype(np.uint16), relevant.astype(np.uint8), weights, rank)
-
-    def _bands(self, items: int, count: int) -> Array:
-        if not 0 < count < items:
-            return np.arange(items + 1)
-        offset = self.rank / 2 if self.classes is None else items
-        edges = np.geomspace(offset, items + offset, count + 1) - offset
-        return np.unique(np.rint(edges).astype(np.int64))
+    The training items, those of `near`, are the sample's first rows. One partner is drawn from each band
+    of distance ranks, and weighs as much as its band. Without classes the bands are narrow among the
+    nearest, where both the neighbours and the false alarms are.
+    """
+    own, items = np.array(queries), min(len(near.points), _MOST_ITEMS)
+    squares = squared_distances(sample.rows[own], near.points[:items])
+    if queries.start < items:
+        squares[np.arange(len(own)), own] = np.inf
+        items -= 1
+    edges = np.arange(items + 1)
+    if 0 < partners < items:
+        offset = near.rank / 2 if sample.classes is None else items
+        edges = np.unique(np.rint(np.geomspace(offset, items + offset, partners + 1) - offset).astype(np.int64))
+    weights = np.diff(edges)
+    ranks = rng.integers(edges[:-1], edges[1:], (len(own), len(weights)))
+    chosen = np.take_along_axis(squares.argsort(axis=1), ranks, axis=1)
+    if sample.classes is None:
+        relevant, rank = np.take_along_axis(squares, chosen, axis=1) <= near.radius**2, near.rank
+    else:
+        relevant = sample.classes[chosen] == sample.classes[own, None]
+        rank = max(1, int((relevant * weights).sum()) // len(own))
+    return Trial(queries.start, chosen.astype(np.uint16), relevant.astype(np.uint8), weights, rank)
 
 
 def choice_words(levels: Array, choice: Choice) -> Array:

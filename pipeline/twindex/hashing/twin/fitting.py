@@ -4,16 +4,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from twindex.hashing.models import Hasher, Notes, linear_hasher
-from twindex.hashing.neighbours import neighbour_count, neighbour_radius
+from twindex.hashing.models import Hasher, LayeredHasher, Notes, linear_hasher
+from twindex.hashing.neighbours import Neighbourhood
 from twindex.hashing.sample import Sample
+from twindex.hashing.space import Space
 from twindex.hashing.twin.arena import Arena
 from twindex.hashing.twin.fast import Fast, match_pairs, score_table
-from twindex.hashing.twin.fitness import Trial, Truth, choice_words
+from twindex.hashing.twin.fitness import Trial, choice_words, draw_trial, fired_words
 from twindex.hashing.twin.ga import select_neurons
 from twindex.hashing.twin.plan import Plan, make_plan
 from twindex.hashing.twin.pool import Choice, Pool, draw_weights, measure_pool
 from twindex.hashing.twin.pso import tune_thresholds
+from twindex.hashing.twin.training import Network, start_network, train
 from twindex.numerics import Array
 from twindex.numerics.team import Team
 from twindex.settings.twin import TwinSettings
@@ -49,18 +51,32 @@ def fit(sample: Sample, bits: int, rng: np.random.Generator, settings: TwinSetti
         return linear_hasher(space, weights[:, :bits])
 
     training = len(sample) - plan.held_out
-    rank = neighbour_count(settings.neighbours, training)
-    truth = Truth(sample.rows, sample.classes, training, rank, neighbour_radius(sample.rows[:training], rank))
-    judge = _Judge(truth.trial(range(training, len(sample)), _JUDGE_PARTNERS, rng), bits, settings.guard)
+    classes = None if sample.classes is None else sample.classes[:training]
+    near = Neighbourhood(sample.rows[:training], classes, settings.neighbours)
+    trial = draw_trial(sample, near, range(training, len(sample)), _JUDGE_PARTNERS, rng)
+    judge = _Judge(trial, bits, settings.guard)
     pool = measure_pool(weights, points)
-    choice = _search(pool, truth, judge, plan, settings, team, rng)
-    hasher = linear_hasher(space, *pool.neurons(choice))
+    neurons = pool.neurons(_search(pool, sample, near, judge, plan, settings, team, rng))
+    hasher: Hasher = linear_hasher(space, *neurons)
+    if settings.train_weights:
+        start = start_network(*neurons, points[:training], plan.hidden, rng)
+        network = train(start, replace(near, points=points[:training]), plan.training_steps, rng)
+        if judge.keeps("weights", fired_words(network.forward(points)[1] >= 0)):
+            hasher = _network_hasher(space, network)
     return replace(hasher, notes=judge.notes)
+
+
+def _network_hasher(space: Space, network: Network) -> Hasher:
+    if not network.offsets.size:
+        return linear_hasher(space, network.direct, network.thresholds)
+    neurons = np.vstack([network.direct, network.gain * network.mixing])
+    return LayeredHasher(space, neurons, network.thresholds, network.layer, network.offsets)
 
 
 def _search(
     pool: Pool,
-    truth: Truth,
+    sample: Sample,
+    near: Neighbourhood,
     judge: _Judge,
     plan: Plan,
     settings: TwinSettings,
@@ -76,7 +92,7 @@ def _search(
     judge.keeps("pool", choice_words(pool.levels, choice))
     if not (settings.fast or settings.pso or settings.ga):
         return choice
-    pairs, targets = match_pairs(truth.rows[: truth.training], truth.classes, settings.matches)
+    pairs, targets = match_pairs(near.points, near.classes, settings.matches)
     limit = settings.max_correlation if settings.drop_correlated else None
     fast = Fast(score_table(pool.levels, pairs, targets), pool.levels, judge.bits, limit)
     if settings.fast:
@@ -84,8 +100,8 @@ def _search(
     if not (settings.pso or settings.ga):
         return choice
     # The paper tunes on its validation rows. Rows that judge a stage must not have tuned it.
-    queries = range(plan.fitness_queries) if settings.guard else range(truth.training, len(truth.rows))
-    arena = Arena(pool.levels, fast, truth.trial(queries, settings.partners, rng), settings)
+    queries = range(plan.fitness_queries) if settings.guard else range(len(near.points), len(sample))
+    arena = Arena(pool.levels, fast, draw_trial(sample, near, queries, settings.partners, rng), settings)
     with team(arena) as spread:
         if settings.pso:
             choice = better("pso", choice, tune_thresholds(arena, spread, plan.pso_steps, rng))

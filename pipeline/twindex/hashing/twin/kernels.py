@@ -18,7 +18,7 @@ _popcount: Any = intrinsic(_ctpop)
 
 @kernel()
 def pack(levels: Array, chosen: Array, thresholds: Array, byte: Array, words: Array) -> None:
-    """Set zeroed (words, n) uint64 to the codes of the chosen neurons, given (J, n) levels. `byte` is scratch."""
+    """Write the chosen neurons' codes into zeroed (words, n) uint64. `byte` is zeroed (n,) scratch."""
     for bit in range(len(chosen)):
         row, threshold, flag = levels[chosen[bit]], thresholds[chosen[bit]], np.uint8(1 << (bit & 7))
         # Gathering eight neurons in bytes first puts eight times as many items in a vector register.
@@ -69,7 +69,7 @@ def total_reach(distances: Array, weights: Array, rank: int, counts: Array) -> i
 
 @kernel()
 def pick_unlike(words: Array, limit: int, apart: Array, likeness: Array, picked: Array) -> None:
-    """Fill `picked` with the first neurons whose |agreements - disagreements| with earlier picks is in `limit`.
+    """Pick the first neurons whose |agreements - disagreements| with each earlier pick is within `limit`.
 
     `words` is (words, J): each neuron's outputs on 64 items a word. When no neuron is within the limit, the
     least alike is taken. `apart` and `likeness` are zeroed (J,) scratch.

@@ -20,6 +20,8 @@ class Plan:
     fitness_queries: int
     pso_steps: int
     generations: int
+    hidden: int
+    training_steps: int
 
 
 def make_plan(settings: TwinSettings, rows: int, bits: int, supervised: bool) -> Plan:
@@ -27,6 +29,7 @@ def make_plan(settings: TwinSettings, rows: int, bits: int, supervised: bool) ->
     effort = min(1.0, 64 / bits) * min(1.0, rows / 400)
     # The paper's fitness queries are a quarter of its items. Rows held out only to check need not be so many.
     held_out = max(4, min(rows // 8, 500)) if settings.guard else min(rows // 4, _MOST_QUERIES)
+    hidden = 256 if supervised or bits <= 64 else 0
     return Plan(
         tuned=rows >= (_FEWEST_ROWS if supervised or not settings.guard else _FEWEST_UNLABELLED),
         pool=max(bits, settings.pool or max(200, bits + min(bits, 256))),
@@ -34,4 +37,6 @@ def make_plan(settings: TwinSettings, rows: int, bits: int, supervised: bool) ->
         fitness_queries=min(rows - held_out, _MOST_QUERIES if bits <= 64 else 500),
         pso_steps=settings.pso_steps or max(1, round(20 * effort)),
         generations=settings.generations or max(1, round(300 * effort)),
+        hidden=hidden if settings.hidden is None else settings.hidden,
+        training_steps=settings.training_steps or max(10, round(2000 * effort * min(1.0, rows / 2000) ** 0.5)),
     )

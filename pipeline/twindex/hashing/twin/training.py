@@ -1,0 +1,108 @@
+"""Weight training, which the paper leaves as future work.
+
+Both twins are one network with tanh in place of the threshold, sharpened as training goes on. The chance
+that two items are neighbours is modelled as sigmoid(slope * (y_i . y_j - cut * M)) of their soft codes y,
+and Adam lowers its logistic loss over all pairs of a batch.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twindex.hashing.neighbours import Neighbourhood
+from twindex.numerics import Array, Floats
+from twindex.numerics.adam import Adam
+
+_BATCH = 256
+_RATE = 0.03
+_CUT_RATE = 0.01
+_WARM_UP_STEPS = 50
+_FIRST_SHARPNESS, _LAST_SHARPNESS = 1.5, 6.0
+# The slope is this over the root of M. If learned, it grows until few pairs give any gradient.
+_SLOPE = 2.1
+_HIDDEN_GAIN = 4.0
+_OFFSET_SPREAD = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """inputs = x @ direct + gain * relu(x @ layer + offsets) @ mixing - thresholds. H may be 0."""
+
+    direct: Floats  # (k, M)
+    thresholds: Floats  # (M,)
+    layer: Floats  # (k, H)
+    offsets: Floats  # (H,)
+    mixing: Floats  # (H, M)
+
+    @property
+    def gain(self) -> float:
+        """Lets one learning rate serve a hidden layer of any width."""
+        return float(_HIDDEN_GAIN / np.sqrt(max(1, len(self.offsets))))
+
+    def parameters(self) -> list[Floats]:
+        """The arrays that training changes, in the order of `gradients`."""
+        return [self.direct, self.thresholds, self.layer, self.offsets, self.mixing]
+
+    def forward(self, points: Floats) -> tuple[Array, Array]:
+        """The (n, H) hidden activations and (n, M) neuron inputs of (n, k) points."""
+        hidden = points @ self.layer
+        hidden += self.offsets
+        np.maximum(hidden, 0, out=hidden)
+        inputs = points @ self.direct - self.thresholds
+        if hidden.size:
+            inputs += hidden @ (self.gain * self.mixing)
+        return hidden, inputs
+
+    def gradients(self, points: Floats, hidden: Array, errors: Array) -> list[Array]:
+        """Gradients of the parameters, from the (n, M) gradient of the neuron inputs."""
+        back = errors @ (self.gain * self.mixing.T)
+        back *= hidden > 0
+        mixing = self.gain * (hidden.T @ errors)
+        return [points.T @ errors, -errors.sum(axis=0), points.T @ back, back.sum(axis=0), mixing]
+
+
+def start_network(
+    weights: Floats, thresholds: Floats, points: Floats, hidden: int, rng: np.random.Generator
+) -> Network:
+    """A network that fires exactly as these (k, M) neurons do, with inputs of deviation 1."""
+    deviations = np.maximum((points[:2000] @ weights).std(axis=0), 1e-6)
+    return Network(
+        weights / deviations,
+        thresholds / deviations,
+        rng.standard_normal((len(weights), hidden), dtype=np.float32),
+        _OFFSET_SPREAD * rng.standard_normal(hidden, dtype=np.float32),
+        np.zeros((hidden, len(thresholds)), dtype=np.float32),
+    )
+
+
+def train(start: Network, near: Neighbourhood, steps: int, rng: np.random.Generator) -> Network:
+    """The network after `steps` batches of the neighbourhood's points."""
+    network = Network(*(np.array(parameter, order="C") for parameter in start.parameters()))
+    cut = np.array([0.5], dtype=np.float32)
+    optimiser, cut_optimiser = Adam(network.parameters()), Adam([cut])
+    for step in range(steps):
+        done = step / steps
+        sharpness = _FIRST_SHARPNESS * (_LAST_SHARPNESS / _FIRST_SHARPNESS) ** done
+        batch = near.batch(_BATCH, rng)
+        points = near.points[batch]
+        hidden, inputs = network.forward(points)
+        errors, cut_error = pair_gradients(inputs, near.among(batch), sharpness, float(cut[0]))
+        rate = _RATE * min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - done))
+        optimiser.step(network.gradients(points, hidden, errors), rate)
+        cut_optimiser.step([np.array([cut_error], dtype=np.float32)], _CUT_RATE * (1 - done))
+    return network
+
+
+def pair_gradients(inputs: Array, neighbours: Array, sharpness: float, cut: float) -> tuple[Array, float]:
+    """Gradients of the loss, summed over distinct pairs, by the (n, M) neuron inputs and by the cut."""
+    bits = inputs.shape[1]
+    slope = _SLOPE / bits**0.5
+    soft = np.tanh(sharpness * inputs)
+    # sigmoid(z) = (1 + tanh(z / 2)) / 2, which cannot overflow. These are twice (chance - truth).
+    misses = (soft * (slope / 2)) @ soft.T
+    misses -= slope / 2 * cut * bits
+    np.tanh(misses, out=misses)
+    misses -= 2 * neighbours.view(np.int8) - 1
+    np.fill_diagonal(misses, 0)
+    errors = (misses @ soft) * (1 - soft * soft) * (slope * sharpness / 2)
+    return errors, -slope * bits / 4 * float(misses.sum())
