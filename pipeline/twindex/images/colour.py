@@ -14,8 +14,8 @@ _PALE = 224  # a level from which a colour hardly shows on white
 _PALE_SHARE = 0.25
 
 
-def reduced_rgb(image: Image.Image, factor: int) -> Image.Image:
-    """Average `factor` x `factor` pixels into one, and give a new RGB image."""
+def reduced_rgb(image: Image.Image, factor: tuple[int, int]) -> Image.Image:
+    """Average boxes of `factor` = (across, down) pixels into one, and give a new RGB image."""
     if image.mode in ("RGB", "L", "CMYK") and "transparency" not in image.info:
         small = image.reduce(factor)
     else:
@@ -40,10 +40,11 @@ def _direct(strip: Image.Image) -> Image.Image:
 
 
 def _reduce_in_strips(
-    image: Image.Image, factor: int, convert: Callable[[Image.Image], Image.Image]
+    image: Image.Image, factor: tuple[int, int], convert: Callable[[Image.Image], Image.Image]
 ) -> Image.Image:
     width, height = image.size
-    rows = factor * max(1, _STRIP_PIXELS // (width * factor))
+    down = factor[1]
+    rows = down * max(1, _STRIP_PIXELS // (width * down))
     if rows >= height:
         return convert(image).reduce(factor)
     parts = [
@@ -52,7 +53,7 @@ def _reduce_in_strips(
     ]
     small = Image.new(parts[0].mode, (parts[0].width, sum(part.height for part in parts)))
     for number, part in enumerate(parts):
-        small.paste(part, (0, number * rows // factor))
+        small.paste(part, (0, number * rows // down))
     return small
 
 

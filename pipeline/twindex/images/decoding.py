@@ -14,6 +14,7 @@ from twindex.images.settings import decoder_settings
 from twindex.limits import MAX_PIXELS
 
 _WHOLE_BYTES = 1 << 25
+_MAX_ASPECT = 64  # a thinner picture is squeezed lengthwise, or it would stay at its full size
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 1_000_000} megapixels"
 _ORIENTATION = 274  # the EXIF and TIFF tag
 _TURNS = {
@@ -82,7 +83,9 @@ def _decode(file: BinaryIO, side: int) -> Picture:
         image.draft(None, (side, side))
         image.load()
         orientation = _orientation(image)
-        small = reduced_rgb(image, max(1, min(image.size) // side))
+        factor = max(1, min(image.size) // side)
+        across, down = (max(factor, length // (_MAX_ASPECT * side)) for length in image.size)
+        small = reduced_rgb(image, (across, down))
     if orientation in _TURNS:
         small = small.transpose(_TURNS[orientation])
         if orientation >= 5:
@@ -94,6 +97,8 @@ def _orientation(image: Image.Image) -> int:
     """The EXIF orientation that is still to be applied; 1 if there is none or it cannot be read."""
     if image.format == "HEIF":  # libheif has turned the pixels already
         return 1
+    if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
+        return 1  # looking takes a fifth of the time of decoding a tiny JPEG
     try:
         tags = getattr(image, "tag_v2", None) or image.getexif()
         return int(tags.get(_ORIENTATION, 1))
