@@ -30,11 +30,12 @@ class Classic:
 
 def _describe(pixels: Array) -> Floats:
     grey = grey_levels(pixels)
+    colours = np.ascontiguousarray(pixels[..., ::2, ::2])  # a quarter of the pixels is enough to count
     return np.hstack(
         [
-            histograms.indexed_histogram(pixels),
+            histograms.indexed_histogram(colours),
             dct.low_frequencies(grey),
-            histograms.channel_histogram(pixels),
+            histograms.channel_histogram(colours),
             np.sqrt(gist.gist(grey) / 32),
         ]
     )

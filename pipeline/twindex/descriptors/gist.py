@@ -22,6 +22,7 @@ WIDTH = sum(ORIENTATIONS) * GRID**2
 _FINEST = 0.3  # cycles per pixel
 _SCALE_STEP = 1.85
 _CUTOFF = 4  # of the prefilter, in cycles per image
+_BLUR_CYCLES = 15  # past which the prefilter's Gaussian is under 2e-5
 _MARGIN = 5  # pixels mirrored around the image for the prefilter
 _LIFT = 8  # levels added before the logarithm, which would turn noise in black areas into strong texture
 _WINDOW = 1.3  # the least width of a filter's window, in multiples of its centre frequency
@@ -41,12 +42,12 @@ def gist(grey: Floats) -> Floats:
 def prefilter(images: Floats) -> Floats:
     """Whiten (n, channels, side, side) levels and even out their local contrast, jointly over channels."""
     side = images.shape[-1]
-    blur = _blur_matrix(side + 2 * _MARGIN)
+    up, down = _blur_factors(side + 2 * _MARGIN)
     inner = slice(_MARGIN, _MARGIN + side)
     detail = np.pad(np.log(images + 1), [(0, 0)] * 2 + [(_MARGIN, _MARGIN)] * 2, mode="symmetric")
-    detail -= blur @ detail @ blur
+    detail -= up @ (down @ detail @ up) @ down
     shared = detail if images.shape[1] == 1 else detail.mean(axis=1, keepdims=True)
-    contrast = blur[inner] @ np.square(shared) @ blur[:, inner]
+    contrast = up[inner] @ (down @ np.square(shared) @ up) @ down[:, inner]
     np.sqrt(np.abs(contrast, out=contrast), out=contrast)
     contrast += 0.2
     even: Array = detail[..., inner, inner] / contrast
@@ -57,18 +58,18 @@ def band_energies(images: Floats, orientations: tuple[int, ...] = ORIENTATIONS, 
     """Each filter's mean magnitude in each cell: (n, side, side) to (n, filters * grid * grid)."""
     count, side, _ = images.shape
     forward, bands = _filter_bank(side, orientations, grid)
-    rows = (images @ forward.view(np.float32)).view(np.complex64)
-    spectra = (forward[: side // 2 + 1] @ rows).reshape(count, -1)
+    rows = (images @ forward[:, : side // 2 + 1].view(np.float32)).view(np.complex64)
+    spectra = (forward @ rows).reshape(count, -1)
     spectra = np.concatenate([spectra, spectra.conj()], axis=1)  # a real image's other half
     energies = []
     for band in bands:
-        size = len(band.inverse)
+        samples, size = band.down.shape
         windows = spectra.take(band.places, axis=1, mode="wrap")
         windows *= band.gains
-        responses = (band.inverse @ windows).reshape(count, -1, size) @ band.inverse.T
-        cells = (band.pool @ np.abs(responses).reshape(count, size, -1)).reshape(
-            count, -1, size
-        ) @ band.pool.T
+        halfway = (band.down @ windows).reshape(count, -1, size)
+        responses = (halfway.view(np.float32) @ band.across).view(np.complex64)
+        strips = band.pool @ np.abs(responses).reshape(count, samples, -1)
+        cells = strips.reshape(count, -1, samples) @ band.pool.T
         energies.append(cells.reshape(count, grid, -1, grid).transpose(0, 2, 1, 3).reshape(count, -1))
     return np.concatenate(energies, axis=1)
 
@@ -89,8 +90,9 @@ class _Band:
 
     places: Array  # (size, filters * size) positions in the flattened half spectrum and its conjugate
     gains: Array  # (size, filters * size)
-    inverse: Array  # (size, size) inverse transform, sampled at the centres of equal cells
-    pool: Floats  # (grid, size) means over the samples of each grid cell
+    down: Array  # (samples, size) inverse transform, evaluated at the centres of equal cells
+    across: Floats  # (2 * size, 2 * samples) its transpose, for real and imaginary parts side by side
+    pool: Floats  # (grid, samples) means over the samples of each grid cell
 
 
 @cache
@@ -103,18 +105,27 @@ def _filter_bank(side: int, orientations: tuple[int, ...], grid: int) -> tuple[A
 def _band(side: int, scale: int, orientations: int, grid: int) -> _Band:
     # Fewer orientations make wider filters.
     wanted = _WINDOW * side * _FINEST / _SCALE_STEP**scale * max(1, 8 / orientations)
-    size = min(side, grid * max(3, int(np.ceil(wanted / grid))))
+    size = min(side, 4 * int(np.ceil(wanted / 4)))
+    samples = grid * max(3, int(np.ceil(size / grid)))
     steps, half = np.arange(size), side // 2 + 1
     places, gains = [], []
     for gain in gabor_gains((side, side), scale, orientations):
         y, x = np.ix_(*(_strongest_run(np.square(gain).sum(axis=axis), size) for axis in (1, 0)))
-        places.append(np.where(y < half, y * side + x, (half + side - y) * side + -x % side))
+        places.append(np.where(x < half, y * half + x, (side + -y % side) * half + side - x))
         gains.append(np.where(gain[y, x] > 1e-9, gain[y, x], 0))  # tinier ones give slow subnormal products
-    centres = (steps + 0.5) * side / size - 0.5
+    centres = (np.arange(samples) + 0.5) * side / samples - 0.5
     # Moving a window to frequency 0 changes the response's phase, not its magnitude.
     inverse = np.exp(2j * np.pi * np.outer(centres, steps) / side) / side
-    pool = np.repeat(np.eye(grid, dtype=np.float32), size // grid, axis=1) * np.float32(grid / size)
-    return _Band(np.hstack(places), np.hstack(gains).astype(np.complex64), inverse.astype(np.complex64), pool)
+    # BLAS is much faster on small real matrices than on complex ones.
+    across = np.kron(inverse.real.T, np.eye(2)) + np.kron(inverse.imag.T, [[0, 1], [-1, 0]])
+    pool = np.repeat(np.eye(grid), samples // grid, axis=1) * grid / samples
+    return _Band(
+        np.hstack(places),
+        np.hstack(gains).astype(np.complex64),
+        inverse.astype(np.complex64),
+        across.astype(np.float32, order="C"),
+        pool.astype(np.float32),
+    )
 
 
 def _strongest_run(energy: Array, size: int) -> Array:
@@ -126,9 +137,10 @@ def _strongest_run(energy: Array, size: int) -> Array:
 
 
 @cache
-def _blur_matrix(side: int) -> Floats:
-    """The prefilter's circular Gaussian blur along one axis, as a symmetric (side, side) matrix."""
-    steps = np.arange(side)
-    taps = np.fft.ifft(0.5 ** (np.minimum(steps, side - steps) / _CUTOFF) ** 2).real
-    taps[np.abs(taps) < 1e-9] = 0
-    return np.asarray(taps[np.abs(steps[:, None] - steps)], dtype=np.float32)
+def _blur_factors(side: int) -> tuple[Floats, Floats]:
+    """(side, waves) cosines and sines and their transpose, whose product is the blur along one axis."""
+    cycles = np.arange(min(_BLUR_CYCLES, (side - 1) // 2) + 1)
+    weights = np.sqrt(0.5 ** (cycles / _CUTOFF) ** 2 * np.where(cycles, 2, 1) / side)
+    waves = weights * np.exp(2j * np.pi * np.outer(np.arange(side), cycles) / side)
+    factor = np.hstack([waves.real, waves.imag]).astype(np.float32)
+    return factor, factor.T.copy()

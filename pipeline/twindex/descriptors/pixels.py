@@ -11,11 +11,15 @@ from twindex.numerics import Array, Floats
 SIDE = 64
 
 _BATCH = 8  # enough to spread NumPy's overhead, few enough to stay in cache
+_LARGE_BLOCK = 1 << 22  # bytes
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
 def batches(pictures: Sequence[Picture]) -> Iterator[Sequence[Picture]]:
     """Consecutive runs of a few pictures."""
+    # glibc hands freed memory back to the system until it has seen one large block freed (see mallopt(3)).
+    # Faulting every batch's temporaries in again would take a third of the time.
+    np.empty(_LARGE_BLOCK, dtype=np.uint8)
     return (pictures[start : start + _BATCH] for start in range(0, len(pictures), _BATCH))
 
 
