@@ -59,9 +59,7 @@ class _Canvas:
     def hill(self, level: float, swell: float, colour: _Colour) -> None:
         """Fill everything below a gentle wave."""
         length, phase = self.between(45, 95), self.between(0, math.tau)
-        crest = [
-            (x, level + swell * math.sin(x / length + phase)) for x in range(0, _WIDTH + 1, 8)
-        ]
+        crest = [(x, level + swell * math.sin(x / length + phase)) for x in range(0, _WIDTH + 1, 8)]
         self.pen.polygon([*crest, (_WIDTH, _HEIGHT), (0, _HEIGHT)], colour)
 
 
