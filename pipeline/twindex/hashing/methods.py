@@ -27,6 +27,10 @@ class _Method(NamedTuple):
 _METHODS = {
     "twin": _Method(5_000, 20_000),
     "lsh": _Method(5_000),
+    "sh": _Method(10_000),
+    "itq": _Method(10_000),
+    "bre": _Method(5_000, 5_000),
+    "mlh": _Method(5_000, 20_000),
 }
 
 NAMES = tuple(_METHODS)

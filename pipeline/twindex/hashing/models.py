@@ -87,13 +87,14 @@ def linear_hasher(space: Space, neurons: Array, thresholds: Array | None = None)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LayeredHasher(Hasher):
-    """The neurons see a point, and then a layer of rectified units over it."""
+    """The neurons see a point, and then a layer of squared rectified units over it."""
 
     layer: Array  # (k, H)
     offsets: Array  # (H,)
 
     def _inputs(self, points: Array) -> Array:
-        inputs: Array = np.hstack([points, np.maximum(points @ self.layer + self.offsets, 0)]) @ self.neurons
+        hidden = np.square(np.maximum(points @ self.layer + self.offsets, 0))
+        inputs: Array = np.hstack([points, hidden]) @ self.neurons
         return inputs
 
 

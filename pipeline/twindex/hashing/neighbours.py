@@ -46,17 +46,6 @@ class Neighbourhood:
         same: Array = self.classes[left, None] == self.classes[right]
         return same
 
-    def among(self, rows: Array) -> Array:
-        """`between` for one set of rows."""
-        return self.between(rows, rows)
-
-    def batch(self, size: int, rng: np.random.Generator) -> Array:
-        """Random rows. With classes they come in pairs of one class, or many small classes would never meet."""
-        if self.classes is None or len(self.points) <= size:
-            return rng.choice(len(self.points), min(size, len(self.points)), replace=False)
-        rows = rng.choice(len(self.points), size // 2, replace=False)
-        return np.concatenate([rows, self.partners(rows, rng)])
-
     def partners(self, rows: Array, rng: np.random.Generator) -> Array:
         """A random neighbour of each row, which may be the row itself."""
         members, starts, stops = self._lists
@@ -75,7 +64,8 @@ class Neighbourhood:
             members = np.argsort(self.classes, kind="stable")
             ordered = self.classes[members]
             return members, ordered.searchsorted(self.classes), ordered.searchsorted(self.classes, "right")
-        near = self.among(np.arange(len(self.points)))
+        rows = np.arange(len(self.points))
+        near = np.vstack([self.between(part, rows) for part in np.array_split(rows, len(rows) // 256 + 1)])
         np.fill_diagonal(near, True)
         counts = near.sum(axis=1)
-        return near.nonzero()[1], counts.cumsum() - counts, counts.cumsum()
+        return np.flatnonzero(near) % len(rows), counts.cumsum() - counts, counts.cumsum()

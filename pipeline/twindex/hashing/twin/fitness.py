@@ -66,7 +66,9 @@ def draw_trial(
     edges = np.arange(items + 1)
     if 0 < partners < items:
         offset = near.rank / 2 if sample.classes is None else items
-        edges = np.unique(np.rint(np.geomspace(offset, items + offset, partners + 1) - offset).astype(np.int64))
+        edges = np.unique(
+            np.rint(np.geomspace(offset, items + offset, partners + 1) - offset).astype(np.int64)
+        )
     weights = np.diff(edges)
     ranks = rng.integers(edges[:-1], edges[1:], (len(own), len(weights)))
     chosen = np.take_along_axis(squares.argsort(axis=1), ranks, axis=1)

@@ -29,7 +29,7 @@ def make_plan(settings: TwinSettings, rows: int, bits: int, supervised: bool) ->
     effort = min(1.0, 64 / bits) * min(1.0, rows / 400)
     # The paper's fitness queries are a quarter of its items. Rows held out only to check need not be so many.
     held_out = max(4, min(rows // 8, 500)) if settings.guard else min(rows // 4, _MOST_QUERIES)
-    hidden = 256 if supervised or bits <= 64 else 0
+    hidden = 384 if supervised or bits <= 64 else 0
     return Plan(
         tuned=rows >= (_FEWEST_ROWS if supervised or not settings.guard else _FEWEST_UNLABELLED),
         pool=max(bits, settings.pool or max(200, bits + min(bits, 256))),
@@ -38,5 +38,6 @@ def make_plan(settings: TwinSettings, rows: int, bits: int, supervised: bool) ->
         pso_steps=settings.pso_steps or max(1, round(20 * effort)),
         generations=settings.generations or max(1, round(300 * effort)),
         hidden=hidden if settings.hidden is None else settings.hidden,
-        training_steps=settings.training_steps or max(10, round(2000 * effort * min(1.0, rows / 2000) ** 0.5)),
+        training_steps=settings.training_steps
+        or max(10, round(2500 * effort * min(1.0, rows / 2000) ** 0.5)),
     )

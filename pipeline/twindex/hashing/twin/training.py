@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twindex.hashing.neighbours import Neighbourhood
+from twindex.hashing.neighbours import Neighbourhood, squared_distances
 from twindex.numerics import Array, Floats
 from twindex.numerics.adam import Adam
 
@@ -20,13 +20,14 @@ _WARM_UP_STEPS = 50
 _FIRST_SHARPNESS, _LAST_SHARPNESS = 1.5, 6.0
 # The slope is this over the root of M. If learned, it grows until few pairs give any gradient.
 _SLOPE = 2.1
-_HIDDEN_GAIN = 4.0
+_HIDDEN_GAIN = 2.0
 _OFFSET_SPREAD = 0.5
+_TOWARDS, _AWAY = 0.3, 0.2  # how far a point moves to one of its neighbours, and from another
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """inputs = x @ direct + gain * relu(x @ layer + offsets) @ mixing - thresholds. H may be 0."""
+    """inputs = x @ direct + gain * relu(x @ layer + offsets)^2 @ mixing - thresholds. H may be 0."""
 
     direct: Floats  # (k, M)
     thresholds: Floats  # (M,)
@@ -44,20 +45,20 @@ class Network:
         return [self.direct, self.thresholds, self.layer, self.offsets, self.mixing]
 
     def forward(self, points: Floats) -> tuple[Array, Array]:
-        """The (n, H) hidden activations and (n, M) neuron inputs of (n, k) points."""
-        hidden = points @ self.layer
-        hidden += self.offsets
-        np.maximum(hidden, 0, out=hidden)
+        """The (n, H) hidden units before squaring, and the (n, M) neuron inputs of (n, k) points."""
+        ramps = points @ self.layer
+        ramps += self.offsets
+        np.maximum(ramps, 0, out=ramps)
         inputs = points @ self.direct - self.thresholds
-        if hidden.size:
-            inputs += hidden @ (self.gain * self.mixing)
-        return hidden, inputs
+        if ramps.size:
+            inputs += np.square(ramps) @ (self.gain * self.mixing)
+        return ramps, inputs
 
-    def gradients(self, points: Floats, hidden: Array, errors: Array) -> list[Array]:
+    def gradients(self, points: Floats, ramps: Array, errors: Array) -> list[Array]:
         """Gradients of the parameters, from the (n, M) gradient of the neuron inputs."""
-        back = errors @ (self.gain * self.mixing.T)
-        back *= hidden > 0
-        mixing = self.gain * (hidden.T @ errors)
+        back = errors @ (2 * self.gain * self.mixing.T)
+        back *= ramps
+        mixing = self.gain * (np.square(ramps).T @ errors)
         return [points.T @ errors, -errors.sum(axis=0), points.T @ back, back.sum(axis=0), mixing]
 
 
@@ -83,14 +84,29 @@ def train(start: Network, near: Neighbourhood, steps: int, rng: np.random.Genera
     for step in range(steps):
         done = step / steps
         sharpness = _FIRST_SHARPNESS * (_LAST_SHARPNESS / _FIRST_SHARPNESS) ** done
-        batch = near.batch(_BATCH, rng)
-        points = near.points[batch]
-        hidden, inputs = network.forward(points)
-        errors, cut_error = pair_gradients(inputs, near.among(batch), sharpness, float(cut[0]))
+        points, neighbours = _batch(near, rng)
+        ramps, inputs = network.forward(points)
+        errors, cut_error = pair_gradients(inputs, neighbours, sharpness, float(cut[0]))
         rate = _RATE * min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - done))
-        optimiser.step(network.gradients(points, hidden, errors), rate)
+        optimiser.step(network.gradients(points, ramps, errors), rate)
         cut_optimiser.step([np.array([cut_error], dtype=np.float32)], _CUT_RATE * (1 - done))
     return network
+
+
+def _batch(near: Neighbourhood, rng: np.random.Generator) -> tuple[Floats, Array]:
+    """(n, k) points, and (n, n) booleans that say which are neighbours."""
+    size = min(_BATCH, len(near.points))
+    if near.classes is not None:
+        # Drawn in pairs of one class, or the members of small classes would hardly ever meet.
+        rows = rng.choice(len(near.points), size // 2, replace=False)
+        rows = np.concatenate([rows, near.partners(rows, rng)])
+        return near.points[rows], near.between(rows, rows)
+    # Distance tells the truth about any two points, so made-up ones near the sample's can stop overfitting.
+    rows = rng.choice(len(near.points), size, replace=False)
+    points = near.points[rows]
+    towards, away = (near.points[near.partners(rows, rng)] - points for _ in range(2))
+    points += _TOWARDS * towards - _AWAY * away
+    return points, squared_distances(points, points) <= near.radius**2
 
 
 def pair_gradients(inputs: Array, neighbours: Array, sharpness: float, cut: float) -> tuple[Array, float]:
