@@ -12,7 +12,7 @@ from twindex.numerics import Array, Floats
 # A tile of strengths should still be in cache when it is searched, yet have rows enough for a fast product.
 _TILE_VALUES = 1 << 19
 _TILE_ROWS = (64, 2048)
-_MOST_PASSES = 128
+_MOST_PASSES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,8 @@ class Network:
         tile = np.empty((min(rows, len(points)), self.bits), np.float32)
         for start in range(0, len(points), rows):
             inputs = self._inputs(points[start : start + rows])
-            _pick(np.matmul(inputs, self._stacked, out=tile[: len(inputs)]), chosen[start : start + rows])
+            strengths = np.matmul(inputs, self._stacked, out=tile[: len(inputs)])
+            chosen[start : start + rows] = highest(strengths, chosen.shape[1])
         return chosen
 
     def arrays(self) -> dict[str, Array]:
@@ -126,20 +127,22 @@ def sigmoid(values: Array) -> Array:
 
 def softmax(values: Array) -> Array:
     """Each row as shares that sum to 1. The floor keeps out denormal numbers, which are slow."""
-    shares: Array = values - values.max(axis=1, keepdims=True)
+    shares: Array = values - values.max(axis=-1, keepdims=True)
     np.exp(np.maximum(shares, -60, out=shares), out=shares)
-    shares /= shares.sum(axis=1, keepdims=True)
+    shares /= shares.sum(axis=-1, keepdims=True)
     return shares
 
 
-def _pick(strengths: Floats, chosen: Array) -> None:
-    """Fill (n, count) `chosen` with the strongest columns, spoiling `strengths`."""
-    count = chosen.shape[1]
+def highest(values: Floats, count: int) -> Array:
+    """(n, count) columns of each row's highest values, in order, ties to the lower. Spoils `values`."""
+    if count == 1:
+        best: Array = values.argmax(axis=1, keepdims=True)
+        return best
     if count > _MOST_PASSES:
-        chosen[:] = np.argsort(-strengths, axis=1, kind="stable")[:, :count]
-        return
+        return np.argsort(-values, axis=1, kind="stable")[:, :count]
     # argmax is vectorised and takes the first of equals; one pass is far cheaper than a partition.
-    rows = np.arange(len(strengths))
+    rows, chosen = np.arange(len(values)), np.empty((len(values), count), np.intp)
     for place in range(count):
-        chosen[:, place] = best = strengths.argmax(axis=1)
-        strengths[rows, best] = -np.inf
+        chosen[:, place] = best = values.argmax(axis=1)
+        values[rows, best] = -np.inf
+    return chosen

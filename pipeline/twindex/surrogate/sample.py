@@ -1,0 +1,47 @@
+"""Make a sample fit to train on."""
+
+import numpy as np
+
+from twindex.numerics import Array, Floats
+
+ORDINARY_LENGTH = 64.0
+"""A longer point is wild: a typical one is 1 long."""
+
+_MOST_CLASSES = 256
+_ROWS = 4096
+
+
+def training_rows(points: Floats, rng: np.random.Generator) -> Array:
+    """The rows of the distinct (n, D) points, in random order, less the wild ones if those are few.
+
+    Copies cannot be parted by any number of bits, and each wild point would take a bit for itself.
+    """
+    factors = rng.integers(1 << 63, size=points.shape[1], dtype=np.uint64)
+    # Adding zero turns -0.0 into 0.0.
+    marks = [(points[at : at + _ROWS] + 0).view(np.uint32) @ factors for at in range(0, len(points), _ROWS)]
+    rows = np.sort(np.unique(np.concatenate(marks), return_index=True)[1])
+    wild = is_wild(points)[rows]
+    if wild.sum() <= min(max(64, len(rows) // 100), len(rows) // 2):
+        rows = rows[~wild]
+    return rng.permutation(rows)
+
+
+def is_wild(points: Floats) -> Array:
+    """(n,) bool."""
+    wild: Array = np.einsum("ij,ij->i", points, points) > ORDINARY_LENGTH**2
+    return wild
+
+
+def label_classes(labels: Array) -> Array | None:
+    """(n,) labels renumbered from 0, commonest first, or None if all are -1.
+
+    The rarest become -1 when there are very many, as each class costs the classifier a row of weights.
+    """
+    known = labels >= 0
+    if not known.any():
+        return None
+    _, places, counts = np.unique(labels[known], return_inverse=True, return_counts=True)
+    ranks = np.argsort(np.argsort(-counts, kind="stable"))[places]
+    classes = np.full(len(labels), -1)
+    classes[known] = np.where(ranks < _MOST_CLASSES, ranks, -1)
+    return classes
