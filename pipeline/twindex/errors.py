@@ -20,6 +20,16 @@ class StoreError(TwindexError):
 class DamageError(StoreError):
     """A file of the index is missing or differs from what was written."""
 
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} {self.problem}. Restore it from a backup, roll back to a version that "
+            "`twindex verify` finds whole, or build a new index"
+        )
+
 
 class ClusterError(TwindexError):
     """The Dask cluster cannot do the work."""

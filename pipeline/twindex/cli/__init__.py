@@ -1,0 +1,79 @@
+"""The `twindex` command: parse, call, print. Heavy libraries are imported by the command that needs them."""
+
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from twindex.cli import build, demo, inspect, search, upkeep
+from twindex.cli.text import tell
+from twindex.errors import TwindexError
+from twindex.version import VERSION
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    demo.demo,
+    build.index,
+    search.search,
+    inspect.info,
+    upkeep.versions,
+    upkeep.rollback,
+    upkeep.verify,
+    upkeep.gc,
+):
+    app.command()(_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"twindex {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the release and exit."),
+    ] = False,
+) -> None:
+    """Index image collections, and search them by similarity."""
+
+
+class _Stopped(BaseException):
+    """Not an `Exception`, so that nothing mistakes it for one bad file."""
+
+
+def _stop(number: int, _frame: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_DFL)  # a second signal ends the process at once
+    raise _Stopped(signal.Signals(number).name)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _stop)
+    signal.signal(signal.SIGINT, _stop)
+    try:
+        app(prog_name="twindex")
+    except TwindexError as error:
+        tell(f"Error: {error}")
+        sys.exit(1)
+    except _Stopped as stopped:
+        tell(f"Stopped by {stopped}. The index is whole, and the same command goes on from here.")
+        sys.exit(1)
+    except MemoryError:
+        tell("Error: out of memory; use fewer workers or queries at once, or a larger machine")
+        sys.exit(1)
+    finally:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # as with `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

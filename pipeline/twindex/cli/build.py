@@ -1,0 +1,112 @@
+"""`twindex index`"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from twindex.cli.options import AsJson, IndexPath, Scheduler, WorkerCount, check_one_cluster
+from twindex.cli.progress import progress_display
+from twindex.cli.text import counted, show, show_json, tell
+from twindex.limits import MAX_BITS
+
+if TYPE_CHECKING:
+    from twindex.stages.report import Report
+
+_MOST_NAMED = 20
+
+
+def index(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="SOURCE", help="A folder of images, or features: x.npy, x.h5, x.h5::dataset."),
+    ],
+    index: IndexPath,
+    descriptor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="classic or paper.  [default: classic]")
+    ] = None,
+    hasher: Annotated[
+        Literal["twin", "lsh", "sh", "itq", "bre", "mlh"] | None,
+        typer.Option(case_sensitive=False, help="What makes the codes.  [default: twin]"),
+    ] = None,
+    bits: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help=f"Code length, up to {MAX_BITS:,}.  [default: 256]")
+    ] = None,
+    metric: Annotated[
+        Literal["l2", "cosine"] | None,
+        typer.Option(case_sensitive=False, help="The distance.  [default: l2]"),
+    ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option(metavar="folders|FILE|none", help="Label items by folder, or from a CSV file."),
+    ] = None,
+    supervised: Annotated[bool | None, typer.Option(help="Train on the labels.", show_default=False)] = None,
+    recall: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, metavar="R", help="Recall for searches to reach.  [default: 0.95]"),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Seeds all training.  [default: 0]")
+    ] = None,
+    allow_removals: Annotated[
+        bool, typer.Option("--allow-removals", help="Go ahead although many items have left the source.")
+    ] = False,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Create an index, or bring it up to date. Method options left out keep their stored values."""
+    from twindex.api import build
+
+    check_one_cluster(workers, scheduler)
+    run_and_report(
+        lambda: build(
+            source,
+            index,
+            workers=workers,
+            scheduler=scheduler,
+            allow_removals=allow_removals,
+            dry_run=dry_run,
+            progress=progress_display(),
+            descriptor=descriptor,
+            hasher=hasher,
+            bits=bits,
+            metric=metric,
+            labels=labels,
+            supervised=supervised,
+            recall=recall,
+            seed=seed,
+        ),
+        as_json,
+    )
+
+
+def run_and_report(job: Callable[[], "Report"], as_json: bool) -> None:
+    from twindex.stages.report import UnreadableError
+
+    try:
+        _print(job(), as_json)
+    except UnreadableError as error:
+        _print(error.report, as_json)
+        raise
+
+
+def _print(report: "Report", as_json: bool) -> None:
+    for key, reason in report.skipped[:_MOST_NAMED]:
+        tell(f"Skipped {key}: {reason}")
+    if len(report.skipped) > _MOST_NAMED:
+        tell(f"Skipped {len(report.skipped) - _MOST_NAMED:,} more; --json lists them all.")
+    if as_json:
+        show_json(report.to_dict())
+        return
+    names = ("added", "changed", "renamed", "removed")
+    counts = [f"{getattr(report, name):,} {name}" for name in names if getattr(report, name)]
+    counts += [f"{len(report.skipped):,} skipped"] if report.skipped else []
+    state = counted(report.items, "item") + (f" ({', '.join(counts)})" if counts else "")
+    if report.dry_run:
+        show(f"Plan: {state}, {report.extracted:,} to extract. Nothing was changed.")
+    elif report.published:
+        show(f"Version {report.version}: {state}, recall@10 {report.recall:.3f}.")
+    else:
+        show(f"No change. Version {report.version}: {state}.")

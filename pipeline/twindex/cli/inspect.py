@@ -1,0 +1,29 @@
+"""`twindex info`"""
+
+from twindex.cli.options import AsJson, IndexPath
+from twindex.cli.text import megabytes, show, show_json
+
+
+def info(index: IndexPath, as_json: AsJson = False) -> None:
+    """Show what an index holds, and how it was made."""
+    from twindex.api import info
+
+    facts = info(index)
+    if as_json:
+        show_json(facts)
+        return
+    search = facts["efforts"][0] if facts["efforts"] else None
+    lines = {
+        "Version": f"{facts['version']}, made {facts['created']}",
+        "Source": facts["source"],
+        "Items": f"{facts['items']:,}",
+        "Features": f"{facts['descriptor'] or 'supplied'}, {facts['dimensions']:,} dimensions, {facts['metric']}",
+        "Codes": f"{facts['bits']:,} bits, {facts['hasher']}"
+        + (", supervised" if facts["supervised"] else ""),
+        "Table": f"{facts['table_bits']:,} bits" + (f", {search['probes']:,} probed" if search else ""),
+        "Recall@10": f"{facts['recall']:.3f}, scanning {facts['scanned']:.1%} of the items",
+        "Segments": str(facts["segments"]),
+        "Size": megabytes(facts["bytes"]),
+    }
+    for title, value in lines.items():
+        show(f"{title:<10} {value}")

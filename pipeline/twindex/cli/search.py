@@ -1,0 +1,79 @@
+"""`twindex search`"""
+
+from typing import Annotated, Literal
+
+import typer
+
+from twindex.cli.options import IndexPath
+from twindex.cli.text import show, show_csv, show_json, show_table, tell
+
+Format = Literal["table", "json", "csv"]
+
+
+def search(
+    index: IndexPath,
+    queries: Annotated[
+        list[str], typer.Argument(metavar="QUERY...", help="Images, folders of images, or feature files.")
+    ],
+    k: Annotated[
+        int | None, typer.Option("-k", min=1, metavar="N", help="Results for each query.  [default: 10]")
+    ] = None,
+    rank: Annotated[
+        Literal["distance", "hamming", "surrogate"] | None,
+        typer.Option(case_sensitive=False, help="How to rank.  [default: distance; hamming if supervised]"),
+    ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Measure the distance to every item.")] = False,
+    radius: Annotated[
+        int | None, typer.Option(min=0, metavar="R", help="Find all items within this Hamming distance.")
+    ] = None,
+    version: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Search an earlier version.")
+    ] = None,
+    output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print.")] = "table",
+) -> None:
+    """Find the items that are most like each query."""
+    from twindex.api import open as open_index
+
+    if radius is not None and rank not in (None, "hamming"):
+        raise typer.BadParameter(f"--radius is a Hamming distance, so it cannot go with --rank {rank}")
+    if exact and rank == "surrogate":
+        raise typer.BadParameter("--rank surrogate has no exact form")
+    opened = open_index(index, version)
+    found = (
+        opened.search(queries, k or 10, rank=rank, exact=exact)
+        if radius is None
+        else opened.within(queries, radius)
+    )
+    for key, reason in found.skipped:
+        tell(f"Skipped the query {key}: {reason}")
+    results = [
+        (query, list(zip(keys[:k].tolist(), distances[:k].tolist(), strict=True)))
+        for query, keys, distances in zip(found.queries or (), found.keys, found.distances, strict=True)
+    ]
+    show_results(results, output)
+
+
+def show_results(results: list[tuple[str, list[tuple[str, float]]]], output: Format) -> None:
+    if output == "json":
+        show_json(
+            [
+                {"query": query, "results": [{"key": key, "distance": distance} for key, distance in hits]}
+                for query, hits in results
+            ]
+        )
+    elif output == "csv":
+        rows = ((query, place, *hit) for query, hits in results for place, hit in enumerate(hits, 1))
+        show_csv(("query", "rank", "key", "distance"), rows)
+    else:
+        for number, (query, hits) in enumerate(results):
+            if number:
+                show()
+            show(query)
+            lines = [(str(place), _number(distance), key) for place, (key, distance) in enumerate(hits, 1)]
+            show_table(("rank", "distance", "key"), lines, indent="  ")
+
+
+def _number(distance: float) -> str:
+    if isinstance(distance, int):
+        return str(distance)
+    return f"{distance:.4f}" if distance == 0 or 1e-3 <= distance < 1e7 else f"{distance:.2e}"

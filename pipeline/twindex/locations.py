@@ -1,0 +1,32 @@
+"""Where a source or an index is: a local path, or an `s3://` URL."""
+
+import os
+import re
+from pathlib import Path
+
+from twindex.errors import InputError
+
+Location = str | os.PathLike[str]
+
+MARKER = "twindex.json"
+"""The file by which a folder is known to be an index."""
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith("s3://")
+
+
+def absolute(location: Location) -> str:
+    """A spelling that means the same place in any working directory, so that workers can use it."""
+    text = os.fspath(location)
+    if not text:
+        raise InputError("a path is empty; name a file or a folder")
+    if is_s3(text):
+        if "@" in text.split("/")[2]:
+            raise InputError("an s3:// URL cannot hold credentials; set the AWS_* environment variables")
+        return text.rstrip("/")
+    if scheme := re.match(r"[A-Za-z][\w+.-]+://", text):
+        raise InputError(f"{scheme[0]} is not supported; use a local path or an s3:// URL")
+    path = Path(text).expanduser().absolute()
+    # The last name stays as given: a link called x.npy may lead to a file with no suffix.
+    return str(path.resolve() if path.name == ".." else path.parent.resolve() / path.name)

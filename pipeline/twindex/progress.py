@@ -1,0 +1,17 @@
+"""How a build tells its caller what it is doing."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Progress:
+    """Sends messages to the `twindex` logger, and shows no counts. The CLI has its own kinds."""
+
+    def say(self, message: str) -> None:
+        logging.getLogger("twindex").info(message)
+
+    @contextmanager
+    def stage(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """Yields a function to call with each amount of work done, which adds up to `total`."""
+        yield lambda amount: None

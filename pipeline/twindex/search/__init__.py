@@ -1,0 +1,1 @@
+"""Queries over one version of an index."""

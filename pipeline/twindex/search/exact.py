@@ -1,0 +1,36 @@
+"""Brute force: the reference that recall is measured against."""
+
+import numpy as np
+
+from twindex.numerics import Array
+from twindex.search.kernels.nearest import NO_ROW
+from twindex.search.kernels.sift import drain_all, sift
+from twindex.search.snapshot import Snapshot
+
+_TILE_VALUES = 1 << 20
+
+
+def exact_search(snapshot: Snapshot, vectors: Array, k: int, among: Array) -> tuple[Array, Array]:
+    """The (q, k) distances and rows of the nearest of the ascending rows `among`, ties to the lower row."""
+    scaling = snapshot.models.table.frame.scaling
+    queries = np.ascontiguousarray(snapshot.models.inputs(vectors), np.float64)
+    left = _with_squares(scaling.apply(queries), query=True)
+    distances, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), NO_ROW)
+    for numbers, slab in snapshot.vector_slabs(among):
+        right = _with_squares(scaling.apply(snapshot.models.inputs(slab)), query=False)
+        slab = slab.astype(snapshot.vector_type, copy=False)
+        step = max(1, _TILE_VALUES // len(slab))
+        for start in range(0, len(queries), step):
+            tile = slice(start, start + step)
+            heaps = distances[tile], rows[tile]
+            sift(left[tile] @ right.T, scaling.scale, slab, numbers, queries[tile], snapshot.cosine, *heaps)
+    drain_all(distances, rows)
+    return distances, rows
+
+
+def _with_squares(points: Array, query: bool) -> Array:
+    """Rows whose products are |q|^2 + |x|^2 - 2 q.x, less all that float32 rounding could have added."""
+    slack = 3 * (points.shape[1] + 8) * np.finfo(np.float32).eps
+    squares = np.einsum("ij,ij->i", points, points) * (1 - slack)
+    ones = np.ones_like(squares)
+    return np.column_stack([-2 * points, squares, ones] if query else [points, ones, squares])

@@ -1,0 +1,145 @@
+"""An open index."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import Literal, get_args
+
+import numpy as np
+
+from twindex.errors import DamageError, InputError, StoreError
+from twindex.numerics import Array
+from twindex.search.queries import Queries, QueryReader
+from twindex.search.rankings import Rankings, default_cache_bytes
+from twindex.search.snapshot import Snapshot
+from twindex.sources.listing import Problem
+from twindex.store import versions
+from twindex.store.columns import TextCache
+from twindex.store.files import Files
+from twindex.store.manifest import Manifest
+
+Rank = Literal["distance", "hamming", "surrogate"]
+
+
+@dataclass(frozen=True)
+class Hits:
+    """A row for each query, nearest first. Ties are in the order of `Index.keys()`."""
+
+    keys: Array  # (queries, min(k, items)) strings
+    distances: Array  # the same shape
+    queries: list[str] | None = None  # the name of each query that came from a file
+    skipped: list[Problem] = field(default_factory=list)  # bad items of a folder or feature file of queries
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Like `Hits`, but each query has as many results as it found."""
+
+    keys: list[Array]
+    distances: list[Array]
+    queries: list[str] | None = None
+    skipped: list[Problem] = field(default_factory=list)
+
+
+class Index:
+    """One version, which stays the same while it is open. Threads may share it."""
+
+    def __init__(self, files: Files, manifest: Manifest, cache_bytes: int | None = None) -> None:
+        self.snapshot = Snapshot(files, manifest)
+        self.rankings = Rankings(self.snapshot, cache_bytes or default_cache_bytes())
+        self.version, self.recall, self.bits = manifest.version, manifest.recall, self.snapshot.settings.bits
+        self._queries = QueryReader(self.snapshot)
+
+    def __len__(self) -> int:
+        return self.snapshot.manifest.items
+
+    def __repr__(self) -> str:
+        return (
+            f"<twindex.Index {self.snapshot.files.location!r}, version {self.version}, {len(self):,} items>"
+        )
+
+    def keys(self) -> Array:
+        """(items,) strings."""
+        with self.reading():
+            return self.snapshot.columns.read("keys")
+
+    def codes(self) -> Array:
+        """(items, ceil(bits / 8)) uint8, in the order of `keys()`."""
+        with self.reading():
+            return self.snapshot.columns.read("codes")
+
+    def labels(self) -> Array:
+        """(items,) strings, in the order of `keys()`; "" for an item without a label."""
+        with self.reading():
+            return self.snapshot.columns.read("labels")
+
+    def search(
+        self,
+        queries: Queries,
+        k: int = 10,
+        *,
+        rank: Rank | None = None,
+        exact: bool = False,
+        threads: int | None = None,
+    ) -> Hits:
+        """The k nearest items to each query.
+
+        `queries` are paths of images, folders or feature files, or an (n, d) array of features. `rank` is
+        "distance" unless the index is supervised, when it is "hamming". `exact` measures the distance to
+        every item. A large batch uses all cores, unless `threads` says otherwise.
+        """
+        k = min(_whole("k", k, 1), len(self))
+        if rank is not None and rank not in get_args(Rank):
+            raise InputError(f"there is no rank {rank!r}; choose from {', '.join(get_args(Rank))}")
+        if exact and rank == "surrogate":
+            raise InputError("the surrogate ranking has no exact form; leave out one of the two")
+        rank = rank or ("hamming" if self.snapshot.settings.supervised and not exact else "distance")
+        with self.reading():
+            batch = self._queries.read(queries)
+            if not (k and len(batch.features)):
+                shape = len(batch.features), k
+                return Hits(np.empty(shape, object), np.empty(shape), batch.names, batch.skipped)
+            vectors = self.snapshot.models.vectors(batch.features)
+            if rank == "hamming":
+                distances, rows = self.rankings.by_hamming(vectors, k, threads)
+            elif rank == "surrogate":
+                distances, rows = self.rankings.by_surrogate(vectors, k)
+            elif exact:
+                distances, rows = self.rankings.exact(vectors, k)
+            else:
+                distances, rows = self.rankings.by_distance(vectors, k, threads)
+            return Hits(self._keys[rows], distances, batch.names, batch.skipped)
+
+    def within(self, queries: Queries, radius: int) -> Matches:
+        """All items whose codes differ from each query's in at most `radius` bits, nearest first."""
+        radius = _whole("radius", radius, 0)
+        with self.reading():
+            batch = self._queries.read(queries)
+            found = self.rankings.within(self.snapshot.models.vectors(batch.features), radius)
+            keys = [self._keys[rows] for _, rows in found]
+            return Matches(keys, [distances for distances, _ in found], batch.names, batch.skipped)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Tells files that `gc` has removed from files that are damaged."""
+        try:
+            yield
+        except DamageError:
+            if self.version in versions.collected(self.snapshot.files):
+                raise StoreError(
+                    f"version {self.version} of {self.snapshot.files.location} was removed by gc "
+                    "while it was open; reopen the index"
+                ) from None
+            raise
+
+    @cached_property
+    def _keys(self) -> TextCache:
+        return TextCache(self.snapshot.columns, "keys")
+
+
+def _whole(name: str, value: int, least: int) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)

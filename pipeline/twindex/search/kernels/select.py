@@ -1,0 +1,80 @@
+"""The few smallest of thousands of int32, found by counting and not by a heap, whose branches mispredict."""
+
+import numpy as np
+
+from twindex.hamming.intrinsics import lowest_bit, popcount
+from twindex.numerics import Array, kernel
+from twindex.search.kernels.vectors import at_most, keep_least
+from twindex.surrogate.lists import LANES
+
+NEVER = 0x7F800000
+"""The bits of float32 infinity. A value this large is never chosen."""
+
+
+@kernel(_nrt=False)
+def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Array) -> int:
+    """Put the places of the `count` smallest of `values[:length]` in `chosen`, ascending; return how many.
+
+    Ties go to the earlier place. `length` is a multiple of LANES, and no array is shorter.
+    """
+    # Fold the values into a few columns. The count-th least column minimum is a close upper bound.
+    width = min(length, (2 * count // LANES + 2) * LANES)
+    for place in range(width):
+        scratch[place] = values[place]
+    column = 0
+    for start in range(width, length, LANES):
+        keep_least(scratch, column, values, start)
+        column = column + LANES if column + LANES < width else 0
+    limit = _cut(scratch, width, count, count // 8)
+
+    found = 0
+    for start in range(0, length, LANES):
+        mask = at_most(values, start, limit)
+        while mask:
+            place = start + lowest_bit(mask)
+            mask &= mask - np.uint64(1)
+            chosen[found], scratch[found] = place, values[place]
+            found += 1
+    if found <= count:
+        return found
+
+    padded = -(-found // LANES) * LANES
+    for place in range(found, padded):
+        scratch[place] = NEVER
+    limit = _cut(scratch, padded, count, 0)
+    ties = count - _count(scratch, padded, limit - 1)
+    kept = 0
+    for place in range(found):
+        tied = scratch[place] == limit
+        chosen[kept] = chosen[place]
+        kept += (scratch[place] < limit) | (tied & (ties > 0))
+        ties -= tied
+    return kept
+
+
+@kernel(_nrt=False)
+def _cut(values: Array, length: int, count: int, slack: int) -> int:
+    """A limit under NEVER that admits `count` values, and at most `slack` more unless ties force it."""
+    least, most = np.int32(NEVER - 1), np.int32(-NEVER)
+    for place in range(length):
+        least = min(least, values[place])
+        most = max(most, values[place])
+    low, high = int(least), min(int(most), NEVER - 1)
+    while low < high:
+        middle = (low + high) >> 1
+        admitted = _count(values, length, middle)
+        if admitted < count:
+            low = middle + 1
+        elif admitted > count + slack:
+            high = middle
+        else:
+            return middle
+    return high
+
+
+@kernel(_nrt=False)
+def _count(values: Array, length: int, limit: int) -> int:
+    total = 0
+    for start in range(0, length, LANES):
+        total += popcount(at_most(values, start, limit))
+    return total

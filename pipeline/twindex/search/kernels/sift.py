@@ -1,0 +1,53 @@
+"""Exact search's inner loop: a float32 bound rules out most rows, and the rest are measured in float64."""
+
+import math
+
+from twindex.numerics import Array, kernel
+from twindex.search.kernels.nearest import distance, drain, offer
+
+_RUN = 64
+
+
+@kernel(_nrt=False)
+def sift(
+    bounds: Array,
+    scale: float,
+    vectors: Array,
+    rows: Array,
+    queries: Array,
+    cosine: bool,
+    best_distances: Array,
+    best_rows: Array,
+) -> None:
+    """Offer the `vectors`, whose `rows` ascend, to each query's heap.
+
+    `bounds` is (queries, vectors): lower bounds of the squared L2 distances, in units of `scale` squared.
+    """
+    for query in range(len(queries)):
+        heap, heap_rows, own = best_distances[query], best_rows[query], bounds[query]
+        limit = _limit(heap[0], scale, cosine)
+        for start in range(0, len(vectors), _RUN):
+            run = own[start : start + _RUN]
+            hopeful = False
+            for at in range(len(run)):
+                hopeful |= run[at] <= limit
+            if not hopeful:
+                continue
+            for at in range(start, start + len(run)):
+                if own[at] <= limit:
+                    offer(heap, heap_rows, distance(vectors, at, queries[query], cosine), rows[at])
+                    limit = _limit(heap[0], scale, cosine)
+
+
+@kernel(_nrt=False)
+def drain_all(best_distances: Array, best_rows: Array) -> None:
+    for query in range(len(best_rows)):
+        drain(best_distances[query], best_rows[query])
+
+
+@kernel(_nrt=False)
+def _limit(worst: float, scale: float, cosine: bool) -> float:
+    if worst == 0:
+        return -math.inf  # later rows could only tie, and lose; this keeps thousands of copies cheap
+    length = (math.sqrt(2 * worst) + 1e-14 if cosine else worst) / scale
+    return length * length + 1e-30

@@ -1,0 +1,45 @@
+"""The trained parts of a version, each read from the store when it is first needed."""
+
+from functools import cached_property
+
+from twindex import hashing
+from twindex.descriptors.reduction import Reduction
+from twindex.numerics import Array
+from twindex.numerics.scaling import unit_rows
+from twindex.settings.method import MethodSettings
+from twindex.store.files import Files
+from twindex.store.manifest import Model
+from twindex.store.reading import read_group
+from twindex.surrogate.network import Network
+from twindex.surrogate.table import Table
+
+
+class Models:
+    def __init__(self, files: Files, record: Model, settings: MethodSettings) -> None:
+        self._files, self._record, self._settings = files, record, settings
+
+    @cached_property
+    def hasher(self) -> hashing.Hasher:
+        return hashing.load(self._settings.hasher, read_group(self._files, self._record.hasher))
+
+    @cached_property
+    def table(self) -> Table:
+        network = Network.from_arrays(read_group(self._files, self._record.network))
+        return Table.from_arrays(read_group(self._files, self._record.table), network)
+
+    @cached_property
+    def reduction(self) -> Reduction | None:
+        group = self._record.reduction
+        return Reduction.from_arrays(read_group(self._files, group)) if group else None
+
+    def vectors(self, features: Array) -> Array:
+        """What distances are measured on."""
+        return self.reduction.apply(features) if self.reduction else features
+
+    def inputs(self, vectors: Array) -> Array:
+        return model_inputs(vectors, self._settings)
+
+
+def model_inputs(vectors: Array, settings: MethodSettings) -> Array:
+    """Vectors as the hasher and the table see them: those know only L2."""
+    return unit_rows(vectors) if settings.metric == "cosine" else vectors

@@ -1,0 +1,111 @@
+"""The default search over one version's posting lists: feeds the kernel, and pages in what it asks for."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from twindex.numerics import Array
+from twindex.search.kernels import table as kernels
+from twindex.search.snapshot import Snapshot
+from twindex.store.columns import first_rows
+from twindex.store.pages import Pages
+from twindex.surrogate.lists import LANES, RADIUS, ROW, VACANT
+
+_TILE_VALUES = 1 << 19
+_TILE_QUERIES = 256
+
+
+class Prober:
+    def __init__(self, snapshot: Snapshot, budget: int, allowed: Array | None = None) -> None:
+        """`budget` bounds the cached lists, in bytes. `allowed` is a bool for each row; all items by default."""
+        self._snapshot, self._table = snapshot, snapshot.models.table
+        columns = snapshot.columns
+        self._allowed = columns.alive if allowed is None else allowed
+        readers = columns.readers("lists")
+        first_blocks = first_rows([reader.array.rows for reader in readers])[:-1]
+        starts = np.column_stack([reader.read() for reader in columns.readers("list_starts")]) + first_blocks
+        self.bits = self._table.network.bits
+        self._most_blocks = np.cumsum(np.sort(np.diff(starts, axis=0).sum(axis=1))[::-1])
+        self._directory = kernels.Directory(
+            self._table.network.centres, self._table.thresholds, starts, columns.firsts, self._table.filed
+        )
+        self._lists = Pages(readers, first_blocks.tolist(), np.uint32, budget, self._hide_others)
+
+    def search(
+        self, vectors: Array, k: int, probes: int, shortlist: int, pages: Pages
+    ) -> tuple[Array, Array, Array]:
+        """(q, k) distances and rows, and (q,) entries scanned. `pages` holds the items' vectors.
+
+        A row is NO_ROW where the probed lists had too few items.
+        """
+        distances, rows = np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
+        scanned = np.empty(len(vectors), np.int64)
+        scratch = self._scratch(probes, shortlist)
+        for tile, queries, seen in self._tiles(vectors):
+            lists, items = self._lists.view, pages.view
+            pending = np.ones(len(queries), bool)
+            while True:
+                wanted = np.zeros(len(lists.slots), bool), np.zeros(len(items.slots), bool)
+                kernels.search(
+                    self._directory, lists, items, seen, queries, self._snapshot.cosine, scratch,
+                    pending, *wanted, distances[tile], rows[tile], scanned[tile],
+                )  # fmt: skip
+                if not pending.any():
+                    break
+                lists, items = (
+                    self._lists.fetch(np.flatnonzero(wanted[0])),
+                    pages.fetch(np.flatnonzero(wanted[1])),
+                )
+        return distances, rows, scanned
+
+    def ranks(self, vectors: Array, own_rows: Array, neighbours: Array, probes: int) -> tuple[Array, Array]:
+        """For items as queries: the (q, k) shortlist ranks of their neighbours, and (q,) entries scanned."""
+        ranks, scanned = np.empty(neighbours.shape, np.int32), np.empty(len(vectors), np.int64)
+        neighbours = np.ascontiguousarray(neighbours)
+        scratch = self._scratch(probes, 1)
+        marks = np.zeros(len(self._allowed), np.uint8)
+        for tile, queries, seen in self._tiles(vectors):
+            lists = self._lists.view
+            pending = np.ones(len(queries), bool)
+            while True:
+                wanted = np.zeros(len(lists.slots), bool)
+                kernels.rank(
+                    self._directory, lists, seen, own_rows[tile], neighbours[tile], scratch, marks,
+                    pending, wanted, ranks[tile], scanned[tile],
+                )  # fmt: skip
+                if not pending.any():
+                    break
+                lists = self._lists.fetch(np.flatnonzero(wanted))
+        return ranks, scanned
+
+    def listed(self, bits: Array) -> Array:
+        """The ascending rows of the items that are filed under any of the table bits."""
+        starts, shift = self._directory.starts, self._lists.view.shift
+        found = []
+        for segment, first in enumerate(self._directory.firsts.tolist()):
+            blocks = np.concatenate(
+                [np.arange(starts[bit, segment], starts[bit + 1, segment]) for bit in bits]
+            )
+            view = self._lists.fetch(np.unique(blocks >> shift))
+            entries = view.pool[view.slots[blocks >> shift] + blocks % (1 << shift)]
+            found.append(first + entries[:, ROW][entries[:, RADIUS] != VACANT].astype(np.int64))
+        return np.unique(np.concatenate(found))
+
+    def _scratch(self, probes: int, shortlist: int) -> kernels.Scratch:
+        probes = min(probes, self.bits)
+        blocks = int(self._most_blocks[probes - 1])
+        return kernels.scratch_for(self.bits, blocks, probes, max(1, min(shortlist, blocks * LANES)))
+
+    def _tiles(self, vectors: Array) -> Iterator[tuple[slice, Array, kernels.Probes]]:
+        step = min(_TILE_QUERIES, max(1, _TILE_VALUES // max(self.bits, vectors.shape[1])))
+        for start in range(0, len(vectors), step):
+            tile = slice(start, start + step)
+            queries = np.ascontiguousarray(self._snapshot.models.inputs(vectors[tile]), np.float64)
+            points, lost = self._table.frame.place(queries)
+            strengths = self._table.network.strengths(points).view(np.int32)
+            yield tile, queries, kernels.Probes(strengths, points, lost, points @ self._table.neurons)
+
+    def _hide_others(self, segment: int, blocks: Array) -> None:
+        """Deleted rows become vacant lanes as their page is read, so the scan never has to ask."""
+        allowed = self._allowed[self._snapshot.columns.firsts[segment] :]
+        blocks[:, RADIUS][~allowed[blocks[:, ROW]]] = VACANT

@@ -1,0 +1,142 @@
+"""What users give as queries, turned into features."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from twindex import descriptors
+from twindex.errors import BadImageError, InputError
+from twindex.images import Picture, decode
+from twindex.locations import Location, absolute
+from twindex.numerics import Array
+from twindex.numerics.rows import row_problems
+from twindex.search.snapshot import Snapshot
+from twindex.sources import FeatureSource, ImageSource, open_source
+from twindex.sources.features import is_feature_file
+from twindex.sources.keys import key_of
+from twindex.sources.listing import Problem
+from twindex.sources.trees import open_tree
+from twindex.store.reading import read_group
+
+Queries = Array | Location | Sequence[Location] | Sequence[Sequence[float]]
+
+_BATCH = 64
+
+
+@dataclass
+class Batch:
+    names: list[str] | None  # None for an array, whose queries are known by position
+    features: Array
+    skipped: list[Problem] = field(default_factory=list)  # bad items of a folder or a feature file
+
+
+class QueryReader:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._width = snapshot.manifest.segments[0].items.arrays["features"].shape[1]
+
+    def read(self, queries: Queries) -> Batch:
+        """An array or a named image must be good. Bad items of a folder or a feature file are left out."""
+        given = [queries] if isinstance(queries, str | os.PathLike) else queries
+        if not isinstance(given, np.ndarray) or given.dtype.kind in "OUT":
+            given = list(given)
+            if all(isinstance(query, str | os.PathLike) for query in given):
+                return self._joined([self._from_path(os.fspath(query)) for query in given])  # type: ignore[arg-type]
+        return Batch(None, self._from_array(given))
+
+    def _from_array(self, queries: object) -> Array:
+        try:
+            features = np.atleast_2d(np.asarray(queries))
+        except ValueError:
+            raise InputError("the queries are not a table of numbers: their rows differ in length") from None
+        if features.dtype.kind not in "biuf" or features.ndim != 2:
+            raise InputError(
+                f"queries must be paths or an (n, {self._width}) array of numbers, "
+                f"not {features.dtype} of shape {features.shape}"
+            )
+        self._check_width(features.shape[1], "the queries")
+        for row, reason in row_problems(features, self._snapshot.cosine).items():
+            raise InputError(f"query {row} {reason}")
+        return features
+
+    def _from_path(self, path: str) -> Batch:
+        location = absolute(path)
+        try:
+            single = not is_feature_file(location) and not open_tree(location).is_folder()
+            if single:
+                with open_tree(location).open("") as file:
+                    picture = decode(file, self._descriptor.side)
+                return Batch([key_of(path)], self._descriptor.describe([picture]))
+        except OSError as error:
+            raise InputError(f"cannot read the query {path}: {error.strerror}") from None
+        except BadImageError as error:
+            raise InputError(f"cannot use the query {path}: {error}") from None
+        source = open_source(location, one_row=True)
+        batch = (
+            self._from_features(source)
+            if isinstance(source, FeatureSource)
+            else self._from_images(source, path)
+        )
+        if not batch.names:
+            reason = f": {batch.skipped[0].key} {batch.skipped[0].reason}" if batch.skipped else ""
+            raise InputError(f"{path} holds no usable query{reason}")
+        return batch
+
+    def _from_features(self, source: FeatureSource) -> Batch:
+        self._check_width(source.row_type()[0], f"the queries in {source.location}")
+        listing = source.scan()
+        features = source.read(np.asarray(listing.places))
+        bad = row_problems(features, self._snapshot.cosine)
+        return Batch(
+            [key for row, key in enumerate(listing.keys) if row not in bad],
+            np.delete(features, list(bad), axis=0),
+            [Problem(listing.keys[row], reason) for row, reason in bad.items()],
+        )
+
+    def _from_images(self, source: ImageSource, path: str) -> Batch:
+        descriptor, listing, prefix = self._descriptor, source.scan(), key_of(path).rstrip("/") + "/"
+        names: list[str] = []
+        skipped = [Problem(prefix + key, reason) for key, reason in listing.refused + listing.unreadable]
+
+        def pictures() -> Iterator[Picture]:
+            with source.reading() as open_item:
+                for key, place in zip(listing.keys, listing.places, strict=True):
+                    try:
+                        with open_item(place) as file:
+                            yield decode(file, descriptor.side)
+                        names.append(prefix + key)
+                    except (BadImageError, OSError) as error:
+                        skipped.append(Problem(prefix + key, str(error)))
+
+        stream = pictures()
+        parts = [descriptor.describe(some) for some in iter(lambda: list(islice(stream, _BATCH)), [])]
+        return Batch(names, np.concatenate(parts or [np.empty((0, self._width))]), skipped)
+
+    def _joined(self, batches: list[Batch]) -> Batch:
+        return Batch(
+            [name for batch in batches for name in batch.names or ()],
+            np.concatenate([batch.features for batch in batches] or [np.empty((0, self._width))]),
+            [problem for batch in batches for problem in batch.skipped],
+        )
+
+    def _check_width(self, width: int, what: str) -> None:
+        if width != self._width:
+            raise InputError(
+                f"{what} have {width:,} dimensions, but the index's features have {self._width:,}"
+            )
+
+    @cached_property
+    def _descriptor(self) -> descriptors.Descriptor:
+        snapshot = self._snapshot
+        if snapshot.manifest.descriptor is None:
+            raise InputError(
+                "this index was built from features, so it cannot describe images; "
+                f"query it with an .npy or .h5 file, or an array, of {self._width:,} dimensions"
+            )
+        return descriptors.load(
+            snapshot.settings.descriptor, read_group(snapshot.files, snapshot.manifest.descriptor)
+        )

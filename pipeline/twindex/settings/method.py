@@ -1,0 +1,37 @@
+"""How an index is made. These settings are stored with it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from twindex.limits import MAX_BITS
+from twindex.settings.base import Settings
+from twindex.settings.table import TableSettings
+from twindex.settings.twin import TwinSettings
+
+Metric = Literal["l2", "cosine"]
+
+
+class MethodSettings(Settings):
+    descriptor: str = "classic"
+    hasher: str = "twin"
+    bits: int = Field(default=256, ge=1, le=MAX_BITS)
+    metric: Metric = "l2"
+    labels: str | None = None
+    """`folders`, or the path of a CSV file. Without it, a feature file's own labels are used."""
+    supervised: bool = False
+    recall: float = Field(default=0.95, gt=0, le=1)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    twin: TwinSettings = TwinSettings()
+    table: TableSettings = TableSettings()
+
+    def trains_like(self, other: "MethodSettings") -> bool:
+        """Whether a model trained under `other` is one that these settings could give."""
+        free: dict[str, bool | set[str]] = {"recall": True, "table": {"probed"}}
+        if not self.supervised:
+            free["labels"] = True
+        return self.model_dump(exclude=free) == other.model_dump(exclude=free)  # type: ignore[arg-type]
+
+    def searches_like(self, other: "MethodSettings") -> bool:
+        """Whether efforts tuned under `other` are right for these settings."""
+        return (self.recall, self.table.probed) == (other.recall, other.table.probed)

@@ -1,0 +1,201 @@
+"""Fill the new segment: each task describes or copies a run of items, and writes one shard of every array."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from twindex.cluster.workers import Workers
+from twindex.errors import BadImageError, DamageError
+from twindex.images import Picture, decode
+from twindex.numerics import Array
+from twindex.numerics.rows import row_problems
+from twindex.sources import ImageSource
+from twindex.sources.features import row_hashes
+from twindex.sources.listing import UNKNOWN_STAMP
+from twindex.sources.pictures import hashed
+from twindex.stages.access import Access
+from twindex.stages.batches import batch_rows
+from twindex.stages.describer import Describer
+from twindex.stages.guard import GuardedDecoder
+from twindex.stages.plan import Plan
+from twindex.stages.stock import NONE, Stock
+from twindex.store.leftovers import Done, find_done, joined, mark_done
+from twindex.store.records import TEXT, Layout, StoredArray
+from twindex.store.runs import Run
+from twindex.store.writing import stored, write_shard
+from twindex.version import VERSION
+
+_PICTURES = 64
+
+
+@dataclass(frozen=True)
+class Extraction:
+    arrays: dict[str, StoredArray]
+    skipped: dict[int, str]  # rows that hold no item, and why
+    unreadable: dict[int, str]  # rows whose files could not be read; those not skipped hold the old content
+    extracted: int
+
+
+@dataclass(frozen=True)
+class _Context:
+    run: Run
+    access: Access
+    describer: Describer
+    stock: Stock
+    layouts: dict[str, Layout]
+    cosine: bool
+
+
+@dataclass(frozen=True)
+class _Job:
+    shard: int
+    given: dict[str, Any]  # the arrays that are known before anything is read
+    places: Any
+    donors: Array
+    replaces: Array
+    guarded: bool = False
+
+
+def extract(
+    workers: Workers, run: Run, access: Access, describer: Describer, stock: Stock, plan: Plan, cosine: bool
+) -> Extraction:
+    rows = len(plan.keys)
+    layouts = _layouts(run, rows, describer)
+    given = {"keys": plan.keys, "labels": plan.labels, "stamps": plan.stamps, "links": plan.links}
+
+    def jobs() -> Iterator[_Job]:
+        for shard in range(layouts["keys"].shard_count):
+            span = layouts["keys"].shard_span(shard)
+            values = {name: column[span] for name, column in given.items()}
+            yield _Job(shard, values, plan.places[span], plan.donors[span], plan.replaces[span])
+
+    context = _Context(run, access, describer, stock, layouts, cosine)
+    shards = []
+    with workers.stage("extract", rows) as advance:
+        for done in workers.map("extract", _extract, context, jobs(), lambda job: replace(job, guarded=True)):
+            span = layouts["keys"].shard_span(len(shards))
+            shards.append(done)
+            advance(span.stop - span.start)
+    return Extraction(
+        joined(shards),
+        {row: reason for done in shards for row, reason in done.skipped.items()},
+        {row: reason for done in shards for row, reason in done.unreadable.items()},
+        sum(done.extracted for done in shards),
+    )
+
+
+def _layouts(run: Run, rows: int, describer: Describer) -> dict[str, Layout]:
+    columns: dict[str, tuple[tuple[int, ...], str]] = {
+        "keys": ((), TEXT),
+        "labels": ((), TEXT),
+        "stamps": ((), "uint64"),
+        "links": ((), "bool"),
+        "hashes": ((16,), "uint8"),
+        "features": ((describer.width,), describer.dtype),
+    }
+    if describer.descriptor:
+        columns["sizes"] = ((2,), "uint32")
+    step = batch_rows(rows, describer)
+    return {
+        name: Layout.plan(run.data(f"items/{name}"), (rows, *shape), dtype, step)
+        for name, (shape, dtype) in columns.items()
+    }
+
+
+def _extract(context: _Context, job: _Job) -> Done:
+    run, layouts = context.run, context.layouts
+    run.check_visible()
+    if done := find_done(run, job.shard):
+        return done
+    made = {
+        name: np.zeros((len(job.donors), *layout.shape[1:]), layout.dtype)
+        for name, layout in layouts.items()
+        if name not in job.given
+    }
+    stock, donors = context.stock, job.donors.copy()
+    _copy(stock, made, np.where(donors < stock.first_leftover, donors, NONE))
+    try:
+        _copy(stock, made, np.where(donors >= stock.first_leftover, donors, NONE))
+    except DamageError:
+        donors[donors >= stock.first_leftover] = NONE
+
+    fresh = np.flatnonzero(donors == NONE)
+    skipped: dict[int, str] = {}
+    unreadable: dict[int, str] = {}
+    if len(fresh):
+        context.access.check_visible()
+        if isinstance(context.access.source, ImageSource):
+            skipped, unreadable = _describe(context, job, fresh, made)
+        else:
+            made["features"][fresh] = features = context.access.read_rows(job.places[fresh])
+            made["hashes"][fresh] = row_hashes(features)
+
+    # An item that cannot be read now keeps its old content, with a stamp that makes the next run try again.
+    stamps, older = job.given["stamps"].copy(), np.full(len(donors), NONE)
+    for row, reason in unreadable.items():
+        stamps[row] = UNKNOWN_STAMP
+        if stock.published and job.replaces[row] != NONE:
+            older[row] = job.replaces[row]
+        else:
+            skipped[row] = reason
+    _copy(stock, made, older)
+
+    skipped = row_problems(made["features"], context.cosine) | skipped
+    for values in made.values():
+        values[list(skipped)] = 0
+    first = layouts["keys"].shard_span(job.shard).start
+    done = Done(
+        twindex=VERSION,
+        feature_kind=context.describer.kind,
+        arrays={
+            name: stored(layouts[name], {job.shard: write_shard(run.files, layouts[name], job.shard, values)})
+            for name, values in (job.given | {"stamps": stamps} | made).items()
+        },
+        skipped={first + row: reason for row, reason in sorted(skipped.items())},
+        unreadable={first + row: reason for row, reason in unreadable.items()},
+        extracted=len(set(fresh.tolist()) - skipped.keys() - unreadable.keys()),
+    )
+    mark_done(run, job.shard, done)
+    return done
+
+
+def _copy(stock: Stock, made: dict[str, Array], donors: Array) -> None:
+    if (wanted := donors != NONE).any():
+        for name, values in made.items():
+            values[wanted] = stock.take(name, donors[wanted])
+
+
+def _describe(
+    context: _Context, job: _Job, rows: Array, made: dict[str, Array]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """Fill those rows from image files. Returns the reasons for the bad ones, and for the unreadable ones."""
+    source, descriptor = context.access.source, context.describer.descriptor
+    assert isinstance(source, ImageSource) and descriptor
+    skipped, unreadable = {}, {}
+    with ExitStack() as stack:
+        open_item = stack.enter_context(source.reading())
+        decoder: Callable[[BinaryIO, int], Picture] = decode
+        if job.guarded:
+            decoder = stack.enter_context(GuardedDecoder()).decode
+        for start in range(0, len(rows), _PICTURES):
+            pictures = {}
+            for row in rows[start : start + _PICTURES].tolist():
+                try:
+                    with open_item(job.places[row]) as file:
+                        digest, content = hashed(file)
+                        picture = pictures[row] = decoder(content, descriptor.side)
+                except BadImageError as error:
+                    skipped[row] = str(error)
+                except OSError as error:
+                    unreadable[row] = f"cannot be read: {error.strerror}"
+                except MemoryError:
+                    unreadable[row] = "cannot be decoded in the worker's memory"
+                else:
+                    made["hashes"][row] = np.frombuffer(digest, np.uint8)
+                    made["sizes"][row] = picture.width, picture.height
+            if pictures:
+                made["features"][list(pictures)] = descriptor.describe(list(pictures.values()))
+    return skipped, unreadable
