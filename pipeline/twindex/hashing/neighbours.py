@@ -19,6 +19,14 @@ def squared_distances(left: Array, right: Array) -> Array:
     return squares
 
 
+def within(left: Floats, right: Floats, radius: float) -> Array:
+    """(n, m) booleans: `squared_distances` is at most radius squared, in fewer passes over the pairs."""
+    products = left @ np.ascontiguousarray(right.T)
+    products -= np.einsum("ij,ij->i", right, right) / 2
+    inside: Array = products >= ((np.einsum("ij,ij->i", left, left) - radius**2) / 2)[:, None]
+    return inside
+
+
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
     """Neighbours share a class. Without classes, they lie within `radius` of each other."""
@@ -42,7 +50,7 @@ class Neighbourhood:
     def between(self, left: Array, right: Array) -> Array:
         """(len(left), len(right)) booleans: which of these rows are neighbours."""
         if self.classes is None:
-            return squared_distances(self.points[left], self.points[right]) <= self.radius**2
+            return within(self.points[left], self.points[right], self.radius)
         same: Array = self.classes[left, None] == self.classes[right]
         return same
 

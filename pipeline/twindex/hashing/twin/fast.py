@@ -37,15 +37,9 @@ def match_pairs(rows: Floats, classes: Array | None, matches: int) -> tuple[Arra
 
 def score_table(levels: Array, pairs: Array, targets: Array) -> Array:
     """(J, 256): S of Eq. 5 for each neuron at each threshold from -128 up, so that PSO only looks it up."""
-    table = np.empty((len(levels), 256), dtype=np.int32)
-    left, right = np.ascontiguousarray(pairs.T)
-    weights, total = targets.astype(np.float64), targets.sum()
-    for scores, row in zip(table, levels, strict=True):
-        # A threshold parts a pair when it is above the lower level and not above the higher.
-        above = row.astype(np.intp) + 129
-        ends = above[left], above[right]
-        parted = np.bincount(np.minimum(*ends), weights, 257) - np.bincount(np.maximum(*ends), weights, 257)
-        scores[:] = total - 2 * parted[:256].cumsum()
+    changes = np.zeros((len(levels), 257), dtype=np.int32)
+    kernels.mark_partings(levels, pairs, targets, changes)
+    table: Array = int(targets.sum()) - 2 * changes[:, :256].cumsum(axis=1, dtype=np.int32)
     return table
 
 

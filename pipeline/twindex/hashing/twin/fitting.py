@@ -60,7 +60,7 @@ def fit(sample: Sample, bits: int, rng: np.random.Generator, settings: TwinSetti
     hasher: Hasher = linear_hasher(space, *neurons)
     if settings.train_weights:
         start = start_network(*neurons, points[:training], plan.hidden, rng)
-        network = train(start, replace(near, points=points[:training]), plan.training_steps, rng)
+        network = train(start, replace(near, points=points[:training]), plan.training_steps, plan.batch, rng)
         if judge.keeps("weights", fired_words(network.forward(points)[1] >= 0)):
             hasher = _network_hasher(space, network)
     return replace(hasher, notes=judge.notes)

@@ -70,7 +70,8 @@ def evolve_island(arena: Arena, island: Island) -> tuple[Island, float]:
 def roulette(fitness: Array, rng: np.random.Generator) -> Array:
     """Two parents, drawn in proportion to their lead over the weakest: raw fitnesses differ too little."""
     wheel = np.cumsum(fitness - fitness.min() + 1e-12)
-    return np.searchsorted(wheel, rng.random(2) * wheel[-1])
+    parents: Array = np.searchsorted(wheel, rng.random(2) * wheel[-1])
+    return parents
 
 
 def crossover(kept: Array, other: Array, start: int, stop: int) -> Array:

@@ -68,6 +68,20 @@ def total_reach(distances: Array, weights: Array, rank: int, counts: Array) -> i
 
 
 @kernel()
+def mark_partings(levels: Array, pairs: Array, targets: Array, changes: Array) -> None:
+    """Fill zeroed (J, 257) `changes`, whose running sums are the targets of the pairs that a threshold parts.
+
+    It parts a pair when it is above the lower level and not above the higher. Column 0 is threshold -128.
+    """
+    for neuron in range(len(levels)):
+        row, steps = levels[neuron], changes[neuron]
+        for pair in range(len(pairs)):
+            left, right = row[pairs[pair, 0]], row[pairs[pair, 1]]
+            steps[min(left, right) + 129] += targets[pair]
+            steps[max(left, right) + 129] -= targets[pair]
+
+
+@kernel()
 def pick_unlike(words: Array, limit: int, apart: Array, likeness: Array, picked: Array) -> None:
     """Pick the first neurons whose |agreements - disagreements| with each earlier pick is within `limit`.
 

@@ -9,7 +9,7 @@ from twindex.hashing.twin.pool import LEVELS_PER_DEVIATION, Choice
 from twindex.numerics import Array
 from twindex.numerics.team import Map
 
-_START_SPREAD = 0.3 * LEVELS_PER_DEVIATION
+_START_JITTER = 0.1 * LEVELS_PER_DEVIATION
 # The paper's inertia and pulls make a swarm diverge unless its speed is limited.
 _TOP_SPEED = 0.15 * LEVELS_PER_DEVIATION
 
@@ -61,7 +61,9 @@ def fly_island(arena: Arena, swarm: Swarm) -> Swarm:
 
 
 def _new_swarm(particles: int, neurons: int, rng: np.random.Generator) -> Swarm:
-    positions = np.clip(rng.normal(0, _START_SPREAD, (particles, neurons)), -127, 127)
+    # How far from the centre the planes should cut depends on the data, so each particle tries one distance.
+    distances = np.linspace(0, LEVELS_PER_DEVIATION, particles)[:, None]
+    positions = rng.normal(distances * rng.choice([-1, 1], (particles, neurons)), _START_JITTER)
     positions[0] = 0  # so that the result is never less fit than FAST alone
     velocities = rng.uniform(-_TOP_SPEED, _TOP_SPEED, positions.shape)
     return Swarm(positions, velocities, positions, np.full(particles, -np.inf))

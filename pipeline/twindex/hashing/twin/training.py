@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twindex.hashing.neighbours import Neighbourhood, squared_distances
+from twindex.hashing.neighbours import Neighbourhood, within
 from twindex.numerics import Array, Floats
 from twindex.numerics.adam import Adam
 
-_BATCH = 256
-_RATE = 0.03
+_RATE = 0.08
+_DECAY = 0.02
 _CUT_RATE = 0.01
 _WARM_UP_STEPS = 50
 _FIRST_SHARPNESS, _LAST_SHARPNESS = 1.5, 6.0
@@ -22,7 +22,7 @@ _FIRST_SHARPNESS, _LAST_SHARPNESS = 1.5, 6.0
 _SLOPE = 2.1
 _HIDDEN_GAIN = 2.0
 _OFFSET_SPREAD = 0.5
-_TOWARDS, _AWAY = 0.3, 0.2  # how far a point moves to one of its neighbours, and from another
+_TOWARDS, _AWAY = 0.25, 0.17  # how far a point moves to one of its neighbours, and from another
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def start_network(
     )
 
 
-def train(start: Network, near: Neighbourhood, steps: int, rng: np.random.Generator) -> Network:
+def train(start: Network, near: Neighbourhood, steps: int, batch: int, rng: np.random.Generator) -> Network:
     """The network after `steps` batches of the neighbourhood's points."""
     network = Network(*(np.array(parameter, order="C") for parameter in start.parameters()))
     cut = np.array([0.5], dtype=np.float32)
@@ -84,18 +84,19 @@ def train(start: Network, near: Neighbourhood, steps: int, rng: np.random.Genera
     for step in range(steps):
         done = step / steps
         sharpness = _FIRST_SHARPNESS * (_LAST_SHARPNESS / _FIRST_SHARPNESS) ** done
-        points, neighbours = _batch(near, rng)
+        points, neighbours = _batch(near, min(batch, len(near.points)), rng)
         ramps, inputs = network.forward(points)
         errors, cut_error = pair_gradients(inputs, neighbours, sharpness, float(cut[0]))
-        rate = _RATE * min(1, (step + 1) / _WARM_UP_STEPS, 2 * (1 - done))
+        rate = _RATE * min(1, (step + 1) / _WARM_UP_STEPS) * (1 - done)
         optimiser.step(network.gradients(points, ramps, errors), rate)
+        for weights in (network.direct, network.layer, network.mixing):
+            weights *= 1 - _DECAY * rate
         cut_optimiser.step([np.array([cut_error], dtype=np.float32)], _CUT_RATE * (1 - done))
     return network
 
 
-def _batch(near: Neighbourhood, rng: np.random.Generator) -> tuple[Floats, Array]:
+def _batch(near: Neighbourhood, size: int, rng: np.random.Generator) -> tuple[Floats, Array]:
     """(n, k) points, and (n, n) booleans that say which are neighbours."""
-    size = min(_BATCH, len(near.points))
     if near.classes is not None:
         # Drawn in pairs of one class, or the members of small classes would hardly ever meet.
         rows = rng.choice(len(near.points), size // 2, replace=False)
@@ -106,7 +107,7 @@ def _batch(near: Neighbourhood, rng: np.random.Generator) -> tuple[Floats, Array
     points = near.points[rows]
     towards, away = (near.points[near.partners(rows, rng)] - points for _ in range(2))
     points += _TOWARDS * towards - _AWAY * away
-    return points, squared_distances(points, points) <= near.radius**2
+    return points, within(points, points, near.radius)
 
 
 def pair_gradients(inputs: Array, neighbours: Array, sharpness: float, cut: float) -> tuple[Array, float]:

@@ -1,0 +1,1 @@
+"""Measures of how well codes and indexes retrieve."""
