@@ -14,9 +14,7 @@ from twindex.store import versions
 from twindex.store.files import open_files
 
 if TYPE_CHECKING:
-    from distributed import Client
-
-    from twindex.cluster.base import Cluster
+    from twindex.cluster.base import Client, Cluster
     from twindex.stages.report import Report
 
 
@@ -81,7 +79,7 @@ def _starter(
     if client is not None:
         if settings.workers or settings.scheduler:
             raise InputError("give only one of workers, scheduler and client")
-        return partial(nullcontext, Cluster(client))
+        return lambda: nullcontext(Cluster(client))
     if settings.scheduler:
         return partial(existing_cluster, settings.scheduler)
     return partial(local_cluster, settings.workers)

@@ -17,7 +17,8 @@ def info(index: IndexPath, as_json: AsJson = False) -> None:
         "Version": f"{facts['version']}, made {facts['created']}",
         "Source": facts["source"],
         "Items": f"{facts['items']:,}",
-        "Features": f"{facts['descriptor'] or 'supplied'}, {facts['dimensions']:,} dimensions, {facts['metric']}",
+        "Features": facts["descriptor"] or "supplied",
+        "Distance": f"{facts['metric']} in {facts['dimensions']:,} dimensions",
         "Codes": f"{facts['bits']:,} bits, {facts['hasher']}"
         + (", supervised" if facts["supervised"] else ""),
         "Table": f"{facts['table_bits']:,} bits" + (f", {search['probes']:,} probed" if search else ""),

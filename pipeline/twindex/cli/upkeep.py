@@ -59,9 +59,7 @@ def verify(index: IndexPath, as_json: AsJson = False) -> None:
     if as_json:
         show_json(asdict(result))
     elif not result.faults:
-        show(
-            f"Whole: {counted(len(result.whole), 'version')}, {counted(result.files, 'file')}, {megabytes(result.bytes)}."
-        )
+        show(f"Whole: {counted(len(result.whole), 'version')}, {_amount(result.files, result.bytes)}.")
     for fault in result.faults:
         users = f" (version {', '.join(map(str, fault.versions))})" if fault.versions else ""
         tell(f"{index.rstrip('/')}/{fault.path} {fault.problem}{users}")
@@ -92,6 +90,8 @@ def gc(
         show_json(asdict(result))
         return
     verb = "Would remove" if dry_run else "Removed"
-    show(
-        f"{verb} {counted(len(result.versions), 'version')}: {counted(result.files, 'file')}, {megabytes(result.bytes)}."
-    )
+    show(f"{verb} {counted(len(result.versions), 'version')}: {_amount(result.files, result.bytes)}.")
+
+
+def _amount(files: int, size: int) -> str:
+    return f"{counted(files, 'file')}, {megabytes(size)}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from twindex.errors import ClusterError
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client as Client
 
 
 class Cluster:

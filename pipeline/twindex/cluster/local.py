@@ -1,4 +1,4 @@
-"""A cluster on this machine. It listens on loopback only, behind TLS: a Dask port runs any code sent to it."""
+"""A cluster on this machine, on loopback only and behind TLS: a Dask port runs any code sent to it."""
 
 import json
 import logging

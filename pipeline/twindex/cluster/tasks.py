@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 
 class Shared(WorkerPlugin):
-    """Holds what all of a stage's tasks need. Dask sends it once to each worker, also to one that joins late."""
+    """What all of a stage's tasks need. Dask sends it once to each worker, even one that joins late."""
 
     def __init__(self, name: str, value: Any) -> None:
         self.name = name

@@ -153,13 +153,12 @@ class Workers(AbstractContextManager["Workers"]):
                 task = running.pop(future)
                 try:
                     with _scheduler_errors():
-                        # If the worker died just now, Dask computes the result again, and needs a worker for it.
                         address, results[task.place] = self._fetch(future)
                 except KilledWorker:
                     if task.deaths >= _MOST_DEATHS:
                         raise ClusterError(
-                            f"workers keep dying in the {name} stage. They may be out of memory or time: give "
-                            "each 2 GB or more, or use fewer, and run again. Finished work is kept"
+                            f"workers keep dying in the {name} stage. They may be out of memory or time: "
+                            "give each 2 GB or more, or use fewer, and run again. Finished work is kept"
                         ) from None
                     again.append(_Task(task.place, rescue(task.job) if rescue else task.job, task.deaths + 1))
                     continue
@@ -174,6 +173,7 @@ class Workers(AbstractContextManager["Workers"]):
                 future.release()
 
     def _fetch(self, future: Any) -> Any:
+        """If its worker has just died, Dask computes the result again, which may wait for a new worker."""
         seconds = 2.0
         while True:
             try:
@@ -209,7 +209,7 @@ class Workers(AbstractContextManager["Workers"]):
 @contextmanager
 def _scheduler_errors() -> Iterator[None]:
     from distributed.client import ClosedClientError
-    from distributed.comm import CommClosedError
+    from distributed.comm.core import CommClosedError
 
     try:
         yield

@@ -17,7 +17,7 @@ _TILE_QUERIES = 256
 
 class Prober:
     def __init__(self, snapshot: Snapshot, budget: int, allowed: Array | None = None) -> None:
-        """`budget` bounds the cached lists, in bytes. `allowed` is a bool for each row; all items by default."""
+        """`budget` bounds the cached lists, in bytes. `allowed`, a bool for each row, narrows the items."""
         self._snapshot, self._table = snapshot, snapshot.models.table
         columns = snapshot.columns
         self._allowed = columns.alive if allowed is None else allowed

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -41,11 +42,11 @@ class QueryReader:
 
     def read(self, queries: Queries) -> Batch:
         """An array or a named image must be good. Bad items of a folder or a feature file are left out."""
-        given = [queries] if isinstance(queries, str | os.PathLike) else queries
+        given: Any = [queries] if isinstance(queries, str | os.PathLike) else queries
         if not isinstance(given, np.ndarray) or given.dtype.kind in "OUT":
             given = list(given)
             if all(isinstance(query, str | os.PathLike) for query in given):
-                return self._joined([self._from_path(os.fspath(query)) for query in given])  # type: ignore[arg-type]
+                return self._joined([self._from_path(os.fspath(query)) for query in given])
         return Batch(None, self._from_array(given))
 
     def _from_array(self, queries: object) -> Array:
@@ -114,7 +115,7 @@ class QueryReader:
 
         stream = pictures()
         parts = [descriptor.describe(some) for some in iter(lambda: list(islice(stream, _BATCH)), [])]
-        return Batch(names, np.concatenate(parts or [np.empty((0, self._width))]), skipped)
+        return Batch(names, np.concatenate(parts or [np.empty((0, self._width), np.float32)]), skipped)
 
     def _joined(self, batches: list[Batch]) -> Batch:
         return Batch(

@@ -30,7 +30,7 @@ class MethodSettings(Settings):
         free: dict[str, bool | set[str]] = {"recall": True, "table": {"probed"}}
         if not self.supervised:
             free["labels"] = True
-        return self.model_dump(exclude=free) == other.model_dump(exclude=free)  # type: ignore[arg-type]
+        return self.model_dump(exclude=free) == other.model_dump(exclude=free)
 
     def searches_like(self, other: "MethodSettings") -> bool:
         """Whether efforts tuned under `other` are right for these settings."""

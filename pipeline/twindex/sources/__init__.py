@@ -6,6 +6,8 @@ from twindex.sources.features import FeatureSource, is_feature_file, split_datas
 from twindex.sources.pictures import ImageSource
 from twindex.sources.trees import open_tree
 
+__all__ = ["FeatureSource", "ImageSource", "Source", "open_source"]
+
 Source = ImageSource | FeatureSource
 
 

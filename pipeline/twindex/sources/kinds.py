@@ -6,49 +6,11 @@ from twindex.images import SUFFIXES
 
 HEAD_BYTES = 16
 
-_OTHER_SUFFIXES = frozenset(
+_OTHER_SUFFIX = re.compile(
     # Side files and the like are common enough that opening each would slow a scan.
-    [
-        ".aae",
-        ".avi",
-        ".cls",
-        ".csv",
-        ".db",
-        ".html",
-        ".ini",
-        ".json",
-        ".md",
-        ".mov",
-        ".mp4",
-        ".npy",
-        ".pdf",
-        ".pp3",
-        ".txt",
-        ".xml",
-        ".xmp",
-        ".yaml",
-    ]
+    r"\.(aae|avi|cls|csv|db|html|ini|json|md|mov|mp4|npy|pdf|pp3|txt|xml|xmp|yaml"
     # These start like images, but hold a preview, a camera's raw data or an unfinished download.
-    + [
-        ".thm",
-        ".3fr",
-        ".arw",
-        ".cr2",
-        ".dcr",
-        ".dng",
-        ".erf",
-        ".iiq",
-        ".kdc",
-        ".mef",
-        ".mos",
-        ".nef",
-        ".nrw",
-        ".pef",
-        ".sr2",
-        ".srf",
-        ".srw",
-    ]
-    + [".crdownload", ".part", ".partial", ".tmp"]
+    r"|thm|3fr|arw|cr2|dcr|dng|erf|iiq|kdc|mef|mos|nef|nrw|pef|sr2|srf|srw|crdownload|part|partial|tmp)"
 )
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP|BM.{4}\0{4}|II[*+]\0|MM\0[*+]"
@@ -67,7 +29,7 @@ def is_image_name(path: str) -> bool | None:
     suffix = suffix_of(path)
     if suffix in SUFFIXES:
         return True
-    return False if suffix in _OTHER_SUFFIXES else None
+    return False if _OTHER_SUFFIX.fullmatch(suffix) else None
 
 
 def is_image_head(head: bytes) -> bool:

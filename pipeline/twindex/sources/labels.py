@@ -34,7 +34,8 @@ def match_labels(sheet: Sheet, keys: Sequence[str], source: str) -> tuple[list[s
     """Each key's label, or "", and the names in the file that match no key."""
     names = Names(keys, source)
     shape = _titled_shape(sheet) or _shape_from_keys(sheet, names, keys[0])
-    labels, lines, unmatched = [""] * len(keys), {}, []
+    labels, unmatched = [""] * len(keys), []
+    lines: dict[int, int] = {}
     for row in sheet.rows(shape.separator):
         if row.line <= shape.header_line:
             continue

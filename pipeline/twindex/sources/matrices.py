@@ -107,7 +107,8 @@ def _choose(root: Any, name: str, dataset: str | None) -> Any:
         raise InputError(f"{name} has no 2-D dataset of numbers, a row for each item; it holds {listed}")
     if len(tables) > 1:
         raise InputError(
-            f"{name} has several 2-D datasets: {', '.join(tables[:20])}. Choose one, as in {name}::{tables[0]}"
+            f"{name} has several 2-D datasets: {', '.join(tables[:20])}. "
+            f"Choose one, as in {name}::{tables[0]}"
         )
     return root[tables[0]]
 

@@ -1,4 +1,4 @@
-"""Set how hard searches work, and measure the recall that this gives, on two separate samples of the items."""
+"""Set how hard searches work, and measure their recall, on two separate samples of the items."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,7 +58,8 @@ def calibrate(workers: Workers, files: Files, draft: Manifest, samples: Samples)
     with workers.stage("calibrate"), workers.team("calibrate")(context) as spread:
         k = min(max(ks) + 1, draft.items)
         step = min(_TRUTH_ROWS, max(8192, -(-draft.items // 2)))
-        distances, found = np.empty((len(rows), 0)), np.empty((len(rows), 0), np.int64)
+        distances: Array = np.empty((len(rows), 0))
+        found: Array = np.empty((len(rows), 0), np.int64)
         jobs = [(slice(start, start + step), k) for start in range(0, draft.items, step)]
         for first in range(0, len(jobs), 64):
             for more_distances, more in spread(_nearest, jobs[first : first + 64]):

@@ -44,7 +44,7 @@ class Before:
                 write_stamps(self.files, segment, self.stamps[first : first + segment.rows])
 
     def _by_row(self, name: str, dtype: type, blank: object) -> Array:
-        values = np.full(self.columns.end + 1, blank, dtype)
+        values: Array = np.full(self.columns.end + 1, blank, dtype)
         if self.segments:
             values[self.columns.rows] = self.columns.read(name)
         return values

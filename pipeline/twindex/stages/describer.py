@@ -1,4 +1,4 @@
-"""Which features a run makes: the stored descriptor's, a newly fitted one's, or those that the user supplies."""
+"""Which features a run makes: the stored descriptor's, a newly fitted one's, or the user's own."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

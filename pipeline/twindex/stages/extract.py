@@ -64,7 +64,12 @@ def extract(
 ) -> Extraction:
     rows = len(plan.keys)
     layouts = _layouts(run, rows, describer)
-    given = {"keys": plan.keys, "labels": plan.labels, "stamps": plan.stamps, "links": plan.links}
+    given: dict[str, Any] = {
+        "keys": plan.keys,
+        "labels": plan.labels,
+        "stamps": plan.stamps,
+        "links": plan.links,
+    }
 
     def jobs() -> Iterator[_Job]:
         for shard in range(layouts["keys"].shard_count):
@@ -73,7 +78,7 @@ def extract(
             yield _Job(shard, values, plan.places[span], plan.donors[span], plan.replaces[span])
 
     context = _Context(run, access, describer, stock, layouts, cosine)
-    shards = []
+    shards: list[Done] = []
     with workers.stage("extract", rows) as advance:
         for done in workers.map("extract", _extract, context, jobs(), lambda job: replace(job, guarded=True)):
             span = layouts["keys"].shard_span(len(shards))

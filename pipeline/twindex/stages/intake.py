@@ -54,7 +54,7 @@ class Survey:
         return sorted([*self.listing.refused, *self.found.unreadable, *late])
 
     def unreadable(self, extraction: Extraction) -> tuple[int, int]:
-        """How many items could not be read, and of how many. A closed folder counts as the items known in it."""
+        """How many items could not be read, of how many. A closed folder counts as the items known in it."""
         unlisted = max(len(self.found.unseen), len(self.listing.unreadable))
         count = unlisted + int((~self.found.readable).sum()) + len(extraction.unreadable)
         return count, unlisted + len(self.listing.keys)

@@ -38,7 +38,7 @@ class Plan:
     merged: list[bool]  # for each of the version's segments: whether it ends here
 
     def changes(self, skipped: Array, unreadable: Array) -> Changes:
-        """Given the rows that turned out bad, and those that could not be read but kept their old content."""
+        """Given the rows that turned out bad, and the unreadable ones, which kept their old content."""
         counted = self.altered.copy()
         counted[skipped] = counted[unreadable] = False
         new = self.replaces == NONE
@@ -52,7 +52,7 @@ class Plan:
 
 
 def make_plan(listing: Listing, found: Comparison, before: Before, reusable: bool, rewrite: bool) -> Plan:
-    """`reusable`: the version's features are of the wanted kind. `rewrite`: every row must be checked again."""
+    """`reusable`: the version's features are of the right kind. `rewrite`: check every row again."""
     leaving = np.zeros(before.columns.end + 1, bool)
     leaving[found.gone] = leaving[found.rows[found.altered]] = True
     merged = _due(before, leaving[:-1], int(found.altered.sum()), rewrite or not reusable)
@@ -88,8 +88,8 @@ def guard_removals(changes: Changes, items: int, source: str) -> None:
     removed = changes.removed
     if removed and (removed == items or (removed > _MOST_REMOVED * items and removed >= _FEWEST_GUARDED)):
         raise InputError(
-            f"this run would remove {removed:,} of the index's {items:,} items, so nothing was changed. Check "
-            f"that {source} is the right source and is mounted; if so, run again with --allow-removals"
+            f"this run would remove {removed:,} of the index's {items:,} items, so nothing was changed. "
+            f"Check that {source} is the right source and is mounted; if so, add --allow-removals"
         )
 
 

@@ -19,7 +19,7 @@ NONE = -1
 
 @dataclass(frozen=True)
 class Stock:
-    """Rows are numbered through the parts. The version's come first, with the numbers that they have there."""
+    """Rows are numbered through the parts. The version's come first, and keep their numbers."""
 
     files: Files
     parts: list[dict[str, StoredArray]]

@@ -1,4 +1,4 @@
-"""Build a segment's posting lists: each task gathers the spilled entries of one shard's range of table bits."""
+"""Build a segment's posting lists: each task gathers the spilled entries of one range of table bits."""
 
 from dataclasses import dataclass
 

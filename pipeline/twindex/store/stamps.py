@@ -1,4 +1,4 @@
-"""Newer stamps of items whose content has not changed, kept beside the versions so that none is needed for them.
+"""Newer stamps of items whose content has not changed, noted without publishing a version.
 
 Each says that a file with that stamp had that row's content, which stays true whichever version is current.
 Losing them costs only the time to hash those files again.

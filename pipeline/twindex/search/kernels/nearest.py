@@ -67,7 +67,8 @@ def drain(distances: Array, rows: Array) -> None:
 @kernel(_nrt=False)
 def _sink(distances: Array, rows: Array, size: int, length: float, row: int) -> None:
     place = 0
-    while (child := 2 * place + 1) < size:
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
         if child + 1 < size:
             child += _worse(distances[child + 1], rows[child + 1], distances[child], rows[child])
         if not _worse(distances[child], rows[child], length, row):

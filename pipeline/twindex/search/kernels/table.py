@@ -58,12 +58,16 @@ def scratch_for(bits: int, blocks: int, probes: int, shortlist: int) -> Scratch:
     """Working memory for one thread, whose queries scan up to `blocks` blocks each."""
     length = max(blocks * LANES, bits + LANES)
     return Scratch(
-        np.empty(probes, np.int64),
-        np.empty(CODE_WORDS, np.uint32),
-        *np.empty((3, length), np.int32),
-        *np.empty((3, blocks), np.int64),
-        np.empty(shortlist, np.int64),
-        np.empty(2 << shortlist.bit_length(), np.int64),
+        bits=np.empty(probes, np.int64),
+        code=np.empty(CODE_WORDS, np.uint32),
+        values=np.empty(length, np.int32),
+        chosen=np.empty(length, np.int32),
+        spare=np.empty(length, np.int32),
+        blocks=np.empty(blocks, np.int64),
+        owners=np.empty(blocks, np.int64),
+        firsts=np.empty(blocks, np.int64),
+        rows=np.empty(shortlist, np.int64),
+        seen=np.empty(2 << shortlist.bit_length(), np.int64),
     )
 
 
