@@ -154,6 +154,8 @@ def test_the_papers_network_learns_and_spreads_its_bits():
     network, notes = fit_network(points, 10, TableSettings(preset="paper"), labels)
     assert notes["error"] < untrained["error"] / 4
     assert network.linear is None
+    assert (network.strongest(points, 1)[:, 0] == label_classes(labels)).mean() > 0.99
+    assert network.activations(points).sum(axis=1).mean() < 2
     masks = (1 << network.strongest(points, 2)).sum(axis=1)
     meet, alike = (masks[:, None] & masks) > 0, labels[:, None] == labels
     assert meet[alike].mean() > 0.95

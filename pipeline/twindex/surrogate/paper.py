@@ -3,8 +3,9 @@
     point ─ hidden ─ bottleneck ─┬─ hidden ─ reconstruction
                                  └─ classifier
 
-All units are sigmoids and start from small random weights. The paper gives no layer widths or learning rate,
-and descends after every pattern; here Adam descends on small batches, which is much faster in NumPy.
+All units are sigmoids and start from small random weights, apart from one tie between each bottleneck neuron
+and a class. The paper gives no layer widths or learning rate, and descends after every pattern; here Adam
+descends on small batches, which is much faster in NumPy.
 """
 
 from typing import NamedTuple
@@ -24,6 +25,7 @@ LEAST_CHANGE = 0.0001
 _CLUSTERS = 10
 _HIDDEN_UNITS = 64
 _START = 0.1
+_TIE = 8.0
 # A layer takes in the outputs below it less their resting value. That only shifts its bias, but without it
 # all of a unit's weights move together, and the bottleneck saturates before it has learnt anything.
 _REST = 0.5
@@ -63,8 +65,7 @@ def fit_paper_network(
     width, units = points.shape[1], _HIDDEN_UNITS
     shapes = [(width, units), (units, bits), (bits, units), (units, width), (bits, int(classes.max()) + 1)]
     layers = Layers(*(rng.uniform(-_START, _START, (a + 1, b)).astype(np.float32) for a, b in shapes))
-    # Start at 1 in N, or the first steps are spent pulling all of the classifier's outputs down.
-    layers.classifier[-1] -= np.log(max(1, layers.classifier.shape[1] - 1))
+    _tie(layers.classifier)
     steps, errors = _train(layers, patterns, step_cap, rng)
     # Centres play no part in this network's strengths, but each list's local codes are cut at one.
     middle = np.tile(points.mean(axis=0), (bits, 1))
@@ -108,6 +109,18 @@ def gradients(layers: Layers, patterns: Patterns) -> Layers:
     return Layers(
         *(np.vstack([x.T @ delta, delta.sum(axis=0)]) for x, delta in zip(inputs, deltas, strict=True))
     )
+
+
+def _tie(classifier: Array) -> None:
+    """Give bottleneck neuron i a strong weight to class i, going round the classes again if there are fewer.
+
+    The paper has each neuron "trained to respond to one cluster" and its ranking needs that. From random
+    weights alone, about half of the neurons respond to every point.
+    """
+    bits, classes = len(classifier) - 1, classifier.shape[1]
+    ties = np.arange(bits)[:, None] % classes == np.arange(classes)
+    classifier[:-1] += _TIE * ties / np.maximum(ties.sum(axis=0), 1)
+    classifier[-1, bits:] -= np.log(classes)  # a class without a neuron starts near its share, 1 in N
 
 
 def _train(layers: Layers, patterns: Patterns, step_cap: int, rng: np.random.Generator) -> tuple[int, Array]:
