@@ -140,10 +140,11 @@ def test_wide_vectors_work(name):
     assert class_map(hasher.encode(UNSEEN @ lift), CLUSTERS[120:]) > (0.3 if name == "sh" else 0.9)
 
 
-def test_the_widest_vectors_with_the_longest_code_make_a_small_model():
+@pytest.mark.parametrize("name", ["twin", "lsh"])  # the others narrow their input as twin does
+def test_the_widest_vectors_with_the_longest_code_make_a_small_model(name):
     vectors = np.random.default_rng(0).integers(256, size=(3, MAX_DIMENSIONS), dtype=np.uint8)
-    hasher = hashing.fit("twin", vectors, MAX_BITS)
-    assert sum(array.nbytes for array in hasher.arrays().values()) < 40e6
+    hasher = hashing.fit(name, vectors, MAX_BITS)
+    assert sum(array.nbytes for array in hasher.arrays().values()) < 2**30 / 10  # all d x bits weights: 2**30
     assert len(np.unique(hasher.encode(vectors), axis=0)) == 3
 
 

@@ -5,9 +5,16 @@ import numpy as np
 from twindex.hashing.models import Hasher, linear_hasher
 from twindex.hashing.sample import Sample
 from twindex.hashing.space import Space
+from twindex.numerics.linear import orthogonal_blocks
+
+_MOST_WEIGHTS = 1 << 24
 
 
 def fit(sample: Sample, bits: int, rng: np.random.Generator) -> Hasher:
     """Independent Gaussian hyperplanes through the sample's centre."""
-    neurons = rng.standard_normal((sample.rows.shape[1], bits), dtype=np.float32)
-    return linear_hasher(Space(sample.scaling), neurons)
+    width, axes = sample.rows.shape[1], None
+    if width * bits > _MOST_WEIGHTS:
+        # The model could reach a gigabyte. A random subspace, of 256 dimensions or more, nearly keeps angles.
+        axes = orthogonal_blocks(width, _MOST_WEIGHTS // width, rng)
+        width = axes.shape[1]
+    return linear_hasher(Space(sample.scaling, axes), rng.standard_normal((width, bits), dtype=np.float32))
