@@ -15,6 +15,7 @@ from twindex.store.files import open_files
 
 if TYPE_CHECKING:
     from twindex.cluster.base import Client, Cluster
+    from twindex.cluster.workers import Workers
     from twindex.stages.report import Report
 
 
@@ -36,19 +37,30 @@ def build(
     None, keep their stored values. The work runs on `workers` new local processes, unless a `scheduler`
     address or a Dask `client` is given.
     """
-    from twindex.cluster.workers import Workers
     from twindex.sources import open_source
     from twindex.stages.pipeline import run_build
 
-    cluster = ClusterSettings.checked(workers=workers, scheduler=scheduler)
-    start = _starter(cluster, client)
+    team = open_workers(workers, scheduler, client, progress)
     opened, files = open_source(source), open_files(index)
     versions.check_usable(files)
     newest = versions.newest(files)
     old = versions.load(files, newest) if newest else None
     settings = _merged(old.settings if old else {}, method)
-    with Workers(start, cluster.wait, progress or Progress()) as team:
+    with team:
         return run_build(team, opened, files, old, settings, allow_removals, dry_run)
+
+
+def open_workers(
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: "Client | None" = None,
+    progress: Progress | None = None,
+) -> "Workers":
+    """Workers for a `with` block. No cluster starts until they are first given work."""
+    from twindex.cluster.workers import Workers
+
+    cluster = ClusterSettings.checked(workers=workers, scheduler=scheduler)
+    return Workers(_starter(cluster, client), cluster.wait, progress or Progress())
 
 
 def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
