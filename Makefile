@@ -22,7 +22,7 @@ lint: dev
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 pins:
-	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --extra dev \
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
 		pyproject.toml --output-file deploy/constraints.txt
 
 $(BIN)/python:

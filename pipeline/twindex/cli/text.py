@@ -7,13 +7,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-# Control codes, line separators, marks that reorder text, and stand-ins for bytes that are not UTF-8.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from twindex.wording import counted as counted
+from twindex.wording import visible as visible
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
-
-
-def visible(text: str) -> str:
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def show(line: str = "") -> None:
@@ -42,10 +39,6 @@ def show_csv(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> No
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_MINIMAL)
     writer.writerow(header)
     writer.writerows([_cell(value) for value in row] for row in rows)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
 def megabytes(size: int) -> str:

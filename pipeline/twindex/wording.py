@@ -1,0 +1,20 @@
+"""Text for people, in a terminal or on a page."""
+
+import re
+
+# Control codes, line separators, marks that reorder text, and stand-ins for bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def distance_text(distance: float) -> str:
+    if isinstance(distance, int):
+        return str(distance)
+    return f"{distance:.4f}" if distance == 0 or 1e-3 <= distance < 1e7 else f"{distance:.2e}"
