@@ -1,22 +1,26 @@
 """Creating and updating an index."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from twindex.errors import InputError
 from twindex.locations import Location, absolute
 from twindex.progress import Progress
-from twindex.settings.cluster import ClusterSettings
+from twindex.settings.cluster import DEFAULT_WAIT, ClusterSettings
+from twindex.settings.job import Job
 from twindex.settings.method import MethodSettings
 from twindex.store import versions
 from twindex.store.files import open_files
 
 if TYPE_CHECKING:
-    from twindex.cluster.base import Client, Cluster
+    from twindex.cluster.base import Client
+    from twindex.cluster.keeper import Start
     from twindex.cluster.workers import Workers
     from twindex.stages.report import Report
+
+# New workers import these while the scheduler starts.
+_WORKER_MODULES = ("twindex.stages.pipeline",)
 
 
 def build(
@@ -26,6 +30,8 @@ def build(
     workers: int | None = None,
     scheduler: str | None = None,
     client: "Client | None" = None,
+    slurm: dict[str, Any] | None = None,
+    wait: float | None = None,
     allow_removals: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -35,12 +41,13 @@ def build(
 
     `method` takes the fields of `MethodSettings`, such as `bits`, `metric` or `recall`. Those left out, or
     None, keep their stored values. The work runs on `workers` new local processes, unless a `scheduler`
-    address or a Dask `client` is given.
+    address, a Dask `client` or the fields of `SlurmSettings` as `slurm` are given. The run gives up after
+    `wait` seconds without a worker.
     """
     from twindex.sources import open_source
     from twindex.stages.pipeline import run_build
 
-    team = open_workers(workers, scheduler, client, progress)
+    team = open_workers(workers, scheduler, client, progress, slurm=slurm, wait=wait)
     opened, files = open_source(source), open_files(index)
     versions.check_usable(files)
     newest = versions.newest(files)
@@ -50,16 +57,33 @@ def build(
         return run_build(team, opened, files, old, settings, allow_removals, dry_run)
 
 
+def run_job(job: Job, *, dry_run: bool = False, progress: Progress | None = None) -> "Report":
+    """`build`, with the settings of a job."""
+    return build(
+        job.source,
+        job.index,
+        allow_removals=job.allow_removals,
+        dry_run=dry_run,
+        progress=progress,
+        **job.cluster.model_dump(),
+        **job.given_method,
+    )
+
+
 def open_workers(
     workers: int | None = None,
     scheduler: str | None = None,
     client: "Client | None" = None,
     progress: Progress | None = None,
+    *,
+    slurm: dict[str, Any] | None = None,
+    wait: float | None = None,
 ) -> "Workers":
     """Workers for a `with` block. No cluster starts until they are first given work."""
     from twindex.cluster.workers import Workers
 
-    cluster = ClusterSettings.checked(workers=workers, scheduler=scheduler)
+    wait = DEFAULT_WAIT if wait is None else wait
+    cluster = ClusterSettings.checked(workers=workers, scheduler=scheduler, slurm=slurm, wait=wait)
     return Workers(_starter(cluster, client), cluster.wait, progress or Progress())
 
 
@@ -82,16 +106,19 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
     return settings
 
 
-def _starter(
-    settings: ClusterSettings, client: "Client | None"
-) -> Callable[[], AbstractContextManager["Cluster"]]:
+def _starter(settings: ClusterSettings, client: "Client | None") -> "Start":
     from twindex.cluster.base import Cluster, existing_cluster
     from twindex.cluster.local import local_cluster
+    from twindex.cluster.slurm import slurm_cluster
 
     if client is not None:
-        if settings.workers or settings.scheduler:
-            raise InputError("give only one of workers, scheduler and client")
+        if settings.workers or settings.scheduler or settings.slurm:
+            raise InputError("give only one of workers, scheduler, slurm and client")
+        if client.asynchronous:
+            raise InputError("the Dask client is asynchronous; give one that was made without that option")
         return lambda: nullcontext(Cluster(client))
     if settings.scheduler:
-        return partial(existing_cluster, settings.scheduler)
-    return partial(local_cluster, settings.workers)
+        return partial(existing_cluster, settings.scheduler, settings.wait)
+    if settings.slurm:
+        return partial(slurm_cluster, settings.slurm, _WORKER_MODULES)
+    return partial(local_cluster, settings.workers, _WORKER_MODULES)

@@ -1,14 +1,15 @@
 """The `twindex` command: parse, call, print. Heavy libraries are imported by the command that needs them."""
 
+import gc
+import logging
 import os
-import signal
 import sys
-from types import FrameType
 from typing import Annotated
 
 import typer
 
-from twindex.cli import build, demo, inspect, search, upkeep
+from twindex.cli import build, demo, inspect, run, search, upkeep
+from twindex.cli.signals import Stopped, stop_on_signals
 from twindex.cli.text import tell
 from twindex.errors import TwindexError
 from twindex.version import VERSION
@@ -23,6 +24,7 @@ app = typer.Typer(
 for _command in (
     demo.demo,
     build.index,
+    run.run,
     search.search,
     inspect.info,
     upkeep.versions,
@@ -49,30 +51,22 @@ def _options(
     """Index image collections, and search them by similarity."""
 
 
-class _Stopped(BaseException):
-    """Not an `Exception`, so that nothing mistakes it for one bad file."""
-
-
-def _stop(number: int, _frame: FrameType | None) -> None:
-    signal.signal(number, signal.SIG_DFL)  # a second signal ends the process at once
-    raise _Stopped(signal.Signals(number).name)
-
-
 def main() -> None:
-    signal.signal(signal.SIGTERM, _stop)
-    signal.signal(signal.SIGINT, _stop)
+    stop_on_signals()
+    logging.disable()  # Dask logs a traceback for each failure that the run handles or reports itself
     try:
         app(prog_name="twindex")
     except TwindexError as error:
         tell(f"Error: {error}")
         sys.exit(1)
-    except _Stopped as stopped:
+    except Stopped as stopped:
         tell(f"Stopped by {stopped}. The index is whole, and the same command goes on from here.")
         sys.exit(1)
     except MemoryError:
         tell("Error: out of memory; use fewer workers or queries at once, or a larger machine")
         sys.exit(1)
     finally:
+        gc.freeze()  # spares the exit a search for garbage among all of Dask's and numba's objects
         try:
             sys.stdout.flush()
         except BrokenPipeError:  # as with `| head`

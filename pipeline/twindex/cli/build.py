@@ -1,11 +1,11 @@
 """`twindex index`"""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from twindex.cli.options import AsJson, IndexPath, Scheduler, WorkerCount, check_one_cluster
+from twindex.cli.options import AsJson, DryRun, IndexPath, Scheduler, Wait, WorkerCount, check_one_cluster
 from twindex.cli.progress import progress_display
 from twindex.cli.text import counted, show, show_json, tell
 from twindex.limits import MAX_BITS
@@ -53,22 +53,20 @@ def index(
     ] = False,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")] = False,
+    wait: Wait = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Create an index, or bring it up to date. Method options left out keep their stored values."""
-    from twindex.api import build
+    from twindex.api.building import run_job
+    from twindex.settings.job import Job
 
     check_one_cluster(workers, scheduler)
-    run_and_report(
-        lambda: build(
-            source,
-            index,
-            workers=workers,
-            scheduler=scheduler,
-            allow_removals=allow_removals,
-            dry_run=dry_run,
-            progress=progress_display(),
+    job = Job.checked(
+        source=source,
+        index=index,
+        allow_removals=allow_removals,
+        method=_given(
             descriptor=descriptor,
             hasher=hasher,
             bits=bits,
@@ -78,8 +76,13 @@ def index(
             recall=recall,
             seed=seed,
         ),
-        as_json,
+        cluster=_given(workers=workers, scheduler=scheduler, wait=wait),
     )
+    run_and_report(lambda: run_job(job, dry_run=dry_run, progress=progress_display()), as_json)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def run_and_report(job: Callable[[], "Report"], as_json: bool) -> None:

@@ -10,6 +10,11 @@ WorkerCount = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Local worker processes.  [default: one for each core]")
 ]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler instead.")]
+Wait = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="SECONDS", help="Give up after this long without a worker.  [default: 600]"),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")]
 
 
 def check_one_cluster(workers: int | None, scheduler: str | None) -> None:

@@ -1,7 +1,7 @@
 """What a run needs from a cluster, and the two kinds that someone else looks after."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from twindex.errors import ClusterError
@@ -9,23 +9,34 @@ from twindex.errors import ClusterError
 if TYPE_CHECKING:
     from distributed import Client as Client
 
+_CLOSE_SECONDS = 3
+
 
 class Cluster:
+    scales_itself = True
+    """Whether workers might come only once there are tasks, as in an adaptive cluster."""
+
     def __init__(self, client: "Client") -> None:
         self.client = client
 
-    def tend(self) -> None:
-        """Called often while tasks run, to replace lost workers."""
+    def tend(self, workers: int) -> None:
+        """Called often, with the number of connected workers, to replace those that were lost."""
+
+    def advice(self) -> str:
+        """What to do when no worker comes."""
+        return "Start workers, or look at their logs"
 
 
 @contextmanager
-def existing_cluster(address: str) -> Iterator[Cluster]:
+def existing_cluster(address: str, wait: float) -> Iterator[Cluster]:
     """TLS, if the scheduler needs it, comes from Dask's own configuration."""
+    import dask
     from distributed import Client
 
+    timeout = min(wait, dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
     try:
-        client = Client(address, set_as_default=False)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        client = Client(address, set_as_default=False, timeout=timeout)
+    except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:
         raise ClusterError(
             f"cannot connect to a Dask scheduler at {address} ({error}). Check the address, that the "
             "scheduler is running, and Dask's TLS configuration if it uses tls://"
@@ -33,4 +44,5 @@ def existing_cluster(address: str) -> Iterator[Cluster]:
     try:
         yield Cluster(client)
     finally:
-        client.close()
+        with suppress(OSError):  # a scheduler that no longer answers must not hold up the end
+            client.close(timeout=_CLOSE_SECONDS)

@@ -1,42 +1,28 @@
 """A cluster on this machine, on loopback only and behind TLS: a Dask port runs any code sent to it."""
 
-import json
-import logging
+import atexit
 import os
+import signal
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from twindex.cluster.base import Cluster
+from twindex.cluster.credentials import new_credentials, write_credentials
+from twindex.cluster.processes import start_python as start_python
+from twindex.cluster.scheduler import own_scheduler
 from twindex.errors import ClusterError
 
 if TYPE_CHECKING:
     from distributed import Client
 
-ONE_THREAD = dict.fromkeys(
-    (
-        "OMP_NUM_THREADS",
-        "OPENBLAS_NUM_THREADS",
-        "MKL_NUM_THREADS",
-        "VECLIB_MAXIMUM_THREADS",
-        "NUMBA_NUM_THREADS",
-    ),
-    "1",
-)
-CONFIG: dict[str, Any] = {
-    # The run itself decides what to do with the tasks of a dead worker.
-    "distributed.scheduler.allowed-failures": 0,
-    # HTTP pages ask for no credentials.
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-}
 _WORKER_BYTES = 2 << 30
-_MOST_FAILED_STARTS = 3
+_MOST_FAILED_STARTS = 2
+_END_SECONDS = 5
 
 
 def default_workers() -> int:
@@ -47,113 +33,96 @@ def default_workers() -> int:
     return max(1, min(int(CPU_COUNT), int(MEMORY_LIMIT) // _WORKER_BYTES))
 
 
-def start_python(module: str, **pipes: Any) -> "subprocess.Popen[bytes]":
-    """Run a module of twindex in a new process that finds the same packages as this one."""
-    path = os.pathsep.join(filter(None, sys.path))
-    environment = {**os.environ, **ONE_THREAD, "PYTHONPATH": path}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module], stdin=subprocess.PIPE, env=environment, **pipes
-    )
+class _Parent:
+    """The process that forks the workers, and forks again when one dies."""
 
-
-class _Processes:
-    def __init__(self, count: int) -> None:
-        self._running = [self._start() for _ in range(count)]
+    def __init__(self, folder: Path, modules: Sequence[str]) -> None:
+        self._arguments = str(folder), *modules
         self._invitation = b""
+        self._failures = 0
+        self._process = self._start()
 
-    def invite(self, invitation: dict[str, Any]) -> None:
-        self._invitation = json.dumps(invitation).encode() + b"\n"
-        for process in self._running:
-            self._tell(process)
+    def invite(self, scheduler: str, count: int) -> None:
+        self._invitation = f"{scheduler} {count}\n".encode()
+        self._tell()
 
-    def replace_dead(self) -> list[int]:
-        """The exit codes of those that were replaced."""
-        codes = []
-        for place, process in enumerate(self._running):
-            if process.poll() is not None:
-                codes.append(process.returncode)
-                _end(process)
-                self._running[place] = self._start()
-                self._tell(self._running[place])
-        return codes
+    def tend(self, workers: int) -> None:
+        if (code := self._process.poll()) is None:
+            if workers:
+                self._failures = 0
+            return
+        self._failures += 1
+        if self._failures >= _MOST_FAILED_STARTS:
+            raise ClusterError(
+                f"worker processes keep ending as they start, with exit code {code}. "
+                "Their own messages are above; if there are none, they may be out of memory"
+            )
+        self.kill()
+        self._process = self._start()
+        self._tell()
 
     def close(self) -> None:
-        for process in self._running:
-            _end(process)
+        """Ask the parent to end its workers, so that all are gone when this returns."""
+        self._hang_up()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_END_SECONDS)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._hang_up()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        return start_python("twindex.cluster.worker", stdout=subprocess.DEVNULL)
+        # In a session of its own, as Ctrl-C is the driver's to handle.
+        return start_python(
+            "twindex.cluster.local_crew", *self._arguments, stdout=subprocess.DEVNULL, start_new_session=True
+        )
 
-    def _tell(self, process: "subprocess.Popen[bytes]") -> None:
-        assert process.stdin
+    def _tell(self) -> None:
+        assert self._process.stdin
         with suppress(BrokenPipeError):
-            process.stdin.write(self._invitation)
-            process.stdin.flush()
+            os.write(self._process.stdin.fileno(), self._invitation)
 
-
-def _end(process: "subprocess.Popen[bytes]") -> None:
-    process.kill()
-    process.wait()
-    assert process.stdin
-    with suppress(BrokenPipeError):
-        process.stdin.close()
+    def _hang_up(self) -> None:
+        # A line as well: a process that the driver has forked would hold the pipe open.
+        assert self._process.stdin
+        if not self._process.stdin.closed:
+            self._tell()
+            self._process.stdin.close()
 
 
 class _LocalCluster(Cluster):
-    def __init__(self, client: "Client", processes: _Processes) -> None:
+    def __init__(self, client: "Client", parent: _Parent) -> None:
         super().__init__(client)
-        self._processes = processes
+        self._parent = parent
 
-    def tend(self) -> None:
-        self._processes.replace_dead()
+    def tend(self, workers: int) -> None:
+        self._parent.tend(workers)
+
+    def advice(self) -> str:
+        return "Check that this machine has memory to spare"
 
 
 @contextmanager
-def local_cluster(workers: int | None) -> Iterator[Cluster]:
-    count = workers or default_workers()
+def local_cluster(workers: int | None, modules: Sequence[str] = ()) -> Iterator[Cluster]:
+    """The workers will have imported `modules`."""
     with ExitStack() as stack:
-        folder = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="twindex-", ignore_cleanup_errors=True)
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="twindex-", ignore_cleanup_errors=True))
         )
-        # Started first, so that they import Dask while the driver does.
-        processes = _Processes(count)
-        stack.callback(processes.close)
-        import dask
-        from distributed import Client, LocalCluster, Security
+        # Started first, so that it imports Dask while the driver does.
+        parent = _Parent(folder, modules)
+        stack.callback(parent.kill)
+        atexit.register(parent.kill)  # a driver that is stopped does not wait for a slow start
+        stack.callback(atexit.unregister, parent.kill)
 
-        stack.enter_context(dask.config.set(CONFIG))
-        security = Security.temporary()
-        scheduler = stack.enter_context(
-            LocalCluster(
-                n_workers=0,
-                host="127.0.0.1",
-                scheduler_port=0,
-                security=security,
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                silence_logs=logging.CRITICAL,
-            )
-        )
-        names = ("tls_ca_file", "tls_worker_key", "tls_worker_cert")
-        processes.invite(
-            {
-                "scheduler": scheduler.scheduler_address,
-                "credentials": {name: getattr(security, name) for name in names},
-                "folder": folder,
-                "config": CONFIG,
-            }
-        )
-        client = Client(scheduler, set_as_default=False)
-        stack.callback(client.close)
-        stack.callback(processes.close)  # before the scheduler closes, or it would wait for them
-        _wait_for(client, processes, count)
-        yield _LocalCluster(client, processes)
-
-
-def _wait_for(client: "Client", processes: _Processes, count: int) -> None:
-    failures: list[int] = []
-    while len(client.nthreads()) < count:
-        failures += processes.replace_dead()
-        if len(failures) > _MOST_FAILED_STARTS * count:
-            raise ClusterError(f"worker processes keep ending as they start, with exit code {failures[-1]}")
-        time.sleep(0.02)
+        write_credentials(folder, new_credentials())
+        client, address = stack.enter_context(own_scheduler("127.0.0.1", folder))
+        count = workers or default_workers()
+        parent.invite(address, count)
+        stack.callback(parent.close)  # before the scheduler closes, or it would wait for the workers
+        while len(client.nthreads()) < count:
+            parent.tend(0)
+            time.sleep(0.01)
+        yield _LocalCluster(client, parent)

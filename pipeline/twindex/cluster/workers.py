@@ -5,20 +5,23 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twindex.cluster.base import Cluster
+from twindex.cluster.keeper import POLL_SECONDS, Keeper, Start
 from twindex.errors import ClusterError
 from twindex.numerics.team import Job, Map, Result, Team
 from twindex.progress import Progress
 
-_POLL_SECONDS = 0.25
+if TYPE_CHECKING:
+    from twindex.cluster.sending import Sender
+
 _MOST_DEATHS = 8  # of workers that held one task, which need not be the task's fault
+_QUIET_SECONDS = 5  # without workers, before the user is told
 
 
 @dataclass
@@ -32,22 +35,36 @@ class _Task(NamedTuple):
     place: int
     job: Any
     deaths: int = 0
+    asker: str | None = None  # the worker that needs the shared value with it
 
 
 class Workers(AbstractContextManager["Workers"]):
-    def __init__(
-        self, start: Callable[[], AbstractContextManager[Cluster]], wait: float, progress: Progress
-    ) -> None:
+    def __init__(self, start: Start, wait: float, progress: Progress) -> None:
         """`wait` is how many seconds a stage may go without any worker."""
         self.progress = progress
         self.stages: dict[str, StageReport] = {}
         self._start, self._wait = start, wait
-        self._stack = ExitStack()
+        self._name = secrets.token_hex(8)
+        self._keeper: Keeper | None = None
+        self._checks: list[bytes] = []
         self._addresses: dict[str, set[str]] = {}
-        self._threads, self._counted, self._staffed = 0, 0.0, 0.0
+        self._alone_since: float | None = None
+        self._told = False
 
-    def __exit__(self, *details: Any) -> None:
-        self._stack.close()
+    def __exit__(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
+        if self._keeper:
+            self._keeper.close(error)
+
+    def warm(self) -> None:
+        """Begin to start the cluster, and return at once. If that fails, the first task says so."""
+        self._keeper = self._keeper or Keeper(self._start, self._wait)
+
+    def require(self, check: Callable[[], None]) -> None:
+        """From now on every worker, however late it joins, calls `check` before its next task.
+
+        A `TwindexError` from it ends the run, and names the worker.
+        """
+        self._checks.append(pickle.dumps(check))
 
     @contextmanager
     def stage(self, name: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
@@ -70,8 +87,8 @@ class Workers(AbstractContextManager["Workers"]):
 
         A job whose worker died runs again, after `rescue` has had the chance to make it safer.
         """
-        with self._sharing(shared) as token:
-            yield from self._run(name, function, token, jobs, rescue)
+        with closing(self._sender(shared)) as sender:
+            yield from self._run(name, function, sender, jobs, rescue)
 
     def call(self, name: str, function: Callable[[Any, Job], Result], shared: Any, job: Job) -> Result:
         (result,) = self.map(name, function, shared, [job])
@@ -83,9 +100,9 @@ class Workers(AbstractContextManager["Workers"]):
         @contextmanager
         def team(shared: Any) -> Iterator[Map]:
             def spread(function: Callable[[Any, Job], Result], jobs: Sequence[Job], /) -> list[Result]:
-                return list(self._run(name, function, token, jobs, None))
+                return list(self._run(name, function, sender, jobs, None))
 
-            with self._sharing(shared) as token:
+            with closing(self._sender(shared)) as sender:
                 yield spread
 
         return team
@@ -93,111 +110,78 @@ class Workers(AbstractContextManager["Workers"]):
     @cached_property
     def _cluster(self) -> Cluster:
         with self.stage("start"):
-            return self._stack.enter_context(self._start())
+            self.warm()
+            assert self._keeper
+            self._keeper.started.wait()
+            self._keeper.check()
+            cluster = self._keeper.cluster
+            assert cluster
+            # Time in a batch queue belongs to this stage, not to the first that has tasks.
+            while not cluster.scales_itself and not self._threads(cluster):
+                time.sleep(POLL_SECONDS / 5)
+            return cluster
 
     def _start_seconds(self) -> float:
         return self.stages["start"].seconds if "start" in self.stages else 0.0
 
-    @contextmanager
-    def _sharing(self, shared: Any) -> Iterator[str]:
+    def _sender(self, shared: Any) -> "Sender":
         client = self._cluster.client
-        from twindex.cluster.tasks import Shared
+        from twindex.cluster.sending import Sender
 
-        token = f"twindex-{secrets.token_hex(8)}"
-        with _scheduler_errors():
-            client.register_plugin(Shared(token, shared), name=token)
-        try:
-            yield token
-        finally:
-            if client.status == "running":
-                with suppress(OSError, KeyError, CancelledError):
-                    client.unregister_worker_plugin(token)
+        return Sender(client, self._name, self._checks, shared)
 
     def _run(
         self,
         name: str,
         function: Callable[[Any, Job], Result],
-        token: str,
+        sender: "Sender",
         jobs: Iterable[Job],
         rescue: Callable[[Job], Job] | None,
     ) -> Iterator[Result]:
-        from distributed import KilledWorker
-
-        from twindex.cluster.tasks import run_task
-
-        client = self._cluster.client
         fresh = (_Task(place, job) for place, job in enumerate(jobs))
         again: deque[_Task] = deque()
-        running: dict[Any, _Task] = {}
-        finished: SimpleQueue[Any] = SimpleQueue()
-        results: dict[int, Result] = {}
+        running: dict[Future[Any], _Task] = {}
+        results: dict[int, bytes] = {}
         next_place = 0
-        self._staffed = time.monotonic()
-        try:
-            while True:
-                room = 2 * max(1, self._count_threads())
-                while len(running) < room and (task := again.popleft() if again else next(fresh, None)):
-                    pickled = pickle.dumps((function, task.job), pickle.HIGHEST_PROTOCOL)
-                    with _scheduler_errors():
-                        future = client.submit(
-                            run_task, token, pickled, key=f"{name}-{secrets.token_hex(16)}"
-                        )
-                    running[future] = task
-                    future.add_done_callback(finished.put)
-                if not running:
-                    return
-                try:
-                    future = finished.get(timeout=_POLL_SECONDS)
-                except Empty:
-                    continue
-                task = running.pop(future)
-                try:
-                    with _scheduler_errors():
-                        address, results[task.place] = self._fetch(future)
-                except KilledWorker:
-                    if task.deaths >= _MOST_DEATHS:
-                        raise ClusterError(
-                            f"workers keep dying in the {name} stage. They may be out of memory or time: "
-                            "give each 2 GB or more, or use fewer, and run again. Finished work is kept"
-                        ) from None
-                    again.append(_Task(task.place, rescue(task.job) if rescue else task.job, task.deaths + 1))
-                    continue
-                finally:
-                    future.release()
-                self._record(name, address)
-                while next_place in results:
-                    yield results.pop(next_place)
-                    next_place += 1
-        finally:
-            for future in running:
-                future.release()
-
-    def _fetch(self, future: Any) -> Any:
-        """If its worker has just died, Dask computes the result again, which may wait for a new worker."""
-        seconds = 2.0
+        self._alone_since = None
         while True:
-            try:
-                return future.result(timeout=seconds)
-            except TimeoutError:
-                if future.status == "error":
-                    raise
-                self._count_threads()
-                seconds *= 2
+            room = 2 * max(1, self._threads(self._cluster))
+            while len(running) < room and (task := again.popleft() if again else next(fresh, None)):
+                running[sender.send(name, function, task.job, task.asker)] = task
+            if not running:
+                return
+            for receipt in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
+                task = running.pop(receipt)
+                worker, result = sender.answer(receipt)
+                if worker is None:
+                    again.append(_rescued(name, task, rescue))
+                elif result is None:
+                    again.append(task._replace(asker=worker))
+                else:
+                    results[task.place] = result
+                    self._record(name, worker)
+            while next_place in results:
+                yield pickle.loads(results.pop(next_place))
+                next_place += 1
 
-    def _count_threads(self) -> int:
-        now = time.monotonic()
-        if now - self._counted >= _POLL_SECONDS:
-            self._cluster.tend()
-            with _scheduler_errors():
-                self._threads, self._counted = sum(self._cluster.client.nthreads().values()), now
-        if self._threads:
-            self._staffed = now
-        elif now - self._staffed > self._wait:
+    def _threads(self, cluster: Cluster) -> int:
+        """Of all workers. Raises if the cluster has failed, or has been empty for too long."""
+        assert self._keeper
+        self._keeper.check()
+        if threads := self._keeper.threads:
+            self._alone_since, self._told = None, False
+            return threads
+        self._alone_since = self._alone_since or time.monotonic()
+        seconds = time.monotonic() - self._alone_since
+        if seconds > self._wait:
             raise ClusterError(
-                f"the cluster has had no worker for {self._wait:g} seconds. Start workers, or look at their "
-                "logs or the batch queue; the cluster setting `wait` allows more time"
+                f"the cluster has had no worker for {self._wait:g} seconds. {cluster.advice()}; "
+                "--wait, or `wait` in a job file's [cluster], allows more time"
             )
-        return self._threads
+        if seconds > _QUIET_SECONDS and not self._told:
+            self._told = True
+            self.progress.say(f"Waiting up to {self._wait:g} seconds for a worker.")
+        return 0
 
     def _record(self, name: str, address: str) -> None:
         addresses = self._addresses.setdefault(name, set())
@@ -206,14 +190,10 @@ class Workers(AbstractContextManager["Workers"]):
         report.tasks, report.workers = report.tasks + 1, len(addresses)
 
 
-@contextmanager
-def _scheduler_errors() -> Iterator[None]:
-    from distributed.client import ClosedClientError
-    from distributed.comm.core import CommClosedError
-
-    try:
-        yield
-    except (CommClosedError, ClosedClientError, CancelledError) as error:
+def _rescued(name: str, task: _Task, rescue: Callable[[Any], Any] | None) -> _Task:
+    if task.deaths >= _MOST_DEATHS:
         raise ClusterError(
-            f"lost the Dask scheduler ({type(error).__name__}). Run again: finished work is kept"
-        ) from None
+            f"workers keep dying in the {name} stage. They may be out of memory or time: "
+            "give each 2 GB or more, or use fewer, and run again. Finished work is kept"
+        )
+    return _Task(task.place, rescue(task.job) if rescue else task.job, task.deaths + 1)

@@ -1,0 +1,98 @@
+"""A job: all that one run needs. The flags of `twindex index` and a TOML file both fill it."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import Field, ValidationError
+
+from twindex.errors import InputError
+from twindex.settings.base import Settings
+from twindex.settings.cluster import ClusterSettings
+from twindex.settings.method import MethodSettings
+
+_LABEL_WORDS = ("folders", "none")
+
+
+class GcSettings(Settings):
+    """What is left at None is as in `twindex gc`."""
+
+    keep: int | None = Field(default=None, ge=1)
+    grace_hours: float | None = Field(default=None, ge=0)
+
+
+class Job(Settings):
+    source: str = Field(min_length=1)
+    index: str = Field(min_length=1)
+    allow_removals: bool = False
+    method: MethodSettings = MethodSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    gc: GcSettings | None = None
+    """If given, old data is collected after the update."""
+
+    @property
+    def given_method(self) -> dict[str, Any]:
+        """The method settings that the job names. The others keep their stored values."""
+        return self.method.model_dump(exclude_unset=True)
+
+
+def load_job(location: str | os.PathLike[str]) -> Job:
+    """Read a job file. Relative paths in it start at the file's own folder."""
+    path = Path(location).absolute()
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read the job file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text goes in straight quotes, as in source = 'photos'"
+        ) from None
+    try:
+        # As JSON, where strict validation still reads a table as settings, but not `true` as 1.
+        Job.model_validate_json(json.dumps(values, default=str), strict=True)
+    except ValidationError as error:
+        raise InputError(f"{path}: {'; '.join(map(_explained, error.errors()))}") from None
+
+    method, slurm = values.get("method", {}), values.get("cluster", {}).get("slurm", {})
+    paths = [(values, "source"), (values, "index"), (slurm, "folder")]
+    paths += [] if method.get("labels") in _LABEL_WORDS else [(method, "labels")]
+    paths += [(slurm, "python")] if "/" in slurm.get("python", "") else []
+    for table, key in paths:
+        if table.get(key) and "://" not in table[key]:
+            if "\0" in table[key]:
+                raise InputError(f"{path}: `{key}` holds a NUL character, which no path can")
+            table[key] = str(path.parent / os.path.expanduser(table[key]))  # noqa: PTH111 (never raises)
+    return Job.checked(**values)
+
+
+def _explained(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"`{key}` is missing; it goes above the first [table]"
+    if problem["type"] != "extra_forbidden":
+        return f"`{key}`: {problem['msg'].removeprefix('Value error, ')}"
+    known = list(_keys(Job))
+    name = str(problem["loc"][-1]).lower()
+    table = key.rpartition(".")[0]
+    siblings = [each for each in known if each.rpartition(".")[0] == table]
+    hints = (
+        [each for each in siblings if each.rpartition(".")[2] == name]
+        or [each for each in known if each.rpartition(".")[2] == name]
+        or get_close_matches(key, siblings, n=1, cutoff=0.75)
+    )
+    return f"unknown key `{key}`" + (f" (did you mean `{hints[0]}`?)" if hints else "")
+
+
+def _keys(group: type[Settings], prefix: str = "") -> Iterator[str]:
+    """Every dotted key, those of a table before those of the tables in it."""
+    yield from (prefix + name for name in group.model_fields)
+    for name, field in group.model_fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                yield from _keys(kind, f"{prefix}{name}.")
