@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from twindex.cluster.workers import Workers
+from twindex.descriptors import signature
 from twindex.errors import BadImageError, DamageError
 from twindex.images import Picture, decode
 from twindex.numerics import Array
@@ -103,6 +104,7 @@ def _layouts(run: Run, rows: int, describer: Describer) -> dict[str, Layout]:
     }
     if describer.descriptor:
         columns["sizes"] = ((2,), "uint32")
+        columns["signatures"] = (signature.SHAPE, "uint8")
     step = batch_rows(rows, describer)
     return {
         name: Layout.plan(run.data(f"items/{name}"), (rows, *shape), dtype, step)
@@ -203,4 +205,5 @@ def _describe(
                     made["sizes"][row] = picture.width, picture.height
             if pictures:
                 made["features"][list(pictures)] = descriptor.describe(list(pictures.values()))
+                made["signatures"][list(pictures)] = signature.signatures(list(pictures.values()))
     return skipped, unreadable
