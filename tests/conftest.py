@@ -1,4 +1,7 @@
+import logging
 import os
+import secrets
+import time
 from pathlib import Path
 
 import pytest
@@ -57,3 +60,45 @@ def picture_index(client, pictures, tmp_path_factory):
     index = tmp_path_factory.mktemp("index") / "pictures.twx"
     twindex.build(pictures, index, client=client, labels="folders")
     return index
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """moto's S3 server on loopback, with dummy credentials. Yields a function that makes a fresh bucket.
+
+    Only workers that start after it know of the server, so the shared `client` is of no use with it.
+    """
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "http://127.0.0.1:{1}".format(*server.get_host_and_port())
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_ACCESS_KEY_ID": "dummy-key",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }.items():
+            patch.setenv(name, value)
+        service = boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1")
+
+        def new_bucket():
+            name = f"bucket-{secrets.token_hex(6)}"
+            service.create_bucket(Bucket=name)
+            return f"s3://{name}"
+
+        yield new_bucket
+    server.stop()
+
+
+@pytest.fixture
+def settle():
+    """Waits until files just written are old enough for their time stamps to be trusted."""
+    return lambda: time.sleep(0.05)

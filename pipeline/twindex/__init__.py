@@ -14,12 +14,14 @@ from twindex.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from twindex import hamming, hashing
-    from twindex.api import build, gc, info, open, rollback, verify, versions
+    from twindex.api import build, evaluate, export, gc, info, open, rollback, verify, versions
 
 __all__ = [
     "TwindexError",
     "__version__",
     "build",
+    "evaluate",
+    "export",
     "gc",
     "hamming",
     "hashing",

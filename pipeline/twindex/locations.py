@@ -11,6 +11,9 @@ Location = str | os.PathLike[str]
 MARKER = "twindex.json"
 """The file by which a folder is known to be an index."""
 
+DEFAULT_DATASET = "default_dataset"
+"""The attribute by which an HDF5 file with several tables names its features."""
+
 
 def is_s3(location: str) -> bool:
     return location.startswith("s3://")

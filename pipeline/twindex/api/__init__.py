@@ -1,6 +1,7 @@
 """The Python interface. `twindex` exports these names."""
 
 from twindex.api.building import build
-from twindex.api.indexes import gc, info, open, rollback, verify, versions
+from twindex.api.evaluation import evaluate
+from twindex.api.indexes import export, gc, info, open, rollback, verify, versions
 
-__all__ = ["build", "gc", "info", "open", "rollback", "verify", "versions"]
+__all__ = ["build", "evaluate", "export", "gc", "info", "open", "rollback", "verify", "versions"]

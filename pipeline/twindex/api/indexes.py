@@ -1,8 +1,10 @@
 """Opening an index, and looking after it."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twindex.locations import Location
+from twindex.errors import InputError
+from twindex.locations import Location, absolute, is_s3
 from twindex.progress import Progress
 from twindex.store import summary, upkeep
 from twindex.store import verify as checks
@@ -53,3 +55,17 @@ def gc(
 ) -> upkeep.Collection:
     """Remove data that neither a kept version nor a running job needs."""
     return upkeep.collect(open_files(index), keep, grace_hours, dry_run)
+
+
+def export(
+    index: Location, file: Location, *, overwrite: bool = False, progress: Progress | None = None
+) -> int:
+    """Write the current version's keys, labels, codes and features as HDF5, and return the item count."""
+    from twindex.store.export import export
+
+    if is_s3(target := absolute(file)):
+        raise InputError("an export must be a local file")
+    files = open_files(index)
+    manifest = resolve(files)
+    export(files, manifest, Path(target), overwrite, progress or Progress())
+    return manifest.items

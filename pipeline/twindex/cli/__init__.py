@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from twindex.cli import build, demo, inspect, run, search, upkeep
+from twindex.cli import build, demo, evaluate, export, inspect, run, search, upkeep
 from twindex.cli.signals import Stopped, stop_on_signals
 from twindex.cli.text import tell
 from twindex.errors import TwindexError
@@ -27,6 +27,8 @@ for _command in (
     run.run,
     search.search,
     inspect.info,
+    evaluate.evaluate,
+    export.export,
     upkeep.versions,
     upkeep.rollback,
     upkeep.verify,

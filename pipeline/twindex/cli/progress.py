@@ -22,6 +22,10 @@ _TITLES = {
     "table": "Building posting lists",
     "calibrate": "Measuring recall",
     "publish": "Publishing",
+    "export": "Exporting",
+    "neighbours": "Finding true neighbours",
+    "labels": "Judging by label",
+    "thumbnails": "Making thumbnails",
     "verify": "Checking files",
 }
 

@@ -1,11 +1,15 @@
 """`twindex search`"""
 
-from typing import Annotated, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from twindex.cli.options import IndexPath
 from twindex.cli.text import show, show_csv, show_json, show_table, tell
+
+if TYPE_CHECKING:
+    from twindex.search.index import Hits, Matches
 
 Format = Literal["table", "json", "csv"]
 
@@ -26,10 +30,16 @@ def search(
     radius: Annotated[
         int | None, typer.Option(min=0, metavar="R", help="Find all items within this Hamming distance.")
     ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Search only the items with this label.")
+    ] = None,
     version: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Search an earlier version.")
     ] = None,
     output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print.")] = "table",
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write a gallery of the results.")
+    ] = None,
 ) -> None:
     """Find the items that are most like each query."""
     from twindex.api import open as open_index
@@ -39,18 +49,26 @@ def search(
     if exact and rank == "surrogate":
         raise typer.BadParameter("--rank surrogate has no exact form")
     opened = open_index(index, version)
-    found = (
-        opened.search(queries, k or 10, rank=rank, exact=exact)
-        if radius is None
-        else opened.within(queries, radius)
-    )
+    found: Hits | Matches
+    if radius is None:
+        found = opened.search(queries, k or 10, rank=rank, exact=exact, label=label, thumbnails=bool(html))
+    else:
+        found = opened.within(queries, radius, label=label, thumbnails=bool(html))
+        cut = {name: [each[:k] for each in getattr(found, name)] for name in ("keys", "distances", "rows")}
+        found = replace(found, **cut)
     for key, reason in found.skipped:
         tell(f"Skipped the query {key}: {reason}")
     results = [
-        (query, list(zip(keys[:k].tolist(), distances[:k].tolist(), strict=True)))
+        (query, list(zip(keys.tolist(), distances.tolist(), strict=True)))
         for query, keys, distances in zip(found.queries or (), found.keys, found.distances, strict=True)
     ]
     show_results(results, output)
+    if html:
+        from twindex.reports.galleries import write_search
+
+        with opened.reading():
+            write_search(html, opened.snapshot, found)
+        tell(f"Wrote {html}")
 
 
 def show_results(results: list[tuple[str, list[tuple[str, float]]]], output: Format) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from twindex.store.columns import TextCache
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 Rank = Literal["distance", "hamming", "surrogate"]
 
 
@@ -29,8 +32,10 @@ class Hits:
 
     keys: Array  # (queries, min(k, items)) strings
     distances: Array  # the same shape
-    queries: list[str] | None = None  # the name of each query that came from a file
-    skipped: list[Problem] = field(default_factory=list)  # bad items of a folder or feature file of queries
+    rows: Array  # the same shape: where each item is in the open version
+    queries: list[str] | None  # the name of each query that came from a file
+    skipped: list[Problem]  # bad items of a folder or feature file of queries
+    thumbnails: list["Image | None"]  # of the queries, if they were asked for
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,10 @@ class Matches:
 
     keys: list[Array]
     distances: list[Array]
-    queries: list[str] | None = None
-    skipped: list[Problem] = field(default_factory=list)
+    rows: list[Array]
+    queries: list[str] | None
+    skipped: list[Problem]
+    thumbnails: list["Image | None"]
 
 
 class Index:
@@ -82,44 +89,52 @@ class Index:
         *,
         rank: Rank | None = None,
         exact: bool = False,
+        label: str | None = None,
         threads: int | None = None,
+        thumbnails: bool = False,
     ) -> Hits:
         """The k nearest items to each query.
 
         `queries` are paths of images, folders or feature files, or an (n, d) array of features. `rank` is
         "distance" unless the index is supervised, when it is "hamming". `exact` measures the distance to
-        every item. A large batch uses all cores, unless `threads` says otherwise.
+        every item, and so does `label`, to every item with that label.
+        A large batch uses all cores, unless `threads` says otherwise.
         """
-        k = min(_whole("k", k, 1), len(self))
+        k = _whole("k", k, 1)
         if rank is not None and rank not in get_args(Rank):
             raise InputError(f"there is no rank {rank!r}; choose from {', '.join(get_args(Rank))}")
         if exact and rank == "surrogate":
             raise InputError("the surrogate ranking has no exact form; leave out one of the two")
         rank = rank or ("hamming" if self.snapshot.settings.supervised and not exact else "distance")
         with self.reading():
-            batch = self._queries.read(queries)
-            if not (k and len(batch.features)):
-                shape = len(batch.features), k
-                return Hits(np.empty(shape, object), np.empty(shape), batch.names, batch.skipped)
+            among = self._labelled(label)
+            k = min(k, len(self) if among is None else len(among))
+            batch = self._queries.read(queries, thumbnails)
             vectors = self.snapshot.models.vectors(batch.features)
-            if rank == "hamming":
-                distances, rows = self.rankings.by_hamming(vectors, k, threads)
+            if not (k and len(vectors)):
+                distances, rows = np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
+            elif rank == "hamming":
+                distances, rows = self.rankings.by_hamming(vectors, k, threads, among)
             elif rank == "surrogate":
-                distances, rows = self.rankings.by_surrogate(vectors, k)
-            elif exact:
-                distances, rows = self.rankings.exact(vectors, k)
+                distances, rows = self.rankings.by_surrogate(vectors, k, among)
+            elif exact or among is not None:
+                # A label's nearest items can lie in any list, so no tuned number of probes would be safe.
+                distances, rows = self.rankings.exact(vectors, k, among)
             else:
                 distances, rows = self.rankings.by_distance(vectors, k, threads)
-            return Hits(self._keys[rows], distances, batch.names, batch.skipped)
+            return Hits(self._keys[rows], distances, rows, batch.names, batch.skipped, batch.thumbnails)
 
-    def within(self, queries: Queries, radius: int) -> Matches:
+    def within(
+        self, queries: Queries, radius: int, *, label: str | None = None, thumbnails: bool = False
+    ) -> Matches:
         """All items whose codes differ from each query's in at most `radius` bits, nearest first."""
         radius = _whole("radius", radius, 0)
         with self.reading():
-            batch = self._queries.read(queries)
-            found = self.rankings.within(self.snapshot.models.vectors(batch.features), radius)
-            keys = [self._keys[rows] for _, rows in found]
-            return Matches(keys, [distances for distances, _ in found], batch.names, batch.skipped)
+            among, batch = self._labelled(label), self._queries.read(queries, thumbnails)
+            found = self.rankings.within(self.snapshot.models.vectors(batch.features), radius, among)
+            distances, rows = [each for each, _ in found], [each for _, each in found]
+            keys = [self._keys[each] for each in rows]
+            return Matches(keys, distances, rows, batch.names, batch.skipped, batch.thumbnails)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -133,6 +148,21 @@ class Index:
                     "while it was open; reopen the index"
                 ) from None
             raise
+
+    def _labelled(self, label: str | None) -> Array | None:
+        if label is None:
+            return None
+        rows: Array = self.snapshot.columns.rows[self._labels == str(label)]
+        if not len(rows):
+            known = sorted(set(self._labels.tolist()) - {""})
+            some = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
+            advice = f"its labels are {some}" if known else "it has none: run `twindex index` with --labels"
+            raise InputError(f"no item of this index has the label {label!r}; {advice}")
+        return rows
+
+    @cached_property
+    def _labels(self) -> Array:
+        return self.labels()
 
     @cached_property
     def _keys(self) -> TextCache:

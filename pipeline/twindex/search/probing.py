@@ -16,11 +16,10 @@ _TILE_QUERIES = 256
 
 
 class Prober:
-    def __init__(self, snapshot: Snapshot, budget: int, allowed: Array | None = None) -> None:
-        """`budget` bounds the cached lists, in bytes. `allowed`, a bool for each row, narrows the items."""
+    def __init__(self, snapshot: Snapshot, budget: int) -> None:
+        """`budget` bounds the cached lists, in bytes."""
         self._snapshot, self._table = snapshot, snapshot.models.table
         columns = snapshot.columns
-        self._allowed = columns.alive if allowed is None else allowed
         readers = columns.readers("lists")
         first_blocks = first_rows([reader.array.rows for reader in readers])[:-1]
         starts = np.column_stack([reader.read() for reader in columns.readers("list_starts")]) + first_blocks
@@ -29,7 +28,7 @@ class Prober:
         self._directory = kernels.Directory(
             self._table.network.centres, self._table.thresholds, starts, columns.firsts, self._table.filed
         )
-        self._lists = Pages(readers, first_blocks.tolist(), np.uint32, budget, self._hide_others)
+        self._lists = Pages(readers, first_blocks.tolist(), np.uint32, budget, self._hide_deleted)
 
     def search(
         self, vectors: Array, k: int, probes: int, shortlist: int, pages: Pages
@@ -63,7 +62,7 @@ class Prober:
         ranks, scanned = np.empty(neighbours.shape, np.int32), np.empty(len(vectors), np.int64)
         neighbours = np.ascontiguousarray(neighbours)
         scratch = self._scratch(probes, 1)
-        marks = np.zeros(len(self._allowed), np.uint8)
+        marks = np.zeros(self._snapshot.columns.end, np.uint8)
         for tile, queries, seen in self._tiles(vectors):
             lists = self._lists.view
             pending = np.ones(len(queries), bool)
@@ -78,14 +77,12 @@ class Prober:
                 lists = self._lists.fetch(np.flatnonzero(wanted))
         return ranks, scanned
 
-    def listed(self, bits: Array) -> Array:
-        """The ascending rows of the items that are filed under any of the table bits."""
+    def listed(self, bit: int) -> Array:
+        """The ascending rows of the items that are filed under a table bit."""
         starts, shift = self._directory.starts, self._lists.view.shift
         found = []
         for segment, first in enumerate(self._directory.firsts.tolist()):
-            blocks = np.concatenate(
-                [np.arange(starts[bit, segment], starts[bit + 1, segment]) for bit in bits]
-            )
+            blocks = np.arange(starts[bit, segment], starts[bit + 1, segment])
             view = self._lists.fetch(np.unique(blocks >> shift))
             entries = view.pool[view.slots[blocks >> shift] + blocks % (1 << shift)]
             found.append(first + entries[:, ROW][entries[:, RADIUS] != VACANT].astype(np.int64))
@@ -105,7 +102,8 @@ class Prober:
             strengths = self._table.network.strengths(points).view(np.int32)
             yield tile, queries, kernels.Probes(strengths, points, lost, points @ self._table.neurons)
 
-    def _hide_others(self, segment: int, blocks: Array) -> None:
+    def _hide_deleted(self, segment: int, blocks: Array) -> None:
         """Deleted rows become vacant lanes as their page is read, so the scan never has to ask."""
-        allowed = self._allowed[self._snapshot.columns.firsts[segment] :]
-        blocks[:, RADIUS][~allowed[blocks[:, ROW]]] = VACANT
+        columns = self._snapshot.columns
+        if self._snapshot.manifest.segments[segment].deleted:
+            blocks[:, RADIUS][~columns.alive[columns.firsts[segment] + blocks[:, ROW]]] = VACANT

@@ -1,13 +1,15 @@
 """What users give as queries, turned into features."""
 
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+from PIL.Image import Image
 
 from twindex import descriptors
 from twindex.errors import BadImageError, InputError
@@ -16,8 +18,7 @@ from twindex.locations import Location, absolute
 from twindex.numerics import Array
 from twindex.numerics.rows import row_problems
 from twindex.search.snapshot import Snapshot
-from twindex.sources import FeatureSource, ImageSource, open_source
-from twindex.sources.features import is_feature_file
+from twindex.sources import FeatureSource, ImageSource, find_source
 from twindex.sources.keys import key_of
 from twindex.sources.listing import Problem
 from twindex.sources.trees import open_tree
@@ -26,12 +27,14 @@ from twindex.store.reading import read_group
 Queries = Array | Location | Sequence[Location] | Sequence[Sequence[float]]
 
 _BATCH = 64
+_THUMBNAIL_SIDE = 192
 
 
 @dataclass
 class Batch:
     names: list[str] | None  # None for an array, whose queries are known by position
     features: Array
+    thumbnails: list[Image | None]
     skipped: list[Problem] = field(default_factory=list)  # bad items of a folder or a feature file
 
 
@@ -40,14 +43,15 @@ class QueryReader:
         self._snapshot = snapshot
         self._width = snapshot.manifest.segments[0].items.arrays["features"].shape[1]
 
-    def read(self, queries: Queries) -> Batch:
+    def read(self, queries: Queries, thumbnails: bool = False) -> Batch:
         """An array or a named image must be good. Bad items of a folder or a feature file are left out."""
         given: Any = [queries] if isinstance(queries, str | os.PathLike) else queries
         if not isinstance(given, np.ndarray) or given.dtype.kind in "OUT":
             given = list(given)
             if all(isinstance(query, str | os.PathLike) for query in given):
-                return self._joined([self._from_path(os.fspath(query)) for query in given])
-        return Batch(None, self._from_array(given))
+                return self._joined([self._from_path(os.fspath(query), thumbnails) for query in given])
+        features = self._from_array(given)
+        return Batch(None, features, [None] * len(features))
 
     def _from_array(self, queries: object) -> Array:
         try:
@@ -64,63 +68,73 @@ class QueryReader:
             raise InputError(f"query {row} {reason}")
         return features
 
-    def _from_path(self, path: str) -> Batch:
-        location = absolute(path)
+    def _from_path(self, path: str, thumbnails: bool) -> Batch:
+        source = find_source(path, one_row=True)
+        if source is None:
+            return self._from_image(path, thumbnails)
+        if isinstance(source, FeatureSource):
+            batch = self._from_features(source)
+        else:
+            prefix = f"{path.rstrip('/')}/" if source.kind == "folder" else path[: path.rfind("/") + 1]
+            batch = self._from_images(source, key_of(prefix), thumbnails)
+        if not batch.names:
+            reason = f" ({batch.skipped[0].key}: {batch.skipped[0].reason})" if batch.skipped else ""
+            raise InputError(f"{path} holds no usable query{reason}")
+        return batch
+
+    def _from_image(self, path: str, thumbnails: bool) -> Batch:
+        descriptor = self._descriptor
         try:
-            single = not is_feature_file(location) and not open_tree(location).is_folder()
-            if single:
-                with open_tree(location).open("") as file:
-                    picture = decode(file, self._descriptor.side)
-                return Batch([key_of(path)], self._descriptor.describe([picture]))
+            with open_tree(absolute(path)).open("") as file:
+                features = descriptor.describe([decode(file, descriptor.side)])
+                return Batch([key_of(path)], features, [_thumbnail(file) if thumbnails else None])
         except OSError as error:
             raise InputError(f"cannot read the query {path}: {error.strerror}") from None
         except BadImageError as error:
             raise InputError(f"cannot use the query {path}: {error}") from None
-        source = open_source(location, one_row=True)
-        batch = (
-            self._from_features(source)
-            if isinstance(source, FeatureSource)
-            else self._from_images(source, path)
-        )
-        if not batch.names:
-            reason = f": {batch.skipped[0].key} {batch.skipped[0].reason}" if batch.skipped else ""
-            raise InputError(f"{path} holds no usable query{reason}")
-        return batch
 
     def _from_features(self, source: FeatureSource) -> Batch:
-        self._check_width(source.row_type()[0], f"the queries in {source.location}")
+        self._check_width(source.row_type[0], f"the queries in {source.location}")
         listing = source.scan()
         features = source.read(np.asarray(listing.places))
         bad = row_problems(features, self._snapshot.cosine)
         return Batch(
             [key for row, key in enumerate(listing.keys) if row not in bad],
             np.delete(features, list(bad), axis=0),
+            [None] * (len(features) - len(bad)),
             [Problem(listing.keys[row], reason) for row, reason in bad.items()],
         )
 
-    def _from_images(self, source: ImageSource, path: str) -> Batch:
-        descriptor, listing, prefix = self._descriptor, source.scan(), key_of(path).rstrip("/") + "/"
+    def _from_images(self, source: ImageSource, prefix: str, thumbnails: bool) -> Batch:
+        descriptor, listing = self._descriptor, source.scan()
         names: list[str] = []
-        skipped = [Problem(prefix + key, reason) for key, reason in listing.refused + listing.unreadable]
+        small: list[Image | None] = []
+        skipped = [
+            Problem(posixpath.join(prefix, key), why) for key, why in listing.refused + listing.unreadable
+        ]
 
         def pictures() -> Iterator[Picture]:
             with source.reading() as open_item:
                 for key, place in zip(listing.keys, listing.places, strict=True):
                     try:
                         with open_item(place) as file:
-                            yield decode(file, descriptor.side)
-                        names.append(prefix + key)
+                            picture = decode(file, descriptor.side)
+                            small.append(_thumbnail(file) if thumbnails else None)
                     except (BadImageError, OSError) as error:
-                        skipped.append(Problem(prefix + key, str(error)))
+                        skipped.append(Problem(posixpath.join(prefix, key), str(error)))
+                    else:
+                        names.append(posixpath.join(prefix, key))
+                        yield picture
 
         stream = pictures()
         parts = [descriptor.describe(some) for some in iter(lambda: list(islice(stream, _BATCH)), [])]
-        return Batch(names, np.concatenate(parts or [np.empty((0, self._width), np.float32)]), skipped)
+        return Batch(names, np.concatenate(parts or [np.empty((0, self._width), np.float32)]), small, skipped)
 
     def _joined(self, batches: list[Batch]) -> Batch:
         return Batch(
             [name for batch in batches for name in batch.names or ()],
             np.concatenate([batch.features for batch in batches] or [np.empty((0, self._width))]),
+            [thumbnail for batch in batches for thumbnail in batch.thumbnails],
             [problem for batch in batches for problem in batch.skipped],
         )
 
@@ -141,3 +155,9 @@ class QueryReader:
         return descriptors.load(
             snapshot.settings.descriptor, read_group(snapshot.files, snapshot.manifest.descriptor)
         )
+
+
+def _thumbnail(file: BinaryIO) -> Image:
+    image = decode(file, _THUMBNAIL_SIDE).image
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    return image

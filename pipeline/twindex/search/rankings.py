@@ -14,9 +14,9 @@ from twindex.search.exact import exact_search
 from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.probing import Prober
 from twindex.search.snapshot import Snapshot
+from twindex.search.surrogate import surrogate_search
 from twindex.store.manifest import Effort
 from twindex.store.pages import Pages
-from twindex.surrogate.ranking import WEIGHTS, surrogate_scores
 
 _QUERY_WORK = 1 << 21  # one query's share of what keeps a thread busy
 _RETRY_GROWTH = 4
@@ -35,13 +35,17 @@ class Rankings:
     def __init__(self, snapshot: Snapshot, cache_bytes: int) -> None:
         self._snapshot, self._cache_bytes = snapshot, cache_bytes
 
-    def exact(self, vectors: Array, k: int) -> tuple[Array, Array]:
-        return exact_search(self._snapshot, vectors, k, self._snapshot.columns.rows)
+    def exact(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+        """`among`, here and below, narrows the search to those ascending rows."""
+        return exact_search(self._snapshot, vectors, k, self._rows(among))
 
     def by_distance(self, vectors: Array, k: int, threads: int | None) -> tuple[Array, Array]:
         """Through the table. A query whose lists hold fewer than k items is run again with more probes."""
-        effort = self.effort(k)
-        return self._probe(vectors, k, effort.probes, effort.shortlist, threads)
+        return self.with_effort(vectors, self.effort(k), threads)[:2]
+
+    def scanned(self, vectors: Array, k: int) -> Array:
+        """(q,) list entries that `by_distance` scans for each query, vacant lanes included."""
+        return self.with_effort(vectors, self.effort(k), None)[2]
 
     def effort(self, k: int) -> Effort:
         """That of the nearest tuned k above, or else the largest one's, grown in proportion."""
@@ -51,39 +55,21 @@ class Rankings:
         probes = self._snapshot.settings.table.probed or math.ceil(tuned.probes * growth)
         return Effort(k=k, probes=probes, shortlist=math.ceil(tuned.shortlist * growth))
 
-    def by_hamming(self, vectors: Array, k: int, threads: int | None) -> tuple[Array, Array]:
-        distances, places = hamming.top_k(self.codes, self.encode(vectors), k, threads=threads)
-        return distances, self._snapshot.columns.rows[places]
+    def by_hamming(
+        self, vectors: Array, k: int, threads: int | None, among: Array | None = None
+    ) -> tuple[Array, Array]:
+        distances, places = hamming.top_k(self._codes_of(among), self.encode(vectors), k, threads=threads)
+        return distances, self._rows(among)[places]
 
-    def within(self, vectors: Array, radius: int) -> list[tuple[Array, Array]]:
+    def within(self, vectors: Array, radius: int, among: Array | None = None) -> list[tuple[Array, Array]]:
         """For each query, all items within a Hamming distance."""
-        rows = self._snapshot.columns.rows
-        found = hamming.within(self.codes, self.encode(vectors), radius)
+        rows, found = self._rows(among), hamming.within(self._codes_of(among), self.encode(vectors), radius)
         return [(distances, rows[places]) for distances, places in found]
 
-    def by_surrogate(self, vectors: Array, k: int) -> tuple[Array, Array]:
-        """The paper's way: the items under the query's strongest bits, by 1 minus their weighted score."""
-        activations = self._activations(vectors)
-        models = self._snapshot.models
-        strengths = models.table.network.strengths(models.table.frame.place(models.inputs(vectors))[0])
-        orders = np.argsort(-strengths, axis=1, kind="stable")
-        probes = self._snapshot.settings.table.probed or len(WEIGHTS)
-        distances, rows = np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
-        # Queries with the same strongest bits have the same answer.
-        answers: dict[bytes, tuple[Array, Array]] = {}
-        for query, order in enumerate(orders):
-            count = probes
-            while len(listed := self.prober.listed(order[:count])) < k:
-                count += 1
-            name = order[: max(count, len(WEIGHTS))].tobytes()
-            if name not in answers:
-                slabs = self._snapshot.vector_slabs(listed)
-                own = activations[query]
-                scores = np.concatenate([surrogate_scores(own, self._activations(slab)) for _, slab in slabs])
-                best = np.argsort(-scores, kind="stable")[:k]
-                answers[name] = 1 - scores[best].astype(np.float64), listed[best]
-            distances[query], rows[query] = answers[name]
-        return distances, rows
+    def by_surrogate(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+        allowed = np.zeros(self._snapshot.columns.end, bool)
+        allowed[self._rows(among)] = True
+        return surrogate_search(self._snapshot, self.prober, vectors, k, allowed)
 
     def encode(self, vectors: Array) -> Array:
         models = self._snapshot.models
@@ -103,26 +89,31 @@ class Rankings:
         firsts = snapshot.columns.firsts.tolist()
         return Pages(snapshot.vector_readers, firsts, snapshot.vector_type, self._cache_bytes * 3 // 4)
 
-    def _activations(self, vectors: Array) -> Array:
-        models = self._snapshot.models
-        return models.table.network.activations(models.table.frame.place(models.inputs(vectors))[0])
-
-    def _probe(
-        self, vectors: Array, k: int, probes: int, shortlist: int, threads: int | None
-    ) -> tuple[Array, Array]:
-        prober, pages = self.prober, self.pages
-        if probes >= prober.bits and shortlist >= self._snapshot.manifest.items:
-            return self.exact(vectors, k)
+    def with_effort(self, vectors: Array, effort: Effort, threads: int | None) -> tuple[Array, Array, Array]:
+        """Distances, rows and entries scanned, for `effort.k` neighbours."""
+        prober, pages, items = self.prober, self.pages, self._snapshot.manifest.items
+        if effort.probes >= prober.bits and effort.shortlist >= items:
+            return *self.exact(vectors, effort.k), np.full(len(vectors), items)
         count = thread_count(threads, len(vectors) * _QUERY_WORK)
         # Each thread does its own small products. BLAS threads beside them would only compete.
         with _blas().limit(limits=1, user_api="blas"):
             parts = run_all(
-                lambda part: prober.search(vectors[part], k, probes, shortlist, pages),
+                lambda part: prober.search(vectors[part], effort.k, effort.probes, effort.shortlist, pages),
                 split(len(vectors), count),
                 count,
             )
-        distances, rows = (np.concatenate([part[field] for part in parts]) for field in (0, 1))
+        distances, rows, scanned = (np.concatenate(field) for field in zip(*parts, strict=True))
         if len(short := np.flatnonzero(rows[:, -1] == NO_ROW)):
-            more = probes * _RETRY_GROWTH, shortlist * _RETRY_GROWTH
-            distances[short], rows[short] = self._probe(vectors[short], k, *more, threads)
-        return distances, rows
+            more = Effort(
+                k=effort.k, probes=effort.probes * _RETRY_GROWTH, shortlist=effort.shortlist * _RETRY_GROWTH
+            )
+            distances[short], rows[short], scanned[short] = self.with_effort(vectors[short], more, threads)
+        return distances, rows, scanned
+
+    def _rows(self, among: Array | None) -> Array:
+        return self._snapshot.columns.rows if among is None else among
+
+    def _codes_of(self, among: Array | None) -> Array:
+        return (
+            self.codes if among is None else self.codes[np.searchsorted(self._snapshot.columns.rows, among)]
+        )

@@ -14,9 +14,11 @@ from twindex.store.manifest import Effort
 EVERYTHING = 1 << 40
 """A shortlist that holds all that was scanned, however the collection grows."""
 
-# Standard errors between the sample's recall and the target. Few would do for one fixed effort, but the
-# search picks the luckiest of many, and users' queries are never quite like the collection.
+# Standard errors between the sample's recall and the target. Fewer would do for one fixed effort, but the
+# search picks the luckiest of many.
 _CONFIDENCE = 3.0
+# The share of the allowed misses that the sample may use. Queries from outside find fewer close neighbours.
+_MISSES = 0.8
 _GROWTH = 1.2
 # Less than this would save no time that anyone could notice, so small collections get it as a margin.
 _LEAST_SCANNED = 256
@@ -44,7 +46,7 @@ def tune(snapshot: Snapshot, prober: Prober, sample: Sample, k: int) -> Effort:
     floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * snapshot.models.table.filed)
     while neighbours.size:
         ranks, scanned = prober.ranks(sample.vectors, sample.rows, neighbours, probes)
-        needed = _shortest(ranks, target)
+        needed = _shortest(ranks, 1 - _MISSES * (1 - target))
         if needed is not None:
             # One more for the query itself, where it is an item.
             shortlist = max(floor, needed + 1)

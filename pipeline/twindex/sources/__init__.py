@@ -2,27 +2,67 @@
 
 from twindex.errors import InputError
 from twindex.locations import Location, absolute
-from twindex.sources.features import FeatureSource, is_feature_file, split_dataset
-from twindex.sources.pictures import ImageSource
-from twindex.sources.trees import open_tree
+from twindex.sources.archives import is_archive
+from twindex.sources.features import FeatureSource, is_feature_file
+from twindex.sources.pathlists import is_path_list
+from twindex.sources.pictures import ImageSource, if_image
+from twindex.sources.trees import File, open_tree
 
-__all__ = ["FeatureSource", "ImageSource", "Source", "open_source"]
+__all__ = ["FeatureSource", "ImageSource", "Source", "find_source", "open_source"]
 
 Source = ImageSource | FeatureSource
 
 
-def open_source(location: Location, one_row: bool = False) -> Source:
+def open_source(location: Location) -> Source:
     """The source at a path or an `s3://` URL, of whichever kind it is."""
-    path, dataset = split_dataset(absolute(location))
+    if source := find_source(location):
+        return source
+    raise InputError(
+        f"{absolute(location)} is not a source. Give a folder of images, a tar or zip archive, "
+        "a .txt or .csv list of paths, or features as .h5, .npy or a folder of those"
+    )
+
+
+def find_source(location: Location, one_row: bool = False) -> Source | None:
+    """None for a file of no known kind. `one_row` lets a 1-D array stand for one row of features."""
+    path, dataset = absolute(location), None
     try:
-        if open_tree(path).is_folder():
-            return ImageSource(path)
+        try:
+            folder = open_tree(path).is_folder()
+        except FileNotFoundError:
+            text = str(location)
+            if "::" not in text.strip(":"):
+                raise
+            path, dataset = absolute(text.rpartition("::")[0]), text.rpartition("::")[2]
+            folder = open_tree(path).is_folder()
+        parts = _parts(path) if folder else [open_tree(path).file("")] if is_feature_file(path) else []
     except FileNotFoundError:
         raise InputError(
             f"there is nothing at {path}; check the path, and that its disk is mounted"
         ) from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if is_feature_file(path):
-        return FeatureSource(path, dataset, one_row)
-    raise InputError(f"{path} is not a source; give a folder of images, or features as .h5 or .npy")
+    if dataset and (not parts or path.lower().endswith(".npy")):
+        raise InputError(f"{path} has no datasets; `::{dataset}` goes only with HDF5")
+    if parts:
+        return FeatureSource(path, tuple(sorted(parts)), dataset, one_row)
+    if folder:
+        return ImageSource(path)
+    if is_archive(path):
+        return ImageSource(path, "archive")
+    return ImageSource(path, "list") if is_path_list(path) else None
+
+
+def _parts(folder: str) -> list[File]:
+    """The feature files in a folder without images. Beside images, they are side files."""
+    tree, parts, faults = open_tree(folder), [], []
+    for found in tree.walk():
+        if not isinstance(found, File):
+            faults += [found] if found.path.endswith("/") or is_feature_file(found.path) else []
+        elif is_feature_file(found.path):
+            parts.append(found)
+        elif isinstance(if_image(tree, found), File):
+            return []
+    if parts and faults:
+        raise InputError(f"{folder}/{faults[0].path}: {faults[0].reason}. Every part must be readable")
+    return parts

@@ -26,7 +26,7 @@ class BucketTree:
                 return True
         if self.root.count("/") == 2:
             raise FileNotFoundError(ENOENT, "No such object")
-        self.stamp("")
+        self.file("")
         return False
 
     def walk(self) -> Iterator[File]:
@@ -41,10 +41,10 @@ class BucketTree:
             if not file.path.startswith(indexes) and not any(map(is_ignored, file.path.split("/"))):
                 yield file
 
-    def stamp(self, path: str) -> int:
+    def file(self, path: str) -> File:
         bucket, name = self._object(path)
         with as_os_errors():
-            return _stamp(bucket.head(name))
+            return File(path, _stamp(bucket.head(name)))
 
     def open(self, path: str) -> BinaryIO:
         return io.BufferedReader(_Object(*self._object(path)), _BUFFER_BYTES)

@@ -1,10 +1,10 @@
-"""A feature file as a source."""
+"""Features as a source: one file, or a folder of parts."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,29 +13,26 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from twindex.errors import InputError
 from twindex.locations import is_s3
 from twindex.numerics import Array
+from twindex.sources.keys import key_of
 from twindex.sources.listing import UNKNOWN_STAMP, Listing, stamp_of
 from twindex.sources.matrices import Matrix, open_hdf5, open_npy
-from twindex.sources.trees import open_tree
+from twindex.sources.trees import File, open_tree
 
 _SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy")
 _SPAN_BYTES = 32 << 20
+_ROW_BITS = 40
 
 
-def split_dataset(location: str) -> tuple[str, str | None]:
-    """`x.h5::name` as the file and the dataset in it."""
-    match = re.fullmatch(r"(.*\.(?:h5|hdf5?))::(.+)", location, re.IGNORECASE | re.DOTALL)
-    return (match[1], match[2]) if match else (location, None)
-
-
-def is_feature_file(location: str) -> bool:
-    return split_dataset(location)[0].lower().endswith(_SUFFIXES)
+def is_feature_file(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
 
 
 @dataclass(frozen=True)
 class FeatureSource:
-    """An item's place is its row."""
+    """An item's place is its part's number, followed by 40 bits for its row."""
 
     path: str
+    parts: tuple[File, ...]  # as they were when the source was opened; a single file's path is ""
     dataset: str | None = None
     one_row: bool = False  # a 1-D array is one row, as suits a query
 
@@ -44,73 +41,87 @@ class FeatureSource:
         return f"{self.path}::{self.dataset}" if self.dataset else self.path
 
     def scan(self) -> Listing:
-        stamp = self.stamp()
-        with self._matrix() as matrix:
-            keys, labels = matrix.column("ids"), matrix.column("labels")
-        if keys is None:
-            keys = [str(row) for row in range(matrix.rows)]
-        elif len(set(keys)) < len(keys):
+        keys: list[str] = []
+        labels: list[str] = []
+        places, stamps = [], []
+        for number, part in enumerate(self.parts):
+            with self._matrix(part) as matrix:
+                ids, prefix = matrix.column("ids"), f"{key_of(part.path)}/" if part.path else ""
+                keys += [f"{prefix}{row}" for row in range(matrix.rows)] if ids is None else ids
+                labels += matrix.column("labels") or [""] * matrix.rows
+            trusted = part.stamp != UNKNOWN_STAMP and not matrix.borrowed
+            stamp = stamp_of(part.stamp, part.path, self.dataset) if trusted else UNKNOWN_STAMP
+            places.append(np.arange(matrix.rows) + (number << _ROW_BITS))
+            stamps.append(np.full(matrix.rows, stamp, np.uint64))
+        if len(set(keys)) < len(keys):
             key, count = Counter(keys).most_common(1)[0]
             raise InputError(
                 f"{self.location} has repeated ids: {key!r} occurs {count} times; ids must differ"
             )
-        trusted = stamp != UNKNOWN_STAMP and not matrix.borrowed
         return Listing(
             keys=keys,
-            places=np.arange(matrix.rows),
-            stamps=np.full(
-                matrix.rows, stamp_of(stamp, self.dataset) if trusted else UNKNOWN_STAMP, np.uint64
-            ),
-            links=np.zeros(matrix.rows, bool),
-            labels=labels,
-            file_stamp=stamp,
+            places=np.concatenate(places),
+            stamps=np.concatenate(stamps),
+            links=np.zeros(len(keys), bool),
+            labels=labels if any(labels) else None,
         )
 
-    def stamp(self) -> int:
-        try:
-            return open_tree(self.path).stamp("")
-        except OSError as error:
-            raise InputError(f"cannot read {self.path}: {error.strerror}") from None
-
+    @cached_property
     def row_type(self) -> tuple[int, str]:
-        """The width and the NumPy type of the rows."""
-        with self._matrix() as matrix:
-            return matrix.width, matrix.dtype.name
+        """The width of the rows, and a NumPy type that holds those of every part."""
+        widths, types = {}, set()
+        for part in self.parts:
+            with self._matrix(part) as matrix:
+                widths[matrix.width] = part.path
+                types.add(matrix.dtype)
+        if len(widths) > 1:
+            sizes = ", ".join(f"{path} has {width:,}" for width, path in list(widths.items())[:5])
+            raise InputError(f"the parts in {self.path} differ in their dimensions: {sizes}")
+        return next(iter(widths)), np.result_type(*types).name
 
     def exists(self, place: Any) -> bool:
         try:
-            self.stamp()
-        except InputError:
+            open_tree(self.path).file(self.parts[place >> _ROW_BITS].path)
+        except OSError:
             return False
         return True
 
-    def read(self, rows: Array) -> Array:
-        """The ascending `rows`, read in slices."""
-        with self._matrix() as matrix:
-            values = np.empty((len(rows), matrix.width), matrix.dtype)
-            reach = max(1, _SPAN_BYTES // (matrix.width * matrix.dtype.itemsize))
-            done = 0
-            while done < len(rows):
-                first = int(rows[done])
-                end = int(np.searchsorted(rows, first + reach))
-                span = matrix.read(first, int(rows[end - 1]) + 1)
-                values[done:end] = span if len(span) == end - done else span[rows[done:end] - first]
-                done = end
+    def read(self, places: Array) -> Array:
+        """The rows at the ascending `places`, read in slices."""
+        width, dtype = self.row_type
+        values = np.empty((len(places), width), dtype)
+        reach = max(1, _SPAN_BYTES // (width * values.itemsize))
+        done = 0
+        for number in np.unique(places >> _ROW_BITS).tolist():
+            rows = places - (number << _ROW_BITS)
+            with self._matrix(self.parts[number]) as matrix:
+                while done < len(rows) and rows[done] >> _ROW_BITS == 0:
+                    first = int(rows[done])
+                    end = int(np.searchsorted(rows, first + reach))
+                    span = matrix.read(first, int(rows[end - 1]) + 1)
+                    values[done:end] = span if len(span) == end - done else span[rows[done:end] - first]
+                    done = end
         return values
 
     @contextmanager
-    def _matrix(self) -> Iterator[Matrix]:
+    def _matrix(self, part: File) -> Iterator[Matrix]:
+        tree, name = open_tree(self.path), f"{self.path}/{part.path}" if part.path else self.path
         try:
-            with open_tree(self.path).open("") as file:
-                if self.path.lower().endswith(".npy"):
-                    opened = open_npy(file, self.path, self.one_row)
+            with tree.open(part.path) as file:
+                if name.lower().endswith(".npy"):
+                    opened = open_npy(file, name, self.one_row)
                 else:
                     # Given a path, HDF5 can follow virtual datasets and links to other files.
-                    opened = open_hdf5(file if is_s3(self.path) else self.path, self.path, self.dataset)
-                with opened as matrix:
-                    yield matrix
+                    opened = open_hdf5(file if is_s3(name) else name, name, self.dataset)
+                try:
+                    with opened as matrix:
+                        yield matrix
+                finally:
+                    # In a file that has changed, rows may belong to other keys.
+                    if part.stamp not in (UNKNOWN_STAMP, tree.file(part.path).stamp):
+                        raise InputError(f"{name} changed while it was read; run again once it is complete")
         except OSError as error:
-            raise InputError(f"cannot read {self.path}: {error.strerror or error}") from None
+            raise InputError(f"cannot read {name}: {error.strerror or error}") from None
 
 
 def row_hashes(features: Array) -> Array:

@@ -1,13 +1,11 @@
 """Labels for items: from their folders, or from a CSV file. A label is always text, even `007` or `NA`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from twindex.errors import InputError
 from twindex.sources.names import Names
-from twindex.sources.sheets import PATH_TITLES, SEPARATORS, Row, Sheet, title
+from twindex.sources.sheets import PATH_TITLES, SEPARATORS, Row, Sheet, head, title
 
 _LABEL_TITLES = (
     {"label", "labels", "labelname"},
@@ -61,17 +59,10 @@ def match_labels(sheet: Sheet, keys: Sequence[str], source: str) -> tuple[list[s
     return labels, unmatched
 
 
-def _head(sheet: Sheet, separator: str, count: int) -> list[Row]:
-    rows: list[Row] = []
-    with suppress(InputError):  # the wrong separator can make any file look malformed
-        rows.extend(islice(sheet.rows(separator), count))
-    return rows
-
-
 def _titled_shape(sheet: Sheet) -> _Shape | None:
     """From a header that names exactly one column of each kind."""
     for separator in SEPARATORS:
-        for row in _head(sheet, separator, _HEADER_ROWS):
+        for row in head(sheet, separator, _HEADER_ROWS):
             keys = [column for column, cell in enumerate(row.cells) if title(cell) in PATH_TITLES]
             if len(keys) == 1 and (label := _label_column(row)) is not None:
                 return _Shape(separator, row.line, len(row.cells), keys[0], label)
@@ -82,7 +73,7 @@ def _shape_from_keys(sheet: Sheet, names: Names, example: str) -> _Shape:
     """The column of keys is the one that names the most items."""
     tries = []
     for separator in SEPARATORS:
-        rows = _head(sheet, separator, _SAMPLE_ROWS)
+        rows = head(sheet, separator, _SAMPLE_ROWS)
         width = max((len(row.cells) for row in rows), default=0)
         for column in range(width if width > 1 else 0):
             named = {names.find(row.cell(column)) for row in rows} - {None}

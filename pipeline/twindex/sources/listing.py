@@ -27,7 +27,6 @@ class Listing:
     links: Array  # bool: reached through a symbolic link
     labels: list[str] | None = None  # "" where an item has none
     unmatched_labels: int = 0  # rows of a label file that name no item
-    file_stamp: int = UNKNOWN_STAMP  # of a feature file
     refused: list[Problem] = field(default_factory=list)  # named like items, but none
     unreadable: list[Problem] = field(default_factory=list)  # for now; a key ending in "/" is a whole folder
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from twindex.errors import InputError
 from twindex.limits import MAX_DIMENSIONS
+from twindex.locations import DEFAULT_DATASET
 from twindex.numerics import Array
 from twindex.sources.keys import key_of
 
@@ -94,6 +95,7 @@ def _choose(root: Any, name: str, dataset: str | None) -> Any:
 
     root.visititems(note)
     listed = ", ".join(f"{path} {shape}" for path, shape in list(shapes.items())[:20]) or "no dataset"
+    dataset = dataset or root.attrs.get(DEFAULT_DATASET)
     if dataset is not None:
         if not isinstance(found := root.get(dataset), h5py.Dataset):
             raise InputError(f"{name} has no dataset {dataset!r}; it holds {listed}")

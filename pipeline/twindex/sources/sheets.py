@@ -4,7 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from twindex.errors import InputError
@@ -57,6 +59,14 @@ def read_sheet(path: str) -> Sheet:
     if "\0" in text:
         raise InputError(f'{path} is not UTF-8 text; save it as "CSV UTF-8"')
     return Sheet(path, text)
+
+
+def head(sheet: Sheet, separator: str, count: int) -> list[Row]:
+    """The first rows, as far as they parse: the wrong separator can make any file look malformed."""
+    rows: list[Row] = []
+    with suppress(InputError):
+        rows.extend(islice(sheet.rows(separator), count))
+    return rows
 
 
 def title(cell: str) -> str:

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import posixpath
 import stat
 import time
 from collections import deque
@@ -40,7 +41,7 @@ class Tree(Protocol):
     def walk(self) -> Iterator[File | Fault]:
         """Every file, in any order, but for hidden ones, those of housekeeping and those of an index."""
 
-    def stamp(self, path: str) -> int: ...
+    def file(self, path: str) -> File: ...
 
     def open(self, path: str) -> BinaryIO: ...
 
@@ -81,7 +82,7 @@ class LocalTree:
             except OSError as error:
                 if not prefix:
                     raise
-                yield _fault(prefix, error)
+                yield fault_of(prefix, error)
                 continue
             if any(entry.name == MARKER for entry in entries):
                 continue
@@ -92,7 +93,7 @@ class LocalTree:
                 try:
                     status, link = entry.stat(), entry.is_symlink()
                 except OSError as error:
-                    yield _fault(path, error)
+                    yield fault_of(path, error)
                     continue
                 if stat.S_ISREG(status.st_mode):
                     yield File(path, _settled_stamp(status), linked or link)
@@ -103,15 +104,16 @@ class LocalTree:
                 else:
                     folders.appendleft((path + "/", linked))
 
-    def stamp(self, path: str) -> int:
-        status = Path(self.root, path).stat()
+    def file(self, path: str) -> File:
+        target = Path(self.root, path)
+        status = target.stat()
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "not a regular file")
-        return _settled_stamp(status)
+        return File(path, _settled_stamp(status), target.is_symlink())
 
     def open(self, path: str) -> BinaryIO:
         # Without O_NONBLOCK, a file that has become a named pipe since the scan would hang its reader.
-        name = f"{self.root}/{path}" if path else self.root
+        name = posixpath.join(self.root, path) if path else self.root
         return io.BufferedReader(io.FileIO(name, opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)))
 
 
@@ -119,9 +121,11 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _fault(path: str, error: OSError) -> Fault:
-    if error.errno in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR):
-        return Fault(path, "a link that leads nowhere", passing=False)
+def fault_of(path: str, error: OSError, missing: str = "a link that leads nowhere") -> Fault:
+    if error.errno == errno.EINVAL:
+        return Fault(path, "not a regular file", passing=False)
+    if error.errno in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR, errno.ENAMETOOLONG):
+        return Fault(path, missing, passing=False)
     return Fault(path, f"cannot be read: {error.strerror}", passing=True)
 
 

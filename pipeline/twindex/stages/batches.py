@@ -1,16 +1,19 @@
 """How work is cut into tasks. It depends on the amount of work alone, never on the workers."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, TypeVar
 
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.sources.archives import Member
 from twindex.stages.describer import Describer
 from twindex.store.records import power_of_two
 
 _TASK_BYTES = 32 << 20
+_Job = TypeVar("_Job")
 
 
 def batch_rows(items: int, describer: Describer) -> int:
@@ -27,3 +30,17 @@ def rows_of(rows: int, row_bytes: int, least: int) -> int:
 
 def pick(values: Sequence[Any] | Array, at: Array) -> Any:
     return values[at] if isinstance(values, np.ndarray) else [values[place] for place in at.tolist()]
+
+
+def bundled(jobs: Iterable[_Job], places: Callable[[_Job], Any]) -> Iterator[list[_Job]]:
+    """The jobs of each task. All that start in one compressed tar share a task, which unpacks it once."""
+
+    def stream(job: _Job) -> object:
+        first = places(job)[:1]
+        return (
+            first[0].archive
+            if len(first) and isinstance(first[0], Member) and first[0].streamed
+            else object()
+        )
+
+    return (list(bundle) for _, bundle in groupby(jobs, stream))

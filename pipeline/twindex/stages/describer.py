@@ -39,7 +39,7 @@ def choose_describer(
     old: Manifest | None,
 ) -> Describer:
     if isinstance(source, FeatureSource):
-        width, dtype = source.row_type()
+        width, dtype = source.row_type
         return Describer(f"supplied:{width}:{dtype}", width, dtype, None)
     name = settings.descriptor
     if old and old.descriptor and old.settings["descriptor"] == name:

@@ -1,7 +1,7 @@
 """Fill the new segment: each task describes or copies a run of items, and writes one shard of every array."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
@@ -16,9 +16,9 @@ from twindex.numerics.rows import row_problems
 from twindex.sources import ImageSource
 from twindex.sources.features import row_hashes
 from twindex.sources.listing import UNKNOWN_STAMP
-from twindex.sources.pictures import hashed
+from twindex.sources.pictures import Opener, hashed
 from twindex.stages.access import Access
-from twindex.stages.batches import batch_rows
+from twindex.stages.batches import batch_rows, bundled
 from twindex.stages.describer import Describer
 from twindex.stages.guard import GuardedDecoder
 from twindex.stages.plan import Plan
@@ -81,10 +81,13 @@ def extract(
     context = _Context(run, access, describer, stock, layouts, cosine)
     shards: list[Done] = []
     with workers.stage("extract", rows) as advance:
-        for done in workers.map("extract", _extract, context, jobs(), lambda job: replace(job, guarded=True)):
-            span = layouts["keys"].shard_span(len(shards))
-            shards.append(done)
-            advance(span.stop - span.start)
+        for bundle in workers.map(
+            "extract", _extract, context, bundled(jobs(), lambda job: job.places), _guard
+        ):
+            for done in bundle:
+                span = layouts["keys"].shard_span(len(shards))
+                shards.append(done)
+                advance(span.stop - span.start)
     return Extraction(
         joined(shards),
         {row: reason for done in shards for row, reason in done.skipped.items()},
@@ -112,9 +115,20 @@ def _layouts(run: Run, rows: int, describer: Describer) -> dict[str, Layout]:
     }
 
 
-def _extract(context: _Context, job: _Job) -> Done:
-    run, layouts = context.run, context.layouts
-    run.check_visible()
+def _guard(bundle: list[_Job]) -> list[_Job]:
+    """For a task whose worker died: if a file is to blame, this finds it."""
+    return [replace(job, guarded=True) for job in bundle]
+
+
+def _extract(context: _Context, bundle: list[_Job]) -> list[Done]:
+    context.run.check_visible()
+    source = context.access.source
+    with source.reading() if isinstance(source, ImageSource) else nullcontext() as open_item:
+        return [_fill_shard(context, job, open_item) for job in bundle]
+
+
+def _fill_shard(context: _Context, job: _Job, open_item: Opener | None) -> Done:
+    run, layouts, source = context.run, context.layouts, context.access.source
     if done := find_done(run, job.shard):
         return done
     made = {
@@ -134,10 +148,11 @@ def _extract(context: _Context, job: _Job) -> Done:
     unreadable: dict[int, str] = {}
     if len(fresh):
         context.access.check_visible()
-        if isinstance(context.access.source, ImageSource):
-            skipped, unreadable = _describe(context, job, fresh, made)
+        if isinstance(source, ImageSource):
+            assert open_item
+            skipped, unreadable = _describe(context, job, open_item, fresh, made)
         else:
-            made["features"][fresh] = features = context.access.read_rows(job.places[fresh])
+            made["features"][fresh] = features = source.read(job.places[fresh])
             made["hashes"][fresh] = row_hashes(features)
 
     # An item that cannot be read now keeps its old content, with a stamp that makes the next run try again.
@@ -176,14 +191,13 @@ def _copy(stock: Stock, made: dict[str, Array], donors: Array) -> None:
 
 
 def _describe(
-    context: _Context, job: _Job, rows: Array, made: dict[str, Array]
+    context: _Context, job: _Job, open_item: Opener, rows: Array, made: dict[str, Array]
 ) -> tuple[dict[int, str], dict[int, str]]:
     """Fill those rows from image files. Returns the reasons for the bad ones, and for the unreadable ones."""
-    source, descriptor = context.access.source, context.describer.descriptor
-    assert isinstance(source, ImageSource) and descriptor
+    descriptor = context.describer.descriptor
+    assert descriptor
     skipped, unreadable = {}, {}
     with ExitStack() as stack:
-        open_item = stack.enter_context(source.reading())
         decoder: Callable[[BinaryIO, int], Picture] = decode
         if job.guarded:
             decoder = stack.enter_context(GuardedDecoder()).decode

@@ -68,7 +68,8 @@ def survey(
     files: Files,
     old: Manifest | None,
 ) -> Survey:
-    access = Access.to(source, listing)
+    access = Access.to(source, listing.places)
+    workers.require(access.check_visible)
     describer = choose_describer(workers, source, listing, settings, files, old)
     before = Before(files, old.segments if old else [])
     reusable = old is None or old.feature_kind == describer.kind

@@ -12,7 +12,7 @@ from twindex.stages.finish import Draft, finish
 from twindex.stages.intake import NOTHING, Survey, next_intakes, nothing_to_index, survey
 from twindex.stages.plan import guard_removals
 from twindex.stages.report import Report, UnreadableError
-from twindex.stages.scan import scan
+from twindex.stages.scan import Archives, scan
 from twindex.stages.stock import NONE
 from twindex.store.files import Files
 from twindex.store.manifest import Changes, Manifest
@@ -31,7 +31,8 @@ def run_build(
     dry_run: bool,
 ) -> Report:
     """Bring the index up to date from `old`, its current version."""
-    listing = scan(workers, source, settings)
+    archives = Archives(workers, files)
+    listing = scan(workers, source, settings, archives)
     if not listing.keys and not old:
         raise nothing_to_index(source, listing.refused + listing.unreadable)
 
@@ -51,6 +52,8 @@ def run_build(
             dry_run=True,
         )
     with start_run(files, old.version if old else 0) as run:
+        workers.require(run.check_visible)
+        archives.remember()
         seen = survey(workers, source, listing, settings, files, old)
         guard(seen.changes())
         seen.before.restamp(seen.found.rows[seen.found.touched], listing.stamps[seen.found.touched])

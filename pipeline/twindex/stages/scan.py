@@ -1,21 +1,63 @@
-"""List the source, and give its items their labels."""
+"""List the source, and give its items their labels. Workers list the archives that have changed."""
+
+import json
+import zlib
+from collections.abc import Iterator
 
 from twindex.cluster.workers import Workers
 from twindex.errors import InputError
 from twindex.settings.method import MethodSettings
-from twindex.sources import Source
+from twindex.sources import ImageSource, Source
+from twindex.sources.archives import Contents, Member, list_archive
 from twindex.sources.labels import folder_labels, match_labels
-from twindex.sources.listing import Listing
+from twindex.sources.listing import UNKNOWN_STAMP, Listing
 from twindex.sources.sheets import read_sheet
+from twindex.sources.trees import Fault, File, open_tree
+from twindex.stages.access import Access
+from twindex.store import hints
+from twindex.store.files import Files
 
 FOLDERS = "folders"
 
 
-def scan(workers: Workers, source: Source, settings: MethodSettings) -> Listing:
+class Archives:
+    """Lists archives, and remembers their members from one run to the next."""
+
+    def __init__(self, workers: Workers, files: Files) -> None:
+        self._workers, self._files = workers, files
+        self._packed: dict[str, str] | None = None  # set when there is something new to remember
+
+    def list(self, source: ImageSource, archives: list[File]) -> Iterator[Contents]:
+        hint = hints.read_hint(self._files, hints.ARCHIVES)
+        known: dict[str, str] = json.loads(zlib.decompress(hint)) if hint else {}
+        names = [f"{archive.stamp}:{archive.path}" for archive in archives]
+        new = [archive.path for archive, name in zip(archives, names, strict=True) if name not in known]
+        access = Access.to(source, new)
+        listed = self._workers.map("scan", _list, access, new) if new else iter(())
+        kept = {}
+        for archive, name in zip(archives, names, strict=True):
+            text = known.get(name) or next(listed)
+            contents = _unpacked(archive.path, text)
+            if archive.stamp != UNKNOWN_STAMP and not any(fault.passing for fault in contents.faults):
+                kept[name] = text
+            yield contents
+        next(listed, None)
+        self._packed = kept if kept.keys() != known.keys() else None
+
+    def remember(self) -> None:
+        if self._packed is not None:
+            hints.write_hint(self._files, hints.ARCHIVES, zlib.compress(json.dumps(self._packed).encode(), 1))
+            self._packed = None
+
+
+def scan(workers: Workers, source: Source, settings: MethodSettings, archives: Archives) -> Listing:
     # Read first, so that a mistake in it does not wait for a long scan.
     sheet = read_sheet(settings.labels) if settings.labels and settings.labels != FOLDERS else None
     with workers.stage("scan"):
-        listing = source.scan()
+        if isinstance(source, ImageSource):
+            listing = source.scan(lambda found: archives.list(source, found))
+        else:
+            listing = source.scan()
     if settings.labels == FOLDERS:
         listing.labels = folder_labels(listing.keys)
     elif sheet and listing.keys:
@@ -23,7 +65,7 @@ def scan(workers: Workers, source: Source, settings: MethodSettings) -> Listing:
         listing.unmatched_labels = len(unmatched)
         if unmatched:
             workers.progress.say(
-                f"{len(unmatched):,} rows of {settings.labels} match no item; the first is {unmatched[0]!r}."
+                f"Rows of {settings.labels} that match no item: {len(unmatched):,}, such as {unmatched[0]!r}."
             )
     if settings.supervised and listing.keys and len(set(listing.labels or ()) - {""}) < 2:
         raise InputError(
@@ -31,3 +73,21 @@ def scan(workers: Workers, source: Source, settings: MethodSettings) -> Listing:
             "--labels FILE.csv, put a `labels` dataset in the HDF5 file, or use --no-supervised"
         )
     return listing
+
+
+def _list(access: Access, path: str) -> str:
+    assert isinstance(access.source, ImageSource)
+    access.check_visible()
+    members, faults = list_archive(open_tree(access.source.root), path)
+    return json.dumps([{name: member[1:] for name, member in members.items()}, faults], separators=(",", ":"))
+
+
+def _unpacked(path: str, text: str) -> Contents:
+    members, faults = json.loads(text)
+    return Contents(
+        {
+            name: Member(path, offset, size, streamed, zipped and tuple(zipped))
+            for name, (offset, size, streamed, zipped) in members.items()
+        },
+        [Fault(*fault) for fault in faults],
+    )

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from twindex.errors import InputError
-from twindex.store import versions
+from twindex.store import hints, versions
 from twindex.store.files import Files
 from twindex.store.manifest import Changes, Manifest
 from twindex.store.runs import LEASE_SECONDS, live_leases, start_run
-from twindex.store.stamps import stamps_path
+from twindex.store.stamps import stamps_hint
 from twindex.store.verify import check_sizes
 
 KEEP = 3
@@ -66,15 +66,15 @@ def collect(
         files.sync(map(versions.tombstone_path, doomed))
 
     # In this order: whatever is listed belongs to a run that still has its lease, or has published by now.
-    entries = [entry for folder in ("data", "work", "stamps", "leases") for entry in files.walk(folder)]
+    entries = [entry for folder in ("data", "work", "leases", hints.FOLDER) for entry in files.walk(folder)]
     leases = live_leases(files)
     kept = set(range(1, versions.newest(files) + 1)) - gone - set(doomed)
     kept |= {lease.reads for lease in leases if 1 <= lease.reads <= newest}
-    needed: set[str] = set()
+    needed = {f"{hints.FOLDER}/{hints.ARCHIVES}"}
     for number in kept:
         manifest = versions.load(files, number)
         needed.update(path for path, _ in manifest.files())
-        needed.update(map(stamps_path, manifest.segments))
+        needed.update(f"{hints.FOLDER}/{stamps_hint(segment)}" for segment in manifest.segments)
     running = {lease.run for lease in leases}
     unused = [
         entry

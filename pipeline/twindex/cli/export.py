@@ -1,0 +1,21 @@
+"""`twindex export`"""
+
+from typing import Annotated
+
+import typer
+
+from twindex.cli.options import IndexPath
+from twindex.cli.progress import progress_display
+from twindex.cli.text import counted, show
+
+
+def export(
+    index: IndexPath,
+    file: Annotated[str, typer.Argument(metavar="FILE.h5", help="The HDF5 file to write.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write the keys, labels, codes and features to an HDF5 file, which can itself be indexed."""
+    from twindex.api import export
+
+    items = export(index, file, overwrite=overwrite, progress=progress_display())
+    show(f"Wrote {counted(items, 'item')} to {file}.")

@@ -1,0 +1,128 @@
+"""Each fast path beside a plain NumPy reference."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import twindex
+from tests.support import clustered, recall_of, saved
+from twindex.search.kernels.select import NEVER, smallest
+from twindex.search.tuning import Sample, lower_bound, measure
+from twindex.store.manifest import Effort
+from twindex.surrogate.lists import (
+    BIT,
+    CODE_WORDS,
+    LANES,
+    LOCAL_BITS,
+    RADIUS,
+    ROW,
+    VACANT,
+    lay_out,
+    list_starts,
+)
+
+ITEMS, QUERIES = clustered(3000), clustered(100, seed=1)
+
+
+@pytest.fixture(scope="module", params=[1, 3], ids=["filed once", "filed thrice"])
+def index(request, client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernels")
+    source = saved(folder / "x.npy", ITEMS)
+    twindex.build(source, folder / "x.twx", client=client, hasher="lsh", table={"filed": request.param})
+    return twindex.open(folder / "x.twx")
+
+
+@given(st.integers(1, 60), st.integers(1, 300), st.sampled_from([1, 5, 2**30]), st.floats(0, 1))
+def test_smallest_matches_a_stable_sort(blocks, count, spread, vacant):
+    rng = np.random.default_rng(blocks * count)
+    values = rng.integers(-spread, spread, size=blocks * LANES).astype(np.int32)
+    values[rng.random(len(values)) < vacant] = NEVER
+    chosen, scratch = np.empty((2, len(values)), np.int32)
+    found = smallest(values, len(values), count, chosen, scratch)
+    expected = np.argsort(values, kind="stable")[: min(count, (values < NEVER).sum())]
+    assert chosen[:found].tolist() == sorted(expected)
+
+
+@given(st.lists(st.integers(0, 70), min_size=1, max_size=8), st.integers(1, 5))
+def test_lists_laid_out_in_pieces_hold_every_entry_once(counts, step):
+    entries = np.zeros((sum(counts), BIT + 1), np.uint32)
+    entries[:, BIT], entries[:, ROW] = np.repeat(np.arange(len(counts)), counts), np.arange(len(entries))
+    starts = list_starts(np.array(counts))
+    spans = [slice(start, min(start + step, starts[-1])) for start in range(0, max(1, starts[-1]), step)]
+    blocks = np.concatenate([lay_out(entries, starts, span) for span in spans])
+    for bit in range(len(counts)):
+        own = blocks[starts[bit] : starts[bit + 1]]
+        assert own[:, ROW][own[:, RADIUS] != VACANT].tolist() == entries[entries[:, BIT] == bit, ROW].tolist()
+
+
+def plain_search(index, query, effort):
+    table = index.snapshot.models.table
+    entries = table.entries(ITEMS, np.arange(len(ITEMS)))
+    point = table.frame.place(query[None])[0]
+    entries = entries[np.isin(entries[:, BIT], table.network.strongest(point, effort.probes))]
+    offsets = point - table.network.centres[entries[:, BIT]]
+    codes = np.unpackbits(entries[:, :CODE_WORDS].copy().view(np.uint8), axis=1, bitorder="little")
+    angles = np.pi * (codes != (offsets @ table.neurons > 0)).sum(axis=1) / LOCAL_BITS
+    q, r = np.linalg.norm(offsets, axis=1), entries[:, RADIUS].view(np.float32)
+    rows = np.unique(entries[np.argsort(q**2 + r**2 - 2 * q * r * np.cos(angles))[: effort.shortlist], ROW])
+    return rows[np.argsort(np.linalg.norm(ITEMS[rows] - query, axis=1))[: effort.k]]
+
+
+def test_the_fused_kernel_matches_the_plain_steps(index):
+    # Too little effort to find the true neighbours, so agreement comes from the same steps.
+    effort = Effort(k=5, probes=2, shortlist=15 if index.snapshot.models.table.filed > 1 else 6)
+    rows = index.rankings.with_effort(QUERIES, effort, 1)[1]
+    assert recall_of(rows, index.search(QUERIES, 5, exact=True).rows) < 0.97
+    assert recall_of(rows, np.array([plain_search(index, query, effort) for query in QUERIES])) >= 0.99
+
+
+def test_recall_from_ranks_is_that_of_a_real_search(index):
+    own, filed = np.arange(200), index.snapshot.models.table.filed
+    true = index.search(ITEMS[own], 11, exact=True).rows[:, 1:]
+    effort = Effort(k=10, probes=filed + 1, shortlist=14 * filed)
+    claimed, _ = measure(index.rankings.prober, Sample(own, ITEMS[own], true), effort, len(ITEMS))
+    # A real search spends places on the query itself.
+    real = effort.model_copy(update={"k": 11, "shortlist": effort.shortlist + filed})
+    assert claimed < 0.97
+    assert claimed == pytest.approx(
+        recall_of(index.rankings.with_effort(ITEMS[own], real, 1)[1], true), abs=0.003
+    )
+
+
+def test_a_tiny_cache_and_threads_change_nothing(index):
+    starved = twindex.open(index.snapshot.files.location, cache_bytes=50_000)
+    queries = clustered(700, seed=2)
+    expected = index.search(queries, threads=1)
+    for hits in (starved.search(queries, threads=3), starved.search(queries, threads=1)):
+        np.testing.assert_array_equal(hits.keys, expected.keys)
+        np.testing.assert_array_equal(hits.distances, expected.distances)
+
+
+def test_the_lower_bound_seldom_exceeds_the_truth():
+    draws = np.random.default_rng(0).binomial(10, 0.96, size=(2000, 250)) / 10
+    assert np.mean([lower_bound(recalls) > 0.96 for recalls in draws]) < 0.005
+    assert lower_bound(np.ones(20)) < 0.95 < lower_bound(np.ones(500))
+
+
+def test_code_for_a_generic_processor_gives_the_same_rows(index, tmp_path):
+    if index.snapshot.models.table.filed == 1:
+        environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    else:
+        environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    script = "import sys, numpy, twindex; print(twindex.open(sys.argv[1]).search(numpy.load(sys.argv[2])).rows.tolist())"
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        index.snapshot.files.location,
+        saved(tmp_path / "q.npy", QUERIES),
+    ]
+    printed = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True
+    ).stdout
+    assert printed.strip() == str(index.search(QUERIES).rows.tolist())
