@@ -1,0 +1,1 @@
+"""Self-contained HTML pages: galleries of results, and the evaluation with its plots."""

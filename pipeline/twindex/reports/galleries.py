@@ -1,0 +1,207 @@
+"""Search results and groups of duplicates as one page of thumbnails."""
+
+import base64
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from PIL import Image
+
+from twindex.locations import Location
+from twindex.numerics import Array
+from twindex.progress import Progress
+from twindex.reports.pages import write_page
+from twindex.reports.target import check_target
+from twindex.reports.thumbnails import Thumbnail, shrunk, side_for, thumbnails
+from twindex.search.index import Hits, Matches
+from twindex.search.snapshot import Snapshot
+from twindex.wording import counted, distance_text
+
+# Past these a browser would struggle, and nobody would look. The page says what it leaves out.
+MOST_CARDS = 60_000
+MOST_IN_SECTION = 1_000
+
+_NO_PICTURE = "No picture"
+
+
+class Group(Protocol):
+    """Copies of one picture, the suggested keeper first."""
+
+    @property
+    def keys(self) -> Sequence[str] | Array: ...
+
+    @property
+    def rows(self) -> Sequence[int] | Array: ...
+
+    @property
+    def distances(self) -> Sequence[float] | Array: ...
+
+
+class _List(NamedTuple):
+    keys: Sequence[str] | Array
+    rows: Sequence[int] | Array
+    distances: Sequence[float] | Array
+
+
+class _Item(NamedTuple):
+    key: str
+    label: str
+    size: str
+    digest: bytes
+    thumbnail: Thumbnail
+
+
+@dataclass(frozen=True)
+class _Card:
+    key: str
+    thumbnail: Thumbnail
+    mark: str  # a rank, or the part that the card plays
+    distance: str = ""
+    size: str = ""
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class _Section:
+    title: str
+    summary: str
+    lead: _Card
+    cards: list[_Card]
+    left_out: int
+
+
+def write_search(
+    path: Location, snapshot: Snapshot, found: Hits | Matches, progress: Progress | None = None
+) -> None:
+    """A section for each query. Search with `thumbnails=True` for the queries' own pictures to show."""
+    check_target(path)
+    lists = _fitting(map(_List, found.keys, found.rows, found.distances))
+    images: Sequence[Image.Image | None] = found.thumbnails or [None] * len(lists)
+    items, side = _items(snapshot, lists, len(lists), progress or Progress())
+
+    def sections() -> Iterator[_Section]:
+        for at, (results, image) in enumerate(zip(lists, images, strict=False)):
+            name = found.queries[at] if found.queries else f"row {at} of the array"
+            query = _Card(name, shrunk(image, side) if image else _NO_PICTURE, "Query")
+            cards = [
+                _card(items[row], str(rank), distance_text(distance))
+                for rank, (row, distance) in enumerate(_shown(results), 1)
+            ]
+            count = len(results.rows)
+            yield _Section(f"Query {at + 1:,}", counted(count, "result"), query, cards, count - len(cards))
+
+    total = len(found.keys)
+    summary = f"{total:,} {'query' if total == 1 else 'queries'}, each with its nearest items first"
+    _write(path, snapshot, "Search results", summary, "queries", sections(), len(lists), total)
+
+
+def write_duplicates(
+    path: Location, snapshot: Snapshot, groups: Sequence[Group], progress: Progress | None = None
+) -> None:
+    """A section for each group, with each member's distance from the keeper."""
+    check_target(path)
+    lists = _fitting(_List(group.keys, group.rows, group.distances) for group in groups)
+    items, _ = _items(snapshot, lists, 0, progress or Progress())
+
+    def sections() -> Iterator[_Section]:
+        for number, group in enumerate(lists, 1):
+            (keeper, _), *others = ((items[row], distance) for row, distance in _shown(group))
+            cards = [
+                _card(item, "", "identical" if item.digest == keeper.digest else distance_text(distance))
+                for item, distance in others
+            ]
+            count, lead = len(group.rows), _card(keeper, "Keep", "")
+            yield _Section(f"Group {number:,}", counted(count, "item"), lead, cards, count - 1 - len(cards))
+
+    members = sum(len(group.rows) for group in groups)
+    summary = (
+        f"{counted(members, 'item')} in {counted(len(groups), 'group')}. Distances are from the one to keep"
+        if groups
+        else "No duplicates were found"
+    )
+    _write(path, snapshot, "Duplicates", summary, "groups", sections(), len(lists), len(groups))
+
+
+def _fitting(lists: Iterable[_List]) -> list[_List]:
+    """The first lists, as many as fit on the page."""
+    kept, cards = [], 0
+    for each in lists:
+        cards += max(1, min(len(each.rows), MOST_IN_SECTION))
+        if cards > MOST_CARDS:
+            break
+        kept.append(each)
+    return kept
+
+
+def _shown(each: _List) -> Iterator[tuple[int, Any]]:
+    rows, distances = (np.asarray(values[:MOST_IN_SECTION]).tolist() for values in each[1:])
+    return zip(rows, distances, strict=True)
+
+
+def _items(
+    snapshot: Snapshot, lists: list[_List], other_pictures: int, progress: Progress
+) -> tuple[dict[int, _Item], int]:
+    """By row, what the cards show; and the side of the thumbnails."""
+    keys = {
+        int(row): str(key)
+        for each in lists
+        for row, key in islice(zip(each.rows, each.keys, strict=True), MOST_IN_SECTION)
+    }
+    if not keys:
+        return {}, side_for(other_pictures)
+    columns, rows = snapshot.columns, np.fromiter(keys, np.int64)
+
+    def column(name: str) -> Array:
+        return columns.take(columns.readers(name), rows)
+
+    hashes = dict(zip(keys.values(), map(bytes, column("hashes")), strict=True))
+    side = side_for(len(set(hashes.values())) + other_pictures)
+    sizes, pictures = [""] * len(rows), {}
+    if snapshot.manifest.descriptor:
+        sizes = [f"{width} \N{MULTIPLICATION SIGN} {height}" for width, height in column("sizes").tolist()]
+        with progress.stage("thumbnails", len(hashes)) as advance:
+            pictures = thumbnails(snapshot.manifest.source, hashes, side, advance)
+    # A folder's name is in the key already.
+    labels = [""] * len(rows) if snapshot.settings.labels == "folders" else column("labels").tolist()
+    return {
+        row: _Item(key, label, size, hashes[key], pictures.get(key, _NO_PICTURE))
+        for (row, key), label, size in zip(keys.items(), labels, sizes, strict=True)
+    }, side
+
+
+def _card(item: _Item, mark: str, distance: str) -> _Card:
+    return _Card(item.key, item.thumbnail, mark, distance, item.size, item.label)
+
+
+def _write(
+    path: Location,
+    snapshot: Snapshot,
+    title: str,
+    summary: str,
+    things: str,
+    sections: Iterator[_Section],
+    shown: int,
+    total: int,
+) -> None:
+    numbers: dict[bytes, int] = {}
+
+    def embed(thumbnail: bytes) -> tuple[int, str]:
+        """The picture's number, and its bytes in base64 the first time that it is used."""
+        data = "" if thumbnail in numbers else base64.b64encode(thumbnail).decode()
+        return numbers.setdefault(thumbnail, len(numbers)), data
+
+    write_page(
+        path,
+        "gallery",
+        title=title,
+        summary=summary,
+        location=snapshot.files.location,
+        version=snapshot.manifest.version,
+        things=things,
+        sections=sections,
+        shown=shown,
+        total=total,
+        embed=embed,
+    )
