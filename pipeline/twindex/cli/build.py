@@ -23,7 +23,8 @@ def index(
     ],
     index: IndexPath,
     descriptor: Annotated[
-        str | None, typer.Option(metavar="NAME", help="classic or paper.  [default: classic]")
+        str | None,
+        typer.Option(metavar="NAME", help="classic, paper, dinov2 or hf:MODEL.  [default: classic]"),
     ] = None,
     hasher: Annotated[
         Literal["twin", "lsh", "sh", "itq", "bre", "mlh"] | None,

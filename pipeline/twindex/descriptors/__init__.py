@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
+from twindex.descriptors import neural
 from twindex.descriptors.classic import Classic
 from twindex.descriptors.gist import grey_gist
+from twindex.descriptors.neural import anchored
 from twindex.descriptors.paper import Paper
 from twindex.errors import InputError
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
 
-__all__ = ["NAMES", "Descriptor", "fit", "grey_gist", "load", "sample_size", "side_of"]
+__all__ = ["NAMES", "Descriptor", "anchored", "fit", "grey_gist", "load", "sample_size", "side_of"]
 
 
 class Descriptor(Protocol):
@@ -19,7 +22,7 @@ class Descriptor(Protocol):
 
     @property
     def name(self) -> str:
-        """One of `NAMES`."""
+        """One of `NAMES`, or `hf:` and a model's name or absolute folder."""
 
     @property
     def side(self) -> int:
@@ -52,7 +55,7 @@ _RECIPES = {
     "classic": _Recipe(Classic.side, 0, lambda pictures, seed: Classic(), lambda arrays: Classic()),
     "paper": _Recipe(Paper.side, Paper.sample_size, Paper.fit, Paper.load),
 }
-NAMES = tuple(_RECIPES)
+NAMES = (*_RECIPES, neural.DINOV2)
 
 
 def sample_size(name: str) -> int:
@@ -76,6 +79,17 @@ def load(name: str, arrays: Mapping[str, Array]) -> Descriptor:
 
 
 def _recipe(name: str) -> _Recipe:
+    if neural.is_neural(name):
+        neural.require_extra(name)
+        # A sample of one has the model tried on a worker, which keeps it, and never loaded by the driver.
+        return _Recipe(
+            neural.USUAL_SIDE,
+            1,
+            lambda pictures, seed: neural.Neural.fit(name),
+            partial(neural.Neural.load, name),
+        )
     if name not in _RECIPES:
-        raise InputError(f"There is no descriptor {name!r}. Choose one of: {', '.join(NAMES)}.")
+        raise InputError(
+            f"There is no descriptor {name!r}. Choose one of: {', '.join(NAMES)}, hf:NAME_OR_FOLDER."
+        )
     return _RECIPES[name]

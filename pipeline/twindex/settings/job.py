@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -68,6 +69,10 @@ def load_job(location: str | os.PathLike[str]) -> Job:
             if "\0" in table[key]:
                 raise InputError(f"{path}: `{key}` holds a NUL character, which no path can")
             table[key] = str(path.parent / os.path.expanduser(table[key]))  # noqa: PTH111 (never raises)
+    if model := re.fullmatch(r"hf:([^/~].*)", method.get("descriptor", "")):
+        folder = path.parent / model[1]
+        if model[1].startswith(".") or folder.is_dir():  # or else it is a name on the Hub
+            method["descriptor"] = f"hf:{folder}"
     return Job.checked(**values)
 
 
