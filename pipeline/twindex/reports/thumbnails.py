@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from PIL import Image
 
@@ -24,6 +24,11 @@ Thumbnail = bytes | str
 _MOST_THREADS = 4  # each may hold one whole decoded picture
 _SIDES = ((1_000, 320), (4_000, 192), (12_000, 128), (30_000, 96))
 _LEAST_SIDE = 64
+
+
+class _Content(NamedTuple):
+    stream: BinaryIO
+    held: bool  # in memory; otherwise it is open only until the next file is asked for
 
 
 def side_for(pictures: int) -> int:
@@ -46,9 +51,9 @@ def thumbnails(
     Every file is read, so that a copy which has gone is never shown as if it were there. Files with the same
     content are decoded once.
     """
-    made: dict[bytes, Thumbnail] = {}
+    made: dict[bytes, Future[Thumbnail]] = {}
     reasons: dict[str, str] = dict.fromkeys(hashes, GONE)
-    waiting: deque[tuple[bytes, Future[Thumbnail]]] = deque()
+    waiting: deque[Future[Thumbnail]] = deque()
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
         for key, content in _originals(location, hashes):
@@ -58,17 +63,14 @@ def thumbnails(
                 continue
             del reasons[key]
             if hashes[key] not in made:
-                made[hashes[key]] = UNREADABLE  # until its turn comes
-                waiting.append((hashes[key], pool.submit(_thumbnail, content, side)))
-            # A file too large to hold is still open, and only until the next one is asked for.
-            while len(waiting) > (2 * threads if isinstance(content, io.BytesIO) else 0):
-                digest, future = waiting.popleft()
-                made[digest] = future.result()
-        made |= {digest: future.result() for digest, future in waiting}
-    return {key: reasons.get(key) or made[digest] for key, digest in hashes.items()}
+                made[hashes[key]] = pool.submit(_thumbnail, content.stream, side)
+                waiting.append(made[hashes[key]])
+            while len(waiting) > (2 * threads if content.held else 0):
+                waiting.popleft().result()
+    return {key: reasons.get(key) or made[digest].result() for key, digest in hashes.items()}
 
 
-def _originals(location: str, hashes: Mapping[str, bytes]) -> Iterator[tuple[str, BinaryIO | str]]:
+def _originals(location: str, hashes: Mapping[str, bytes]) -> Iterator[tuple[str, _Content | str]]:
     """Each key that the source still has, with its content or the reason why that cannot be used."""
     try:
         source = open_source(location)
@@ -82,7 +84,7 @@ def _originals(location: str, hashes: Mapping[str, bytes]) -> Iterator[tuple[str
             try:
                 with open_item(place) as file:
                     digest, content = hashed(file)
-                    yield key, content if digest == hashes[key] else CHANGED
+                    yield key, _Content(content, content is not file) if digest == hashes[key] else CHANGED
             except FileNotFoundError:
                 yield key, GONE
             except (TwindexError, OSError):
