@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from twindex.cli import build, demo, evaluate, export, inspect, run, search, upkeep
+from twindex.cli import build, demo, duplicates, evaluate, export, inspect, run, search, upkeep
 from twindex.cli.signals import Stopped, stop_on_signals
 from twindex.cli.text import tell
 from twindex.errors import TwindexError
@@ -26,6 +26,7 @@ for _command in (
     build.index,
     run.run,
     search.search,
+    duplicates.duplicates,
     inspect.info,
     evaluate.evaluate,
     export.export,

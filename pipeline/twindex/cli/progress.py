@@ -25,6 +25,10 @@ _TITLES = {
     "export": "Exporting",
     "neighbours": "Finding true neighbours",
     "labels": "Judging by label",
+    "sketch": "Sketching pictures",
+    "leads": "Scanning posting lists",
+    "confirm": "Comparing candidates",
+    "group": "Forming groups",
     "thumbnails": "Making thumbnails",
     "verify": "Checking files",
 }
