@@ -111,7 +111,7 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
 def _starter(settings: ClusterSettings, client: "Client | None") -> "Start":
     from twindex.cluster.base import Cluster, existing_cluster
     from twindex.cluster.local import local_cluster
-    from twindex.cluster.slurm import slurm_cluster
+    from twindex.cluster.slurm import prepare_slurm, slurm_cluster
 
     if client is not None:
         if settings.workers or settings.scheduler or settings.slurm:
@@ -122,5 +122,6 @@ def _starter(settings: ClusterSettings, client: "Client | None") -> "Start":
     if settings.scheduler:
         return partial(existing_cluster, settings.scheduler, settings.wait)
     if settings.slurm:
+        prepare_slurm()
         return partial(slurm_cluster, settings.slurm, _WORKER_MODULES)
     return partial(local_cluster, settings.workers, _WORKER_MODULES)

@@ -6,6 +6,7 @@ its cluster class does not replace a job that was cancelled.
 
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -104,15 +105,25 @@ class _SlurmCluster(Cluster):
         return f"They wrote no log: check that every node can write to {self._folder.parent}"
 
 
-@contextmanager
-def slurm_cluster(settings: SlurmSettings, modules: Sequence[str] = ()) -> Iterator[Cluster]:
-    """The workers will have imported `modules`. The first jobs are requested by the first `tend`."""
+def prepare_slurm() -> None:
+    """Check that jobs can be submitted from here. Call it before `slurm_cluster`, in the main thread."""
+    if not shutil.which("sbatch"):
+        raise ClusterError("there is no `sbatch` on PATH; run this job on a node that can submit to Slurm")
+    # Importing dask-jobqueue sets a handler for Ctrl-C, which would end a stopped run with exit code 0.
+    handler = signal.getsignal(signal.SIGINT)
     try:
         import dask_jobqueue  # noqa: F401
     except ImportError:
         raise ClusterError("Slurm needs dask-jobqueue; install twindex with its `slurm` extra") from None
-    if not shutil.which("sbatch"):
-        raise ClusterError("there is no `sbatch` on PATH; run this job on a node that can submit to Slurm")
+    except ValueError:
+        raise ClusterError("dask-jobqueue loads only in the main thread; import it there first") from None
+    if signal.getsignal(signal.SIGINT) != handler:
+        signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
+def slurm_cluster(settings: SlurmSettings, modules: Sequence[str] = ()) -> Iterator[Cluster]:
+    """The workers will have imported `modules`. The first jobs are requested by the first `tend`."""
     host, credentials = _host(settings), new_credentials()
     with ExitStack() as stack:
         folder = stack.enter_context(_private_folder(Path(settings.folder).expanduser().absolute()))

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import re
 import tomllib
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -45,21 +46,21 @@ def load_job(location: str | os.PathLike[str]) -> Job:
     """Read a job file. Relative paths in it start at the file's own folder."""
     path = Path(location).absolute()
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        # As JSON, where strict validation still reads a table as settings, and an unquoted time is text.
+        document = json.dumps(tomllib.loads(text), default=str)
     except OSError as error:
         raise InputError(f"cannot read the job file {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Text goes in straight quotes, as in source = 'photos'"
-        ) from None
+        raise InputError(f"{path} is not valid TOML: {error}{_line_of(error, text)}") from None
     try:
-        # As JSON, where strict validation still reads a table as settings, but not `true` as 1.
-        Job.model_validate_json(json.dumps(values, default=str), strict=True)
+        Job.model_validate_json(document, strict=True)  # or `true` would pass for 1
     except ValidationError as error:
         raise InputError(f"{path}: {'; '.join(map(_explained, error.errors()))}") from None
 
+    values = json.loads(document)
     method, slurm = values.get("method", {}), values.get("cluster", {}).get("slurm", {})
     paths = [(values, "source"), (values, "index"), (slurm, "folder")]
     paths += [] if method.get("labels") in _LABEL_WORDS else [(method, "labels")]
@@ -74,6 +75,12 @@ def load_job(location: str | os.PathLike[str]) -> Job:
         if model[1].startswith(".") or folder.is_dir():  # or else it is a name on the Hub
             method["descriptor"] = f"hf:{folder}"
     return Job.checked(**values)
+
+
+def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:
+    """Escaped, so that a curly quote or a no-break space shows."""
+    found, lines = re.search(r"at line (\d+)", str(error)), text.split("\n")
+    return f": {lines[int(found[1]) - 1 if found else -1][:120]!a}"
 
 
 def _explained(problem: Any) -> str:
