@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -26,6 +27,7 @@ from twindex.surrogate.lists import (
     list_starts,
 )
 
+SMALLEST = numba.njit(lambda a, b, c, d, e: smallest(a, b, c, d, e))
 ITEMS, QUERIES = clustered(3000), clustered(100, seed=1)
 
 
@@ -43,7 +45,7 @@ def test_smallest_matches_a_stable_sort(blocks, count, spread, vacant):
     values = rng.integers(-spread, spread, size=blocks * LANES).astype(np.int32)
     values[rng.random(len(values)) < vacant] = NEVER
     chosen, scratch = np.empty((2, len(values)), np.int32)
-    found = smallest(values, len(values), count, chosen, scratch)
+    found = SMALLEST(values, len(values), count, chosen, scratch)
     expected = np.argsort(values, kind="stable")[: min(count, (values < NEVER).sum())]
     assert chosen[:found].tolist() == sorted(expected)
 
@@ -84,7 +86,7 @@ def test_the_fused_kernel_matches_the_plain_steps(index):
 def test_recall_from_ranks_is_that_of_a_real_search(index):
     own, filed = np.arange(200), index.snapshot.models.table.filed
     true = index.search(ITEMS[own], 11, exact=True).rows[:, 1:]
-    effort = Effort(k=10, probes=filed + 1, shortlist=14 * filed)
+    effort = Effort(k=10, probes=filed + 1, shortlist=10 * filed)
     claimed, _ = measure(index.rankings.prober, Sample(own, ITEMS[own], true), effort, len(ITEMS))
     # A real search spends places on the query itself.
     real = effort.model_copy(update={"k": 11, "shortlist": effort.shortlist + filed})
@@ -109,12 +111,12 @@ def test_the_lower_bound_seldom_exceeds_the_truth():
     assert lower_bound(np.ones(20)) < 0.95 < lower_bound(np.ones(500))
 
 
-def test_code_for_a_generic_processor_gives_the_same_rows(index, tmp_path):
+def test_generic_and_bounds_checked_builds_give_the_same_rows(index, tmp_path):
     if index.snapshot.models.table.filed == 1:
         environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     else:
         environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    script = "import sys, numpy, twindex; print(twindex.open(sys.argv[1]).search(numpy.load(sys.argv[2])).rows.tolist())"
+    script = "import sys, twindex; print(twindex.open(sys.argv[1]).search(sys.argv[2]).rows.tolist())"
     command = [
         sys.executable,
         "-c",

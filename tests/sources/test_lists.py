@@ -23,9 +23,11 @@ def labels_from(tmp_path, text, keys=KEYS, encoding="utf-8"):
         'path,label\n"cats/a, b.jpg",007\ncats/é.jpg,NA\ndogs/c.jpg,big dog\ndogs/d.jpg,\n',
         '"cats/a, b.jpg",007\ncats/é.jpg,NA\ndogs/c.jpg,big dog',
         "\ufeffFile Name;CLASS\r\ncats/a, b.jpg;007\r\n;\r\n\r\ncats/é.jpg;NA\r\ndogs/c.jpg;big dog\r\n",
-        "Holiday labels\t\n\nLabel\tKey\n007\tcats\\a, b.jpg\nNA\tcats\\e\u0301.jpg\nbig dog\t.\\dogs\\c.jpg\n",
+        "Holiday labels\t\n\nLabel\tKey\n007\tcats\\a, b.jpg\n"
+        "NA\tcats\\e\u0301.jpg\nbig dog\t.\\dogs\\c.jpg\n",
         "sep=;\nid;path;note;label\n1;cats/a, b.jpg;x;007\n2;cats/é.jpg;;NA\n3; dogs/c.jpg ;y; big dog \n",
-        "Datei;Gattung\n/data/photos/cats/a, b.jpg;007\nC:\\photos\\cats\\é.jpg;NA\nphotos/dogs/C.JPG;big dog\n",
+        "Datei;Gattung\n/data/photos/cats/a, b.jpg;007\n"
+        "C:\\photos\\cats\\é.jpg;NA\nphotos/dogs/C.JPG;big dog\n",
         "image|label\ra, b.jpg|007\ré|NA\rc.jpg|big dog\rdogs/c.jpg|big dog\r",
         'id,label,path\n1,007,"cats/a, b.jpg"\n2,NA,cats/é.jpg\n3,big dog,dogs/c.jpg\n',
     ],
@@ -81,8 +83,10 @@ def test_an_item_is_labelled_by_the_folder_that_holds_it():
         ("list.csv", 'PATH\n"cats/a, b.jpg"\ncats/é.jpg\n\ndogs/c.jpg\n'),
         (
             "list.csv",
-            "Export;;\nNr;Name;File Path\n1;a, b.jpg;cats/a, b.jpg\n;;\n2;é.jpg;cats/é.jpg\n3;c.jpg;dogs/c.jpg\n",
+            "Export;;\nNr;Name;File Path\n1;a, b.jpg;cats/a, b.jpg\n;;\n"
+            "2;é.jpg;cats/é.jpg\n3;c.jpg;dogs/c.jpg\n",
         ),
+        ("list.txt", '"cats/a, b.jpg" 1\ncats/é.jpg 1\ndogs/c.jpg 2\n'),
         ("list.tsv", "7\tcats/a, b.jpg\n8\tcats/é.jpg\n9\tdogs/c.jpg\n"),
         ("list.txt", "cats/a, b.jpg\t1\ncats/é.jpg\t1\ndogs/c.jpg\t2\n"),
     ],
@@ -107,6 +111,8 @@ def test_a_list_reports_missing_files_and_reaches_outside_its_folder(tmp_path):
 
 
 def test_two_columns_of_paths_need_a_header(tmp_path):
-    (tmp_path / "list.csv").write_text("a.jpg,thumbs/a.jpg\nb.jpg,thumbs/b.jpg\n")
+    for seed, name in enumerate(["a.jpg", "thumbs/a.jpg"]):
+        noise_picture(tmp_path / name, seed)
+    (tmp_path / "list.csv").write_text("a.jpg,thumbs/a.jpg\n")
     with pytest.raises(InputError, match="several columns"):
         open_source(tmp_path / "list.csv").scan()

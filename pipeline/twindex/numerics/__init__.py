@@ -13,6 +13,14 @@ Codes = NDArray[np.uint8]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def helper(**options: Any) -> Callable[[_Function], _Function]:
+    """Compile a function that only kernels call, and that makes no array. It compiles in far less time."""
+    import numba
+
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Callable[[_Function], _Function], numba.njit(error_model="numpy", **options))
+
+
 def kernel(**options: Any) -> Callable[[_Function], _Function]:
     """Compile a function with numba, cached on disk and without the GIL, keeping its annotations."""
     import numba

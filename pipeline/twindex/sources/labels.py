@@ -96,11 +96,15 @@ def _shape_from_keys(sheet: Sheet, names: Names, example: str) -> _Shape:
             f"cannot tell which columns of {sheet.path} hold the items and their labels; "
             "give it a header row that names them `path` and `label`"
         )
-    # Above the first known item, rows of the same form are data; a first one that names no file is a header.
-    above = [
-        row for row in rows[:first] if not row.cell(others[0]).strip() or title(row.cell(key)) in PATH_TITLES
-    ]
+    # Above the first known item, a row that looks like the data is data, and any other is a title or header.
+    form = _form(data[0], key, others[0])
+    above = [row for row in rows[:first] if _form(row, key, others[0]) != form]
     return _Shape(separator, above[-1].line if above else 0, width, key, others[0])
+
+
+def _form(row: Row, key: int, label: int) -> tuple[bool, ...]:
+    name = row.cell(key).strip()
+    return "." in name, name.isdigit(), title(name) in PATH_TITLES, bool(row.cell(label).strip())
 
 
 def _label_column(header: Row) -> int | None:

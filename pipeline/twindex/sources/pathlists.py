@@ -2,19 +2,20 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
+from operator import itemgetter
 from pathlib import PurePosixPath
 
 from twindex.errors import InputError
 from twindex.locations import is_s3
-from twindex.sources.kinds import is_image_name, suffix_of
+from twindex.sources.kinds import is_image_name
 from twindex.sources.sheets import PATH_TITLES, SEPARATORS, Sheet, head, read_sheet, title
 from twindex.sources.trees import Fault, File, Tree, fault_of
 
-_TABLES = (".csv", ".tsv")
-_SUFFIXES = (".txt", ".lst", ".list", *_TABLES)
-_SAMPLE_ROWS = 200
+_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
+_SURE_TITLES = {"path", "filepath", "imagepath"}  # beside a column of bare names, these are meant
+_SAMPLE_ROWS = 40
 
 
 def is_path_list(path: str) -> bool:
@@ -24,10 +25,11 @@ def is_path_list(path: str) -> bool:
 def listed_files(tree: Tree, root: str, location: str) -> Iterator[File | Fault]:
     """Each file that the list names, once. Relative paths start at `root`, the list's own folder."""
     seen: set[str] = set()
-    for cell in _cells(read_sheet(location)):
-        found = _find(tree, root, cell)
-        # A header, a title or a comment names no file and does not look like a path.
-        if isinstance(found, Fault) and not is_image_name(found.path) and not seen:
+    find = lru_cache(4 * _SAMPLE_ROWS)(partial(_find, tree, root))
+    for cell in _cells(read_sheet(location), lambda cell: isinstance(find(cell), File)):
+        found = find(cell)
+        # A comment, or a title or header above the first path, names no file.
+        if isinstance(found, Fault) and (cell.startswith("#") or not (seen or is_image_name(found.path))):
             continue
         if found.path not in seen:
             seen.add(found.path)
@@ -51,28 +53,26 @@ def _find(tree: Tree, root: str, cell: str) -> File | Fault:
     return fault
 
 
-def _cells(sheet: Sheet) -> Iterator[str]:
-    lines = [
-        line for line in re.split(r"\r\n|\r|\n", sheet.text) if line.strip() and not line.startswith("# ")
-    ]
-    # A line of a plain list is one path, commas and all.
-    plain = sum(bool(is_image_name(line.strip())) for line in lines[:_SAMPLE_ROWS])
+def _cells(sheet: Sheet, exists: Callable[[str], bool]) -> Iterator[str]:
+    """Of all ways to read the file, the one whose first rows name the most images."""
+
+    def score(cells: Iterable[str]) -> tuple[int, int]:
+        names = [cell for cell in cells if cell.strip()]
+        return sum(map(exists, names)), sum(bool(is_image_name(name.strip())) for name in names)
+
     tries = []
-    for separator in SEPARATORS:
+    for separator in SEPARATORS + " ":
         rows = head(sheet, separator, _SAMPLE_ROWS)
         for column in range(max((len(row.cells) for row in rows), default=0)):
-            images = sum(bool(is_image_name(row.cell(column).strip())) for row in rows)
-            titles = [title(row.cell(column)) for row in islice(rows, 30) if len(row.cells) > 1]
-            # Of a column of paths and one of bare names, the paths are meant.
-            rank = 2 if {"path", "filepath", "imagepath"} & set(titles) else bool(PATH_TITLES & set(titles))
-            tries.append(((images, rank), separator, column))
-    (images, rank), separator, column = best = max(
-        tries, default=((0, 0), ",", 0), key=lambda found: found[0]
-    )
-    if not rank and plain >= images and (suffix_of(sheet.path) not in _TABLES or not column):
+            titles = {title(row.cell(column)) for row in rows if len(row.cells) > 1 and separator != " "}
+            rank = 2 if _SURE_TITLES & titles else int(bool(PATH_TITLES & titles))
+            found, named = score(row.cell(column) for row in rows)
+            tries.append(((found, rank, named), separator, column))
+    (found, rank, named), separator, column = best = max(tries, default=((0, 0, 0), "", 0), key=itemgetter(0))
+    # A line of a plain list is one path, commas and all.
+    lines = [line for line in re.split(r"\r\n|\r|\n", sheet.text) if line.strip()]
+    if not rank and score(lines[:_SAMPLE_ROWS]) >= (found, named):
         return iter(lines)
     if any(other[:2] == best[:2] and other != best for other in tries):
-        raise InputError(
-            f"several columns of {sheet.path} hold paths; name the right one `path` in a header row"
-        )
+        raise InputError(f"several columns of {sheet.path} hold paths; name the right one `path` in a header")
     return (row.cell(column) for row in sheet.rows(separator) if row.cell(column).strip())

@@ -47,6 +47,8 @@ class LocalFiles:
 
     def names(self, folder: str = "") -> list[str]:
         with suppress(FileNotFoundError), self._at(folder, "list") as target:
+            if target.is_file():
+                raise StoreError(f"{target} is a file and not an index; an index is a folder")
             return [child.name for child in target.iterdir()]
         return []
 

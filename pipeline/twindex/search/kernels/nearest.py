@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from twindex.numerics import Array, kernel
+from twindex.numerics import Array, helper
 
 NO_ROW = np.iinfo(np.int64).max
 """An empty place in a heap, whose distance is infinite."""
@@ -13,7 +13,7 @@ _SAFE = (1e-280, 1e280)  # sums of squares in this range lost nothing to underfl
 _SUM = {"reassoc", "contract"}
 
 
-@kernel(_nrt=False)
+@helper()
 def distance(vectors: Array, row: int, query: Array, cosine: bool) -> float:
     """L2, or 1 - cosine from a unit `query`: as half the squared chord, which stays accurate near 0."""
     if not cosine:
@@ -22,7 +22,7 @@ def distance(vectors: Array, row: int, query: Array, cosine: bool) -> float:
     return 0.5 * _length(vectors, row, 1.0 / size, query, 1.0) ** 2
 
 
-@kernel(_nrt=False)
+@helper()
 def _length(vectors: Array, row: int, factor: float, query: Array, weight: float) -> float:
     """|factor * vectors[row] - weight * query|"""
     total = _squares(vectors, row, factor, query, weight)
@@ -39,7 +39,7 @@ def _length(vectors: Array, row: int, factor: float, query: Array, weight: float
     return peak * math.sqrt(total)
 
 
-@kernel(_nrt=False, fastmath=_SUM)
+@helper(fastmath=_SUM)
 def _squares(vectors: Array, row: int, factor: float, query: Array, weight: float) -> float:
     total = 0.0
     for at in range(len(query)):
@@ -48,14 +48,14 @@ def _squares(vectors: Array, row: int, factor: float, query: Array, weight: floa
     return total
 
 
-@kernel(_nrt=False)
+@helper()
 def offer(distances: Array, rows: Array, length: float, row: int) -> None:
     """Let a row into a heap whose top is its worst entry. Of equal distances, the lower row is better."""
     if _worse(distances[0], rows[0], length, row):
         _sink(distances, rows, len(rows), length, row)
 
 
-@kernel(_nrt=False)
+@helper()
 def drain(distances: Array, rows: Array) -> None:
     """Turn a heap into a list, nearest first."""
     for size in range(len(rows) - 1, 0, -1):
@@ -64,7 +64,7 @@ def drain(distances: Array, rows: Array) -> None:
         _sink(distances, rows, size, length, row)
 
 
-@kernel(_nrt=False)
+@helper()
 def _sink(distances: Array, rows: Array, size: int, length: float, row: int) -> None:
     place = 0
     while 2 * place + 1 < size:
@@ -78,6 +78,6 @@ def _sink(distances: Array, rows: Array, size: int, length: float, row: int) -> 
     distances[place], rows[place] = length, row
 
 
-@kernel(_nrt=False)
+@helper()
 def _worse(length: float, row: int, other_length: float, other_row: int) -> bool:
     return (length > other_length) | ((length == other_length) & (row > other_row))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from twindex.hamming.intrinsics import lowest_bit, popcount
-from twindex.numerics import Array, kernel
+from twindex.numerics import Array, helper
 from twindex.search.kernels.vectors import at_most, keep_least
 from twindex.surrogate.lists import LANES
 
@@ -11,7 +11,7 @@ NEVER = 0x7F800000
 """The bits of float32 infinity. A value this large is never chosen."""
 
 
-@kernel(_nrt=False)
+@helper()
 def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Array) -> int:
     """Put the places of the `count` smallest of `values[:length]` in `chosen`, ascending; return how many.
 
@@ -52,7 +52,7 @@ def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Arr
     return kept
 
 
-@kernel(_nrt=False)
+@helper()
 def _cut(values: Array, length: int, count: int, slack: int) -> int:
     """A limit under NEVER that admits `count` values, and at most `slack` more unless ties force it."""
     least, most = np.int32(NEVER - 1), np.int32(-NEVER)
@@ -72,7 +72,7 @@ def _cut(values: Array, length: int, count: int, slack: int) -> int:
     return high
 
 
-@kernel(_nrt=False)
+@helper()
 def _count(values: Array, length: int, limit: int) -> int:
     total = 0
     for start in range(0, length, LANES):

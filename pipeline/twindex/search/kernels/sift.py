@@ -2,13 +2,13 @@
 
 import math
 
-from twindex.numerics import Array, kernel
+from twindex.numerics import Array, helper, kernel
 from twindex.search.kernels.nearest import distance, drain, offer
 
 _RUN = 64
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cfunc_wrapper=True)
 def sift(
     bounds: Array,
     scale: float,
@@ -39,13 +39,13 @@ def sift(
                     limit = _limit(heap[0], scale, cosine)
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cfunc_wrapper=True)
 def drain_all(best_distances: Array, best_rows: Array) -> None:
     for query in range(len(best_rows)):
         drain(best_distances[query], best_rows[query])
 
 
-@kernel(_nrt=False)
+@helper()
 def _limit(worst: float, scale: float, cosine: bool) -> float:
     if worst == 0:
         return -math.inf  # later rows could only tie, and lose; this keeps thousands of copies cheap

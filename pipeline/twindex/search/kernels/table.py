@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twindex.numerics import Array, kernel
+from twindex.numerics import Array, helper, kernel
 from twindex.search.kernels.nearest import NO_ROW, distance, drain, offer
 from twindex.search.kernels.select import NEVER, smallest
 from twindex.search.kernels.vectors import binarise, estimate, prefetch
@@ -71,7 +71,7 @@ def scratch_for(bits: int, blocks: int, probes: int, shortlist: int) -> Scratch:
     )
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cfunc_wrapper=True)
 def search(
     directory: Directory,
     lists: PageView,
@@ -104,7 +104,7 @@ def search(
         _want_lists(directory, lists.shift, scratch.bits, wanted_lists)
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cfunc_wrapper=True)
 def rank(
     directory: Directory,
     lists: PageView,
@@ -155,7 +155,7 @@ def rank(
         pending[query] = False
 
 
-@kernel(_nrt=False)
+@helper()
 def _scan(directory: Directory, lists: PageView, probes: Probes, query: int, scratch: Scratch) -> int:
     """Estimate the distance to each entry in the strongest bits' lists. Returns the blocks scanned, or -1."""
     _probe(probes.strengths[query], scratch)
@@ -188,7 +188,7 @@ def _scan(directory: Directory, lists: PageView, probes: Probes, query: int, scr
     return blocks
 
 
-@kernel(_nrt=False)
+@helper()
 def _probe(strengths: Array, scratch: Scratch) -> None:
     values, length = scratch.values, -(-len(strengths) // LANES) * LANES
     for bit in range(len(strengths)):
@@ -201,7 +201,7 @@ def _probe(strengths: Array, scratch: Scratch) -> None:
         scratch.bits[place] = scratch.chosen[place]
 
 
-@kernel(_nrt=False, fastmath={"reassoc", "contract"})
+@helper(fastmath={"reassoc", "contract"})
 def _radius(point: Array, centre: Array, lost: np.float32) -> np.float32:
     total = lost
     for at in range(len(point)):
@@ -210,7 +210,7 @@ def _radius(point: Array, centre: Array, lost: np.float32) -> np.float32:
     return np.float32(math.sqrt(total))
 
 
-@kernel(_nrt=False)
+@helper()
 def _shortlist(lists: PageView, blocks: int, repeats: bool, scratch: Scratch) -> int:
     """Put the rows with the least estimates in `scratch.rows`, each once, and return how many."""
     count = smallest(scratch.values, blocks * LANES, len(scratch.rows), scratch.chosen, scratch.spare)
@@ -232,13 +232,13 @@ def _shortlist(lists: PageView, blocks: int, repeats: bool, scratch: Scratch) ->
     return kept
 
 
-@kernel(_nrt=False)
+@helper()
 def _row(lists: PageView, scratch: Scratch, place: int) -> int:
     block = place // LANES
     return int(scratch.firsts[block] + lists.pool[scratch.blocks[block], ROW, place % LANES])
 
 
-@kernel(_nrt=False)
+@helper()
 def _locate(vectors: PageView, scratch: Scratch, count: int) -> bool:
     """Put the shortlist's places in the pool into `scratch.seen`, if all of them are in memory."""
     for at in range(count):
@@ -250,7 +250,7 @@ def _locate(vectors: PageView, scratch: Scratch, count: int) -> bool:
     return True
 
 
-@kernel(_nrt=False)
+@helper()
 def _rerank(
     pool: Array, query: Array, cosine: bool, scratch: Scratch, count: int, distances: Array, rows: Array
 ) -> None:
@@ -267,7 +267,7 @@ def _rerank(
     drain(distances, rows)
 
 
-@kernel(_nrt=False)
+@helper()
 def _want_lists(directory: Directory, shift: int, bits: Array, wanted: Array) -> None:
     for bit in bits:
         for segment in range(directory.starts.shape[1]):
@@ -275,7 +275,7 @@ def _want_lists(directory: Directory, shift: int, bits: Array, wanted: Array) ->
                 wanted[block >> shift] = True
 
 
-@kernel(_nrt=False)
+@helper()
 def _under(values: Array, limit: int) -> int:
     total, bound = np.int32(0), np.int32(limit)
     for at in range(len(values)):

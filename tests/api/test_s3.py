@@ -1,0 +1,123 @@
+"""Source and index in S3, on moto's server."""
+
+import http.client
+import io
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import h5py
+import numpy as np
+import pytest
+
+import twindex
+from tests.support import clustered, noise_picture
+from twindex.errors import DamageError, InputError, StoreError
+from twindex.s3 import connect
+from twindex.sources import open_source
+
+
+@pytest.fixture
+def flaky(s3, monkeypatch):
+    """A proxy that fails every seventh request, half of them after the server acted. Yields those."""
+    upstream, failures, count = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"), [], iter(range(10**9))
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def relay(self):
+            body, number = self.rfile.read(int(self.headers.get("Content-Length", 0))), next(count)
+            status, headers, data = 503, [("Content-Length", "0")], b""
+            if number % 14 != 6:
+                connection = http.client.HTTPConnection(upstream)
+                connection.request(self.command, self.path, body, dict(self.headers))
+                response = connection.getresponse()
+                answer = response.status, response.getheaders(), response.read()
+                connection.close()
+                if number % 14 != 13:
+                    status, headers, data = answer
+            if status == 503:
+                failures.append(self.command)
+            self.send_response_only(status)
+            for name, value in headers:
+                self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(data)
+
+        do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+        yield failures
+        proxy.shutdown()
+
+
+def test_an_index_lives_its_whole_life_in_s3_despite_passing_errors(s3, flaky, build, tmp_path):
+    root = s3()
+    bucket, index = connect(root), f"{root}/photos/inside.twx"
+    for number in range(20):
+        path = noise_picture(tmp_path / f"in/a b/{number}+é.png", number)
+        bucket.put(f"photos/a b/{path.name}", path.read_bytes())
+    first = twindex.build(f"{root}/photos", index, workers=2, hasher="lsh")
+    build(tmp_path / "in", tmp_path / "local.twx")
+    assert first.items == 20
+    np.testing.assert_array_equal(twindex.open(index).keys(), twindex.open(tmp_path / "local.twx").keys())
+    np.testing.assert_array_equal(twindex.open(index).codes(), twindex.open(tmp_path / "local.twx").codes())
+    assert not twindex.build(f"{root}/photos/", index, workers=2).published
+
+    bucket.put("photos/a b/0+é.png", noise_picture(tmp_path / "edited.png", 99).read_bytes())
+    second = twindex.build(f"{root}/photos", index, workers=2)
+    assert (second.changed, second.extracted) == (1, 1)
+    assert twindex.open(index).search(tmp_path / "edited.png", k=1).keys.tolist() == [["a b/0+é.png"]]
+    twindex.rollback(index, 1)
+    assert twindex.gc(index, keep=1, grace_hours=0).files > 0
+    assert twindex.verify(index).whole == [3]
+    assert {"GET", "PUT"} <= set(flaky)
+
+    keys = next(entry["path"] for entry in bucket.list().collect() if entry["path"].endswith("keys/c.0"))
+    bucket.delete(keys)
+    with pytest.raises(DamageError, match=f"{keys} is missing"):
+        twindex.open(index).keys()
+
+
+def test_a_listing_of_several_pages_is_whole(s3):
+    import boto3
+
+    root = s3()
+    service = boto3.client("s3", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
+    names = sorted([f"{number}.jpg" for number in range(1010)] + ["odd #?%41[1]~.jpg"])
+    for name in [*names, "", "folder/", ".Trashes/x.jpg"]:
+        service.put_object(Bucket=root.removeprefix("s3://"), Key=f"in/{name}", Body=name.encode())
+    service.put_object(Bucket=root.removeprefix("s3://"), Key="inner/x.jpg", Body=b"")
+    source = open_source(f"{root}/in")
+    listing = source.scan()
+    assert (listing.keys, listing.unreadable) == (names, [])
+    with source.reading() as open_item:
+        assert open_item(listing.places[-1]).read() == names[-1].encode()
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.h5"])
+def test_features_are_read_in_slices(s3, name):
+    root, rows, buffer = s3(), clustered(20_000), io.BytesIO()
+    if name == "x.npy":
+        np.save(buffer, rows)
+    else:
+        with h5py.File(buffer, "w") as file:
+            file["x"] = rows
+    connect(root).put(name, buffer.getvalue())
+    np.testing.assert_array_equal(
+        open_source(f"{root}/{name}").read(np.arange(15_000, 15_100)), rows[15_000:15_100]
+    )
+
+
+def test_mistakes_are_named(s3, pictures):
+    root = s3()
+    connect(root).put("mine/thesis.tex", b"precious")
+    with pytest.raises(StoreError, match="not an index"):
+        twindex.build(pictures, f"{root}/mine")
+    with pytest.raises(InputError, match="there is nothing at"):
+        open_source(f"{root}/absent")
+    with pytest.raises(StoreError, match=r"(?i)bucket"):
+        twindex.open("s3://no-such-one/x.twx")
