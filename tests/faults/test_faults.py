@@ -38,6 +38,13 @@ def test_a_run_outlives_a_killed_worker(scene, pattern):
     assert not scene.check(index).published
 
 
+def test_a_driver_killed_in_the_middle_of_extraction_keeps_its_finished_shards(scene):
+    index, result, _ = scene.run("worker", "link .*done-", skip=3, what="kill driver")
+    assert result.returncode == -signal.SIGKILL
+    report = scene.check(index)
+    assert (report.resumed > 0, report.resumed + report.extracted) == (True, 110)
+
+
 @pytest.mark.parametrize("pattern", ["link .*items/features", "link .*versions/"])
 def test_a_full_disk_is_a_clear_error_and_leaves_the_last_version(scene, pattern):
     index, result, _ = scene.run("any", pattern, what="full")

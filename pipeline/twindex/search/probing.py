@@ -5,14 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.numerics.aligned import aligned_copy
 from twindex.search.kernels import table as kernels
 from twindex.search.snapshot import Snapshot
 from twindex.store.columns import first_rows
 from twindex.store.pages import Pages
 from twindex.surrogate.lists import LANES, RADIUS, ROW, VACANT
+from twindex.surrogate.network import Network
 
 _TILE_VALUES = 1 << 19
 _TILE_QUERIES = 256
+_BITS_PER_LANDMARK = 16
 
 
 class Prober:
@@ -26,7 +29,11 @@ class Prober:
         self.bits = self._table.network.bits
         self._most_blocks = np.cumsum(np.sort(np.diff(starts, axis=0).sum(axis=1))[::-1])
         self._directory = kernels.Directory(
-            self._table.network.centres, self._table.thresholds, starts, columns.firsts, self._table.filed
+            aligned_copy(self._table.network.centres),
+            aligned_copy(self._table.thresholds),
+            starts,
+            columns.firsts,
+            self._table.filed,
         )
         self._lists = Pages(readers, first_blocks.tolist(), np.uint32, budget, self._hide_deleted)
 
@@ -76,6 +83,18 @@ class Prober:
                     break
                 lists = self._lists.fetch(np.flatnonzero(wanted))
         return ranks, scanned
+
+    def near_order(self, vectors: Array) -> Array:
+        """An order of the queries in which those that follow each other probe many of the same lists.
+
+        Scanning waits on memory, so finding lists in cache is worth more than this costs. Table bits with
+        close numbers have close centres, so the nearest of every few centres tells enough.
+        """
+        landmarks = Network.nearest(self._table.network.centres[::_BITS_PER_LANDMARK])
+        step = max(1, _TILE_VALUES // 8 // vectors.shape[1])
+        tiles = (self._snapshot.models.inputs(vectors[at : at + step]) for at in range(0, len(vectors), step))
+        nearest = [landmarks.strongest(self._table.frame.place(tile)[0], 1)[:, 0] for tile in tiles]
+        return np.argsort(np.concatenate(nearest), kind="stable")
 
     def listed(self, bit: int) -> Array:
         """The ascending rows of the items that are filed under a table bit."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.numerics.aligned import aligned_empty
 from twindex.store.reading import Reader
 
 
@@ -81,5 +82,5 @@ class Pages:
             self._prepare(part, target[: len(numbers) * step])
 
     def _empty(self, pages: int) -> PageView:
-        pool = np.empty((pages * self._rows, *self._row_shape), self._dtype)
+        pool = aligned_empty((pages * self._rows, *self._row_shape), self._dtype)
         return PageView(pool, np.full(self._slot_count, -1, np.int64), self._rows.bit_length() - 1)

@@ -1,7 +1,7 @@
 """Makes one process of a run die, or find its disk full, just as it changes a file of the index.
 
 TWINDEX_FAULT is JSON: `index`, `who` (driver, worker or any), `pattern` for the file's path, `skip` (matches
-to let pass, counted over all processes), `what` (kill or full), and `log`, a file of the matches so far.
+to let pass, counted over all processes), `what` (kill, kill driver or full), and `log`, a file of the matches.
 """
 
 import errno
@@ -29,9 +29,10 @@ def _audit(event, arguments):
     os.close(descriptor)
     if FAULT["what"] == "full" and seen > FAULT["skip"]:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if FAULT["what"] == "kill" and seen == FAULT["skip"] + 1:
-        os.kill(os.getpid(), signal.SIGKILL)
+    if FAULT["what"] != "full" and seen == FAULT["skip"] + 1:
+        os.kill(os.getpid() if FAULT["what"] == "kill" else int(os.environ["TWINDEX_DRIVER"]), signal.SIGKILL)
 
 
 if FAULT:
+    os.environ.setdefault("TWINDEX_DRIVER", str(os.getpid()))
     sys.addaudithook(_audit)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twindex.numerics import Array, helper, kernel
+from twindex.numerics.aligned import aligned_empty
 from twindex.search.kernels.nearest import NO_ROW, distance, drain, offer
 from twindex.search.kernels.select import NEVER, smallest
 from twindex.search.kernels.vectors import binarise, estimate, prefetch
@@ -60,9 +61,9 @@ def scratch_for(bits: int, blocks: int, probes: int, shortlist: int) -> Scratch:
     return Scratch(
         bits=np.empty(probes, np.int64),
         code=np.empty(CODE_WORDS, np.uint32),
-        values=np.empty(length, np.int32),
+        values=aligned_empty((length,), np.int32),
         chosen=np.empty(length, np.int32),
-        spare=np.empty(length, np.int32),
+        spare=aligned_empty((length,), np.int32),
         blocks=np.empty(blocks, np.int64),
         owners=np.empty(blocks, np.int64),
         firsts=np.empty(blocks, np.int64),

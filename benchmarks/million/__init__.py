@@ -1,0 +1,1 @@
+"""twindex beside its peers at a million items: python -m benchmarks.million"""

@@ -1,0 +1,63 @@
+"""twindex beside its peers at a million items. Prints Markdown tables, and keeps JSON and a plot in OUT.
+
+It needs TWINDEX_DATA, about 12 GB of disk and 8 GB of memory, and a machine that is doing nothing else.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.measuring import command, data_folder, show
+from benchmarks.million import data, images, vectors
+from twindex.cluster.local import default_workers
+
+PARTS = ("hamming", "extraction", "digits", "jpegs", "cold", "jpeg-vectors", "duplicates")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--items", type=int, default=1_000_000)
+    parser.add_argument(
+        "--only", nargs="+", choices=PARTS, default=PARTS, help="the last three follow `jpegs`"
+    )
+    parser.add_argument("--out", type=Path, default=Path("benchmarks/out/million"))
+    options = parser.parse_args()
+    folder, out, cores = data_folder(), options.out.resolve(), default_workers()
+    out.mkdir(parents=True, exist_ok=True)
+
+    for part in (part for part in PARTS if part in options.only):
+        print(f"## {part}\n", flush=True)
+        if part in ("hamming", "extraction"):
+            extra = [folder, "--descriptors=classic"] if part == "extraction" else [f"--rows={options.items}"]
+            subprocess.run([sys.executable, "-m", f"benchmarks.{part}", *extra], check=True)
+            continue
+        if part == "digits":
+            result = vectors.compare(part, *data.digits(folder, out, options.items), out, cores)
+        elif part == "duplicates":
+            found = command("duplicates", out / "jpegs.twx", "--format=json", memory=True)
+            result = {
+                "Seconds": round(found.seconds, 1),
+                "Groups": len(found.printed),
+                "Driver, MB": found.driver_bytes // 10**6,
+                "Worker, MB": found.worker_bytes // 10**6,
+            }
+            show(list(result), [list(result.values())])
+        else:
+            shards, queries = data.jpegs(folder, out, options.items)
+            if part == "jpegs":
+                result = images.scaling(shards, out, cores)
+            elif part == "cold":
+                result = images.cold_search(shards[0], queries, out)
+            else:
+                result = vectors.compare(part, *images.vectors(out, queries), out, cores)
+        (out / f"{part}.json").write_text(json.dumps(result, indent=1))
+
+    compared = [out / f"{part}.json" for part in ("digits", "jpeg-vectors")]
+    if results := {path.stem: json.loads(path.read_text()) for path in compared if path.exists()}:
+        vectors.plot(results, out / "recall-speed.png")
+
+
+if __name__ == "__main__":
+    main()
