@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from twindex.evaluation.results import Evaluation
     from twindex.search.index import Index
 
-_CACHE_BYTES = 512 << 20
+_CACHE_BYTES = 1 << 30
 
 
 def evaluate(

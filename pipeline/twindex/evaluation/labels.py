@@ -3,7 +3,7 @@
 An item without a label is neither right nor wrong. Items at one distance share the credit for their places.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +46,7 @@ class _Judge:
         return float(average_precision(Counts(*(column.reshape(1, -1) for column in columns)))[0])
 
 
-def by_label(index: Index, order: Order, ks: Sequence[int]) -> ByLabel | None:
+def by_label(index: Index, order: Order, ks: Sequence[int], list_sizes: Array) -> ByLabel | None:
     """None unless two items share a label."""
     classes = _classes(index)
     labelled = classes != _NO_CLASS
@@ -59,7 +59,7 @@ def by_label(index: Index, order: Order, ks: Sequence[int]) -> ByLabel | None:
     queries = queries_at(index.snapshot, order.places[usable][:count])
     items = int(labelled.sum())
     chances = (sizes[classes[queries.places]] - 1) / (items - 1)
-    rankings = _by_distance(index, queries, classes, chances, ks)
+    rankings = _by_distance(index, queries, classes, chances, ks, list_sizes)
     rankings["hamming"], counts = _by_hamming(index, queries, classes, ks)
     return ByLabel(
         items=items,
@@ -86,12 +86,12 @@ def _hasher_saw(index: Index, labelled: int, queries: int) -> bool:
 
 
 def _by_distance(
-    index: Index, queries: Queries, classes: Array, chances: Array, ks: Sequence[int]
+    index: Index, queries: Queries, classes: Array, chances: Array, ks: Sequence[int], list_sizes: Array
 ) -> dict[str, Quality]:
     """The exact order, and the two rankings that come through the table."""
     rows, labelled = index.snapshot.columns.rows, classes != _NO_CLASS
     table = [np.searchsorted(rows, through_table(index, queries, k)[1]) for k in ks]
-    surrogate = [_surrogate(index, queries, k) for k in ks]
+    surrogate = list(_surrogate(index, queries, ks, list_sizes))
     # For each k: the relevant and the labelled results, summed over the queries.
     sums = {name: np.zeros((len(ks), 2)) for name in ("distance", "exact", "surrogate")}
     averages, complete = [], bool(labelled.all())
@@ -115,15 +115,27 @@ def _by_distance(
     }
 
 
-def _surrogate(index: Index, queries: Queries, k: int) -> tuple[Array, Array]:
-    """(q, k) places of the results, and whether each is settled: not in a tie that goes on past the k-th.
+def _surrogate(
+    index: Index, queries: Queries, ks: Sequence[int], list_sizes: Array
+) -> Iterator[tuple[Array, Array]]:
+    """For each k: (q, k) places of the results, and whether each is settled.
 
-    Such a tie is cut by storage order, and how far it goes is unknown, so its members count as chance.
+    A tie that goes on past the k-th is not. Storage order cuts it, so its members count as chance.
     """
-    asked = min(k + 2, len(index))
-    scores, rows = without_selves(*index.rankings.by_surrogate(queries.vectors, asked), queries)
-    settled = (scores[:, :k, None] != scores[:, None, k:]).all(axis=2)
-    return np.searchsorted(index.snapshot.columns.rows, rows[:, :k]), settled
+    models, search = index.snapshot.models, index.rankings.by_surrogate
+    strongest = models.table.network.strongest(models.table.frame.place(models.inputs(queries.vectors))[0], 1)
+    # Two more: the query itself, and one to see past the cut.
+    depths = [min(k + 2, len(index)) for k in ks]
+    deepest = search(queries.vectors, max(depths))
+    # A deep search starts like a shallow one, unless it ran out of items and opened more lists.
+    short = list_sizes[strongest[:, 0]] < max(depths)
+    for k, depth in zip(ks, depths, strict=True):
+        scores, rows = (values[:, :depth].copy() for values in deepest)
+        if short.any() and depth < max(depths):
+            scores[short], rows[short] = search(queries.vectors[short], depth)
+        scores, rows = without_selves(scores, rows, queries)
+        settled = (scores[:, :k, None] != scores[:, None, k:]).all(axis=2)
+        yield np.searchsorted(index.snapshot.columns.rows, rows[:, :k]), settled
 
 
 def _by_hamming(index: Index, queries: Queries, classes: Array, ks: Sequence[int]) -> tuple[Quality, Counts]:

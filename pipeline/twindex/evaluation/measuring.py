@@ -17,7 +17,7 @@ def measure(index: Index, progress: Progress) -> Evaluation:
     depths: list[Depth] = []
     queries, held_out, neighbours, curve, labels = 0, False, 0, None, None
     with index.reading():
-        lists = balance(list_sizes(index))
+        sizes = list_sizes(index)
         if others > 0:
             order = query_order(snapshot)
             # Under four items, a build holds none out.
@@ -28,7 +28,7 @@ def measure(index: Index, progress: Progress) -> Evaluation:
                 sample = queries_at(snapshot, order.places[:queries])
                 depths, curve = against_exact(index, sample, ks, neighbours)
             with progress.stage("labels", None):
-                labels = by_label(index, order, ks)
+                labels = by_label(index, order, ks, sizes)
     return Evaluation(
         index=snapshot.files.location,
         version=index.version,
@@ -37,7 +37,7 @@ def measure(index: Index, progress: Progress) -> Evaluation:
         queries=queries,
         held_out=held_out,
         depths=depths,
-        lists=lists,
+        lists=balance(sizes),
         neighbours=neighbours,
         curve=curve,
         labels=labels,
