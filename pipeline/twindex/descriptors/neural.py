@@ -26,7 +26,7 @@ PREFIX = "hf:"
 USUAL_SIDE = 224
 
 _DINOV2_MODEL = "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"
-_DINOV2_SIDE = 112
+_DINOV2_SIDE = 112  # a quarter of the work of its usual 224, for one point of precision on COREL
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _DIMENSIONS = 128
 
