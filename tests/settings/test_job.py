@@ -51,6 +51,16 @@ def test_words_are_not_taken_for_paths(load, word):
     assert (job.method.labels, job.cluster.slurm.python) == (word, "python3")
 
 
+def test_the_folder_of_a_model_is_beside_the_file_too(load, tmp_path):
+    (tmp_path / "models" / "mine").mkdir(parents=True)
+    for given, meant in (
+        ("models/mine", f"{tmp_path}/models/mine"),
+        ("./absent", f"{tmp_path}/absent"),
+        ("facebook/dinov2-small", "facebook/dinov2-small"),
+    ):
+        assert load(LEAST + f'[method]\ndescriptor = "hf:{given}"\n').method.descriptor == f"hf:{meant}"
+
+
 def test_only_what_the_file_names_is_given(load):
     assert load(LEAST).given_method == {}
     job = load(LEAST + "[method]\nbits = 256\nrecall = 1\n[method.twin]\nislands = 2\n")

@@ -19,7 +19,11 @@ _MOST_NAMED = 20
 def index(
     source: Annotated[
         str,
-        typer.Argument(metavar="SOURCE", help="A folder of images, or features: x.npy, x.h5, x.h5::dataset."),
+        typer.Argument(
+            metavar="SOURCE",
+            help="A folder of images, a tar or zip archive, a list of paths, "
+            "or features: x.npy, x.h5, x.h5::dataset, or a folder of such parts.",
+        ),
     ],
     index: IndexPath,
     descriptor: Annotated[

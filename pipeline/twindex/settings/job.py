@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import re
 import tomllib
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -61,20 +60,31 @@ def load_job(location: str | os.PathLike[str]) -> Job:
         raise InputError(f"{path}: {'; '.join(map(_explained, error.errors()))}") from None
 
     values = json.loads(document)
+    _anchor(values, path)
+    return Job.checked(**values)
+
+
+def _anchor(values: dict[str, Any], file: Path) -> None:
+    """Make every path absolute, in place."""
+
+    def beside(key: str, text: str) -> str:
+        if "\0" in text:
+            raise InputError(f"{file}: `{key}` holds a NUL character, which no path can")
+        return str(file.parent / os.path.expanduser(text))  # noqa: PTH111 (never raises)
+
     method, slurm = values.get("method", {}), values.get("cluster", {}).get("slurm", {})
     paths = [(values, "source"), (values, "index"), (slurm, "folder")]
     paths += [] if method.get("labels") in _LABEL_WORDS else [(method, "labels")]
     paths += [(slurm, "python")] if "/" in slurm.get("python", "") else []
     for table, key in paths:
         if table.get(key) and "://" not in table[key]:
-            if "\0" in table[key]:
-                raise InputError(f"{path}: `{key}` holds a NUL character, which no path can")
-            table[key] = str(path.parent / os.path.expanduser(table[key]))  # noqa: PTH111 (never raises)
-    if model := re.fullmatch(r"hf:([^/~].*)", method.get("descriptor", "")):
-        folder = path.parent / model[1]
-        if model[1].startswith(".") or folder.is_dir():  # or else it is a name on the Hub
+            table[key] = beside(key, table[key])
+    # A model is a folder if it looks like one or is one, and otherwise a name on the Hub.
+    kind, _, model = method.get("descriptor", "").partition(":")
+    if kind == "hf" and model:
+        folder = beside("descriptor", model)
+        if model.startswith(".") or Path(folder).is_dir():
             method["descriptor"] = f"hf:{folder}"
-    return Job.checked(**values)
 
 
 def _line_of(error: tomllib.TOMLDecodeError, text: str) -> str:
