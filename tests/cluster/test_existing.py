@@ -5,6 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client
 
@@ -127,22 +128,18 @@ def test_a_crashing_job_is_rescued_although_the_scheduler_retries_it_first(dask_
         assert list(workers.map("die", parts.die_if_told, None, ["die"], str.upper)) == ["DIE"]
 
 
-def test_waiting_too_long_for_a_scheduler_or_a_worker(dask_cluster, pictures, tmp_path):
-    for address, words in (
-        (f"tcp://127.0.0.1:{free_port()}", "cannot connect to a Dask scheduler"),
-        (dask_cluster.address, "no worker for 3 seconds"),
-    ):
-        result = twindex_command(
-            "index", pictures, tmp_path / "x", "--scheduler", address, "--wait", 3, status=1
-        )
-        assert words in one_error(result.stderr)
+def test_waiting_too_long_for_a_worker(dask_cluster, pictures, tmp_path):
+    cluster = "--scheduler", dask_cluster.address, "--wait", 0.5
+    result = twindex_command("index", pictures, tmp_path / "index", *cluster, status=1)
+    assert "no worker for 0.5 seconds" in one_error(result.stderr)
 
 
-@pytest.mark.parametrize("address", ["tls://127.0.0.1:1", "nonsense://127.0.0.1:1", "tcp://127.0.0.1:port"])
+@pytest.mark.parametrize("address", ["tcp://{}", "tls://{}", "nonsense://{}", "tcp://{}x"])
 def test_an_address_that_cannot_be_used(address):
     with (
-        open_workers(scheduler=address, wait=1) as workers,
-        pytest.raises(ClusterError, match="cannot connect"),
+        dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}),
+        open_workers(scheduler=address.format(f"127.0.0.1:{free_port()}")) as workers,
+        pytest.raises(ClusterError, match="cannot connect to a Dask scheduler"),
     ):
         workers.call("add", operator.add, 1, 2)
 
@@ -157,8 +154,9 @@ def test_a_lost_scheduler_gives_one_error(dask_cluster, pictures, tmp_path):
     assert process.returncode == 1 and "lost the Dask scheduler" in one_error(stderr)
 
 
-def test_a_silent_scheduler_is_given_up(dask_cluster):
+def test_a_silent_scheduler_is_given_up(dask_cluster, monkeypatch):
     def jobs():
+        monkeypatch.setattr("twindex.cluster.keeper._LEAST_PATIENCE", 0)
         dask_cluster.scheduler.send_signal(signal.SIGSTOP)
         yield 1
 
@@ -166,7 +164,7 @@ def test_a_silent_scheduler_is_given_up(dask_cluster):
         dask_cluster.add_worker()
         client.wait_for_workers(1)
         with (
-            open_workers(client=client, wait=2) as workers,
+            open_workers(client=client, wait=0.5) as workers,
             pytest.raises(ClusterError, match="not answered"),
         ):
             list(workers.map("add", operator.add, 1, jobs()))

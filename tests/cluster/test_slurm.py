@@ -27,7 +27,6 @@ from tests.cluster.parts import (
     free_port,
     is_alive,
     listening,
-    one_error,
     running,
     until,
 )
@@ -129,10 +128,16 @@ def test_the_batch_script_indexes_corel_through_slurm_workers(corel, slurm, tmp_
 
 def test_a_job_that_is_cancelled_midway_is_replaced(corel, slurm, tmp_path):
     source, local = corel
-    cancel = Midway(lambda: ask("scancel", *queue()))
+
+    @Midway
+    def cancel():
+        (job,) = queue()  # the only one, so that the run cannot end without another
+        ask("scancel", job)
+        until(lambda: job not in queue())
+
     report = twindex.build(source, tmp_path / "index", slurm=slurm | {"cores": 2}, progress=cancel, **BRIEF)
     assert queue() == []
-    assert report.stages["extract"].workers > 2 and report.skipped == []
+    assert cancel.action is None and report.skipped == []
     assert_same_codes(tmp_path / "index", local)
 
 
@@ -181,12 +186,13 @@ def test_a_driver_that_is_stopped_in_the_queue_takes_its_jobs_back(slurm, pictur
     assert process.returncode == 1 and queue() == []
 
 
-def test_waiting_too_long_in_the_queue(slurm, pictures, tmp_path):
-    job = job_file(tmp_path, pictures, slurm | {"directives": ["--hold"]})
-    job.write_text(job.read_text() + "[cluster]\nwait = 3\n")
-    with driver("run", job) as process:
-        error = one_error(process.communicate()[1])
-    assert "no worker for 3 seconds" in error and "PENDING" in error and queue() == []
+def test_waiting_too_long_in_the_queue(slurm):
+    with open_workers(slurm=slurm | {"directives": ["--hold"]}, wait=0.5) as workers:
+        workers.warm()
+        until(queue)
+        with pytest.raises(ClusterError, match=r"no worker for 0.5 seconds.*PENDING \(JobHeld"):
+            workers.call("add", operator.add, 1, 2)
+    assert queue() == []
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from twindex.stages.report import Report
 
 # New workers import these while the scheduler starts.
-_WORKER_MODULES = ("twindex.stages.pipeline",)
+_WORKER_MODULES = ("twindex.stages.pipeline", "twindex.hamming", "scipy.linalg")
 
 
 def build(

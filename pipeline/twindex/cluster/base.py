@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from distributed import Client as Client
 
 _CLOSE_SECONDS = 3
+_LEAST_CONNECT_SECONDS = 10
 
 
 class Cluster:
@@ -33,7 +34,8 @@ def existing_cluster(address: str, wait: float) -> Iterator[Cluster]:
     import dask
     from distributed import Client
 
-    timeout = min(wait, dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
+    usual = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    timeout = min(usual, max(wait, _LEAST_CONNECT_SECONDS))
     try:
         client = Client(address, set_as_default=False, timeout=timeout)
     except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:

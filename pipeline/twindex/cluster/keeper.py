@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.25
 _START_GRACE_SECONDS = 3
+_LEAST_PATIENCE = 30  # seconds: a scheduler that is only busy can be silent for a while
 
 
 class Keeper:
@@ -83,13 +84,14 @@ class Keeper:
             return await client.nthreads()
 
         answer: Future[Any] = in_loop(client, ask)
-        deadline = time.monotonic() + self._patience
+        patience = max(self._patience, _LEAST_PATIENCE)
+        deadline = time.monotonic() + patience
         while not wait([answer, self._end], POLL_SECONDS, FIRST_COMPLETED).done:
             if client.status != "running":
                 raise lost_scheduler()
             if time.monotonic() > deadline:
                 raise ClusterError(
-                    f"the Dask scheduler has not answered for {self._patience:g} seconds. "
+                    f"the Dask scheduler has not answered for {patience:g} seconds. "
                     "Check it and the network, and run again: finished work is kept"
                 )
         try:

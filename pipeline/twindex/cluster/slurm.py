@@ -43,7 +43,8 @@ class _SlurmCluster(Cluster):
         self._jobs: set[str] = set()
         self._workers, self._pause, self._next_look = 0, _FIRST_PAUSE, 0.0
         self._failures = 0  # jobs that ended since there last was a worker
-        self._state = ""
+        self._accepted = False  # whether Slurm has taken any job
+        self._trouble = ""  # why the last look failed
 
     def tend(self, workers: int) -> None:
         if workers < self._workers:
@@ -55,16 +56,22 @@ class _SlurmCluster(Cluster):
             return
         try:
             self._replace_ended()
+            self._trouble = ""
         except _CommandError as error:
             # A busy controller, or a limit on jobs, need not end a run that has some.
-            if not self._jobs and not self._state:
+            if not self._accepted:
                 raise ClusterError(f"Slurm refused the job ({error}). Check [cluster.slurm]") from None
-            self._state = str(error)
+            self._trouble = str(error)
         self._next_look = time.monotonic() + self._pause
         self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
 
     def advice(self) -> str:
-        return f"Slurm says: {self._state or 'nothing yet'}. Ask for less, or for another partition"
+        try:
+            states = ", ".join(sorted(set(self._queue(timeout=_RELEASE_SECONDS).values())))
+        except _CommandError as error:
+            states = str(error)
+        said = "; ".join(filter(None, (states, self._trouble))) or "no job is queued"
+        return f"Slurm says: {said}. Ask for less, or for another partition"
 
     def release(self) -> None:
         """By name, which also finds a job whose `sbatch` gave no answer."""
@@ -75,10 +82,9 @@ class _SlurmCluster(Cluster):
                 time.sleep(0.25)
 
     def _replace_ended(self) -> None:
-        if self._jobs or self._state:
-            queue = {job: state for job, state in self._queue().items() if not state.startswith("COMPLETING")}
-            self._state = ", ".join(sorted(set(queue.values()))) or "the jobs have ended"
-            ended, self._jobs = self._jobs - queue.keys(), set(queue)
+        if self._accepted:
+            queued = {job for job, state in self._queue().items() if not state.startswith("COMPLETING")}
+            ended, self._jobs = self._jobs - queued, queued
             self._failures += 0 if self._workers else len(ended)
             if self._failures >= _MOST_FAILED_ROUNDS * self._settings.jobs:
                 raise ClusterError(f"Slurm jobs keep ending before their workers join. {self._why(ended)}")
@@ -89,6 +95,7 @@ class _SlurmCluster(Cluster):
         options = ["--parsable", f"--job-name={self._name}", f"--output={log}", f"--error={log}"]
         while len(self._jobs) < self._settings.jobs:
             self._jobs.add(_slurm("sbatch", *options, input=self._script).strip().partition(";")[0])
+            self._accepted = True
 
     def _queue(self, **options: Any) -> dict[str, str]:
         listing = _slurm(
