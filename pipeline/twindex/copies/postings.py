@@ -19,6 +19,7 @@ _KEY_BITS = 32
 _LIST_BITS = 20  # the leading bits, which entries of one list share
 _WINDOW = 8
 _MOST_GAP = 40  # bits of 192
+_EDGES_PER_BIT = 7  # edits flip bits along a sketch's edges, so simple sketches must agree more closely
 _SLAB = 1 << 17  # entries whose sketches are gathered at a time
 # Rows of the grid that tables draw on in turn. A caption leaves at least one of these alone.
 _ROWS = ((0, 13), (3, 16), (0, 8), (8, 16), (2, 14), (4, 12))
@@ -102,11 +103,12 @@ def _scan(entries: Array, views: Array, leads: Array) -> None:
         for at in range(start, end):
             # Meeting the list's best keeper joins up a crowd of copies that is wider than the window.
             for step in range(_WINDOW + 1):
-                other = at - step if step else head
-                if other >= 0:
-                    gap = _gap(views, at, other)
-                    if gap <= _MOST_GAP and items[at] != items[other]:
-                        _offer(leads, max(items[at], items[other]), gap << 32 | min(items[at], items[other]))
+                other = max(at - step, 0) if step else head
+                gap = _gap(views, at, other)
+                if gap > _MOST_GAP or items[at] == items[other]:
+                    continue
+                if _EDGES_PER_BIT * gap <= _edges(views, at) + _edges(views, other):
+                    _offer(leads, max(items[at], items[other]), gap << 32 | min(items[at], items[other]))
         start = end
 
 
@@ -118,6 +120,18 @@ def _gap(views: Array, first: int, second: int) -> int:
         bits = popcount(views[np.uint64(first), word] ^ views[np.uint64(second), word])
         total, worst = total + bits, max(worst, bits)
     return total - worst
+
+
+@kernel()
+def _edges(views: Array, view: int) -> int:
+    """How many neighbouring points of a sketch's grid differ, across or down."""
+    count, above = 0, views[view, 0] & np.uint64(0xFFFF)
+    for word in range(WORDS):
+        rows = views[view, word]
+        count += popcount((rows ^ rows >> np.uint64(1)) & np.uint64(0x7FFF_7FFF_7FFF_7FFF))
+        count += popcount(rows ^ (rows << np.uint64(GRID) | above))
+        above = rows >> np.uint64(64 - GRID)
+    return count
 
 
 @kernel()
