@@ -184,8 +184,9 @@ LOOK_ALIKES: dict[str, Callable[[Random], Image.Image]] = {
 
 
 def scene(rng: Random, size: tuple[int, int] = (384, 256)) -> Image.Image:
-    """A stand-in for a photograph: coloured blotches of several sizes."""
-    layers = (rng.integers(20, 220, size=(cells, cells, 3), dtype=np.uint8) for cells in (5, 12, 30))
-    return Image.fromarray(
-        np.mean([Image.fromarray(each).resize(size) for each in layers], 0).astype(np.uint8)
-    )
+    """A stand-in for a photograph: blotches of several sizes, which vary more in light than in colour."""
+    layers = []
+    for cells in (5, 12, 30):
+        levels = rng.integers(200, size=(cells, cells, 1)) + rng.integers(50, size=(cells, cells, 3))
+        layers.append(Image.fromarray(levels.astype(np.uint8)).resize(size))
+    return Image.fromarray(np.mean(layers, axis=0).astype(np.uint8))

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from itertools import combinations
 from pathlib import Path
 from types import SimpleNamespace
@@ -172,7 +173,7 @@ def synthetic_signatures(archive: Path, items: int) -> Iterator[np.ndarray]:
         yield shard[: items - start]
 
 
-def synthetic_snapshot(files: Files, signatures: Iterator[np.ndarray], items: int) -> SimpleNamespace:
+def synthetic_snapshot(files: Files, archive: Path, items: int) -> SimpleNamespace:
     """As much of a version as the search for duplicates reads."""
     shapes = {
         "keys": ((), TEXT),
@@ -186,7 +187,7 @@ def synthetic_snapshot(files: Files, signatures: Iterator[np.ndarray], items: in
         for name, (shape, kind) in shapes.items()
     }
     sums, rng = {name: {} for name in shapes}, np.random.default_rng(0)
-    for shard, some in enumerate(signatures):
+    for shard, some in enumerate(synthetic_signatures(archive, items)):
         values = {
             "keys": [f"{shard}/{number}.jpg" for number in range(len(some))],
             "links": np.zeros(len(some), bool),
@@ -210,9 +211,10 @@ def usage() -> tuple[float, float]:
 
 
 def scale(options: argparse.Namespace, folder: Path) -> None:
+    with ProcessPoolExecutor(1) as pool:  # or making the data would set this process's peak memory
+        archive = options.data / "cifar10.tar.gz"
+        snapshot = pool.submit(synthetic_snapshot, open_files(folder), archive, options.items).result()
     with local_cluster(options.workers) as cluster:
-        signatures = synthetic_signatures(options.data / "cifar10.tar.gz", options.items)
-        snapshot = synthetic_snapshot(open_files(folder), signatures, options.items)
         before, start = [usage(), *cluster.client.run(usage).values()], time.perf_counter()
         with open_workers(client=cluster.client) as workers:
             groups = find_duplicates(workers, snapshot, None)
