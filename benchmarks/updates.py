@@ -1,4 +1,4 @@
-"""What a nightly run costs on CIFAR-10's 60,000 files, and how search holds up: python -m benchmarks.updates"""
+"""The cost of nightly runs on CIFAR-10, and search after many of them: python -m benchmarks.updates"""
 
 import argparse
 import tarfile

@@ -1,0 +1,36 @@
+"""Indexes that released versions stored keep opening, whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import twindex
+from tests.formats.make import answers, queries, write_sources
+from twindex.store.documents import FORMAT
+
+
+@pytest.mark.parametrize("name", ["pictures", "features"])
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_index_opens_answers_as_it_did_and_takes_updates(build, tmp_path, number, name):
+    stored = Path(__file__).with_name(f"format-{number}")
+    path = shutil.copytree(stored / f"{name}.twx", tmp_path / "x.twx")
+    write_sources(tmp_path)
+    assert twindex.verify(path).whole == [1, 2]
+    for version in (1, 2):
+        index, expected = (
+            twindex.open(path, version),
+            json.loads((stored / "expected.json").read_text())[f"{name} {version}"],
+        )
+        assert (index.keys().tolist(), index.labels().tolist()) == (expected["keys"], expected["labels"])
+        assert index.codes().tobytes().hex() == expected["codes"]
+        for way, (keys, distances) in answers(index, queries(tmp_path, name)).items():
+            assert keys == expected["answers"][way][0]
+            np.testing.assert_allclose(distances, expected["answers"][way][1], atol=1e-3)
+
+    if name == "pictures":
+        shutil.copy(tmp_path / "pictures/b/1.png", tmp_path / "pictures/b/copy.png")
+    report = build(tmp_path / (name if name == "pictures" else "features.npy"), path)
+    assert (report.version, report.changed, report.extracted) == (3, 0, 0)
