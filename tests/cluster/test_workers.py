@@ -47,6 +47,14 @@ def test_a_worker_unpickles_the_shared_value_once(workers, size):
         assert uses == list(range(2, 2 + len(uses)))
 
 
+def test_trouble_with_a_disk_is_a_clear_error(workers, tmp_path, monkeypatch):
+    with pytest.raises(ClusterError, match=r"the worker .* failed: .*absent"):
+        workers.call("move", os.rename, tmp_path / "absent", tmp_path / "other")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    with pytest.raises(ClusterError, match=r"cannot start the cluster: .*absent"), open_workers(1) as others:
+        others.call("add", operator.add, 1, 2)
+
+
 def test_stages_that_take_turns_each_get_their_own_shared_value(workers):
     large = np.arange(100_000)
     for place, value in enumerate(workers.map("outer", operator.getitem, large, range(6))):

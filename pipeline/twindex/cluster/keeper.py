@@ -57,6 +57,11 @@ class Keeper:
                 self._watch(cluster)
                 if isinstance(error := self._end.result(), Exception):
                     raise _RunFailedError from error
+        except OSError as error:
+            self._failure = self._failure or ClusterError(
+                f"cannot start the cluster: {error}. Check that its temporary folder can be written "
+                "and has space"
+            )
         except Exception as error:
             self._failure = self._failure or error
         finally:

@@ -52,6 +52,8 @@ def run_task(version: str, *arguments: Any) -> tuple[str, bytes | None]:
         return worker.address, _run(worker, who, *arguments)
     except ImportError as error:
         raise ClusterError(f"{who} lacks a package ({error}). Install it there, and run again") from None
+    except OSError as error:  # the source and the index have errors of their own
+        raise ClusterError(f"{who} failed: {error}. Check its disks, and run again") from None
 
 
 def _run(
