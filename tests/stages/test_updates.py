@@ -218,6 +218,32 @@ def test_of_two_writers_one_stops_and_its_work_is_kept(night, tmp_path):
     assert (twindex.open(tmp_path / "x.twx").bits, night().published) == (64, False)
 
 
+def test_a_run_spares_the_finished_work_of_a_rival_and_of_another_descriptor(night, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        night(descriptor="paper", progress=Hook("reduce", interrupt))
+    assert not night().published
+    assert night(descriptor="paper", dry_run=True).resumed == 48
+
+    def rival():
+        (tmp_path / "in/new.png").rename(tmp_path / "away.png")
+        assert night(recall=0.9).published
+        (tmp_path / "away.png").rename(tmp_path / "in/new.png")
+
+    noise_picture(tmp_path / "in/new.png", 100)
+    with pytest.raises(StoreError, match="finished work is kept"):
+        night(progress=Hook("publish", rival))
+    assert night().resumed == 1
+
+
+def test_a_version_collected_during_the_scan_does_not_pass_for_damage(night, tmp_path):
+    def rival():
+        night(metric="cosine")
+        twindex.gc(tmp_path / "x.twx", keep=1, grace_hours=0)
+
+    with pytest.raises(StoreError, match="another run published"):
+        night(progress=Hook("scan", rival))
+
+
 def test_gc_beside_a_build_takes_nothing_that_it_needs(night, tmp_path):
     stop = threading.Event()
 

@@ -1,3 +1,4 @@
+import os
 import shutil
 import time
 
@@ -93,3 +94,27 @@ def test_the_lease_of_a_killed_job_runs_out(index, monkeypatch):
         monkeypatch.setattr(time, "time", lambda: later)
         twindex.gc(index, grace_hours=0)
         assert not list(index.glob("work/*")) + list(index.glob("leases/*"))
+
+
+def test_a_damaged_lease_holds_for_its_time_and_then_goes(index):
+    files = open_files(index)
+    for path in ("leases/killed.json", "work/killed/spill"):
+        files.create(path, b"")
+    assert twindex.gc(index, grace_hours=0).files == 0
+    os.utime(index / "leases/killed.json", (1, 1))
+    assert twindex.gc(index, grace_hours=0).files == 2
+
+
+def test_gc_frees_what_an_unfinished_first_build_left(tmp_path):
+    with runs.start_run(open_files(tmp_path), reads=0) as run:
+        run.files.create(run.data("items/c.0"), b"left")
+    assert [twindex.gc(tmp_path, grace_hours=hours).files for hours in (1, 0)] == [0, 1]
+
+
+def test_a_job_that_fails_every_night_still_frees_all_but_recent_leftovers(index, tmp_path):
+    for name in ("old", "recent"):
+        open_files(index).create(f"data/{name}/items/c.0", b"left")
+    os.utime(index / "data/old/items/c.0", (1, 1))
+    (tmp_path / "job.toml").write_text('source = "unmounted"\nindex = "x.twx"\n[gc]\ngrace_hours = 0\n')
+    assert "unmounted" in twindex_command("run", tmp_path / "job.toml", status=1).stderr.splitlines()[-1]
+    assert [(index / "data" / name).exists() for name in ("old", "recent")] == [False, True]

@@ -1,7 +1,7 @@
 """`twindex versions`, `rollback`, `verify` and `gc`"""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +9,9 @@ from twindex.cli.options import AsJson, IndexPath
 from twindex.cli.progress import progress_display
 from twindex.cli.text import counted, megabytes, show, show_json, show_table, tell
 from twindex.errors import StoreError
+
+if TYPE_CHECKING:
+    from twindex.store.verify import Verification
 
 
 def versions(index: IndexPath, as_json: AsJson = False) -> None:
@@ -19,11 +22,20 @@ def versions(index: IndexPath, as_json: AsJson = False) -> None:
     if as_json:
         show_json(history)
         return
-    rows = [
-        (str(each["version"]), each["created"], f"{each['items']:,}", f"{each['recall']:.3f}", _story(each))
-        for each in history
-    ]
-    show_table(("version", "made", "items", "recall", "what happened"), rows)
+    show_table(("version", "made", "items", "recall", "what happened"), [_row(each) for each in history])
+
+
+def _row(version: dict[str, Any]) -> tuple[str, ...]:
+    number, gone = str(version["version"]), " (removed by gc)" if version["collected"] else ""
+    if version["damaged"]:
+        return number, "", "", "", f"its manifest is missing or damaged{gone}"
+    return (
+        number,
+        version["created"],
+        f"{version['items']:,}",
+        f"{version['recall']:.3f}",
+        _story(version) + gone,
+    )
 
 
 def _story(version: dict[str, Any]) -> str:
@@ -31,9 +43,7 @@ def _story(version: dict[str, Any]) -> str:
         f"{version[name]:,} {name}" for name in ("added", "changed", "renamed", "removed") if version[name]
     ]
     parts += [f"rollback to {version['restored']}"] if version["restored"] else []
-    return ", ".join(parts or ["new settings or source"]) + (
-        " (removed by gc)" if version["collected"] else ""
-    )
+    return ", ".join(parts or ["new settings or source"])
 
 
 def rollback(
@@ -64,12 +74,16 @@ def verify(index: IndexPath, as_json: AsJson = False) -> None:
         users = f" (version {', '.join(map(str, fault.versions))})" if fault.versions else ""
         tell(f"{index.rstrip('/')}/{fault.path} {fault.problem}{users}")
     if result.faults:
-        other = (
-            f"roll back to version {result.whole[-1]}, which is whole"
-            if result.whole
-            else "build a new index"
-        )
-        raise StoreError(f"{counted(len(result.faults), 'damaged file')}. Restore from a backup, or {other}")
+        damaged = counted(len(result.faults), "damaged file")
+        raise StoreError(f"{damaged}. Restore from a backup, or {_remedy(result)}")
+
+
+def _remedy(result: "Verification") -> str:
+    if not result.whole:
+        return "build a new index"
+    if result.current in result.whole and all(fault.versions for fault in result.faults):
+        return "give up the earlier versions with `twindex gc --keep 1 --grace 0`: the current one is whole"
+    return f"roll back to version {result.whole[-1]}, which is whole"
 
 
 def gc(

@@ -17,6 +17,8 @@ from twindex.stages.stock import NONE
 from twindex.store.files import Files
 from twindex.store.manifest import Changes, Manifest
 from twindex.store.runs import start_run
+from twindex.store.verify import check_sizes
+from twindex.store.versions import collected
 
 _MOST_UNREADABLE = 0.25
 
@@ -52,6 +54,11 @@ def run_build(
             dry_run=True,
         )
     with start_run(files, old.version if old else 0) as run:
+        if old and old.version in collected(files):
+            raise StoreError(
+                f"another run published a version of {files.location} during the scan, so this one "
+                "published nothing. Run again"
+            )
         workers.require(run.check_visible)
         archives.remember()
         seen = survey(workers, source, listing, settings, files, old)
@@ -82,6 +89,7 @@ def run_build(
             run.discard()
             if not old:
                 raise nothing_to_index(source, report.skipped)
+            check_sizes(files, old)  # "no change" must not be said of an index that has lost files
         with suppress(StoreError):
             files.delete(seen.leftovers.marks)
 

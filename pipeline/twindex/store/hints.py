@@ -12,7 +12,7 @@ ARCHIVES = "archives"
 
 
 def read_hint(files: Files, name: str) -> bytes | None:
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, StoreError):
         return checked(files.read(f"{FOLDER}/{name}"))
     return None
 

@@ -1,6 +1,5 @@
 """Shards that unfinished runs left behind. A task marks its shard as done last, so a mark can be trusted."""
 
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from twindex.errors import StoreError
 from twindex.store import documents
 from twindex.store.files import Files
 from twindex.store.records import Record, StoredArray
-from twindex.store.runs import Run
+from twindex.store.runs import Run, live_leases
 
 _PREFIX = "done-"
 
@@ -27,7 +26,7 @@ class Done(Record):
 @dataclass(frozen=True)
 class Leftovers:
     segments: list[dict[str, StoredArray]]  # with their finished shards only
-    marks: list[str]
+    marks: list[str]  # of those whose runs have ended
 
 
 def mark_done(run: Run, shard: int, done: Done) -> None:
@@ -42,17 +41,28 @@ def find_done(run: Run, shard: int) -> Done | None:
 
 def find_leftovers(files: Files, twindex: str, feature_kind: str) -> Leftovers:
     """What other runs of this release finished, of these features."""
-    marks = sorted(
-        entry.path for entry in files.walk("work") if entry.path.rpartition("/")[2].startswith(_PREFIX)
-    )
-    by_run: dict[str, list[Done]] = defaultdict(list)
-    for path in marks:
-        # A mark that is gone, damaged or from a later format only means that its work is done again.
-        with suppress(FileNotFoundError, StoreError):
-            done = documents.load(files, path, Done)
-            if (done.twindex, done.feature_kind) == (twindex, feature_kind):
-                by_run[path.rpartition("/")[0]].append(done)
-    return Leftovers([joined(shards) for shards in by_run.values()], marks)
+    segments, marks = [], []
+    # Whatever cannot be read here only means that its work is done again.
+    with suppress(StoreError):
+        names = sorted(files.names("work"))
+        running = {lease.run for lease in live_leases(files)} if names else set()
+        for name in names:
+            if found := _marks(Run(files, name), twindex, feature_kind):
+                segments.append(joined(list(found.values())))
+                marks += [] if name in running else list(found)
+    return Leftovers(segments, marks)
+
+
+def _marks(run: Run, twindex: str, feature_kind: str) -> dict[str, Done]:
+    found = {}
+    with suppress(StoreError):
+        for path in sorted(entry.path for entry in run.files.walk(run.work(""))):
+            if path.startswith(run.work(_PREFIX)):
+                with suppress(FileNotFoundError, StoreError):
+                    done = documents.load(run.files, path, Done)
+                    if (done.twindex, done.feature_kind) == (twindex, feature_kind):
+                        found[path] = done
+    return found
 
 
 def joined(shards: list[Done]) -> dict[str, StoredArray]:

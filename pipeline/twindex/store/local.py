@@ -53,12 +53,17 @@ class LocalFiles:
         return []
 
     def walk(self, folder: str) -> Iterator[Entry]:
-        for parent, _, names in os.walk(Path(self.location, folder)):
-            for name in names:
-                with suppress(FileNotFoundError):
-                    file = Path(parent, name)
+        def refuse(error: OSError) -> None:
+            """The files in a closed folder must not pass for missing."""
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise StoreError(f"cannot list {error.filename}: {error.strerror}")
+
+        for parent, _, names in os.walk(Path(self.location, folder), onerror=refuse):
+            prefix = Path(parent).relative_to(self.location).as_posix()
+            for path in (f"{prefix}/{name}" for name in names):
+                with suppress(FileNotFoundError), self._at(path, "read") as file:
                     status = file.stat()
-                    yield Entry(file.relative_to(self.location).as_posix(), status.st_size, status.st_mtime)
+                    yield Entry(path, status.st_size, status.st_mtime)
 
     def delete(self, paths: Iterable[str]) -> None:
         folders: set[Path] = set()

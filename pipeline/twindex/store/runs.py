@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from twindex.errors import ClusterError, StoreError
+from twindex.errors import ClusterError, DamageError, StoreError
 from twindex.store import documents, versions
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
@@ -97,8 +97,12 @@ def start_run(files: Files, reads: int) -> Iterator[Run]:
 
 def live_leases(files: Files) -> list[Lease]:
     leases = []
-    for name in files.names("leases"):
-        if name.endswith(".json"):
-            with suppress(FileNotFoundError):
-                leases.append(documents.load(files, f"leases/{name}", Lease))
+    for path, _, modified in files.walk("leases"):
+        if path.endswith(".json"):
+            try:
+                with suppress(FileNotFoundError):
+                    leases.append(documents.load(files, path, Lease))
+            except DamageError:  # its name and its time still tell whose it is, and for how long
+                run = path.removeprefix("leases/").removesuffix(".json")
+                leases.append(Lease(run=run, reads=0, expires=modified + LEASE_SECONDS))
     return [lease for lease in leases if lease.expires > time.time()]

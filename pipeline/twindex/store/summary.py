@@ -26,17 +26,15 @@ def summary(manifest: Manifest) -> dict[str, Any]:
 
 
 def history(files: Files) -> list[dict[str, Any]]:
+    """Of a version whose manifest is damaged, only the number is known, and whether it was collected."""
     newest, gone = versions.require_newest(files), versions.collected(files)
-    manifests = (versions.load(files, number) for number in range(1, newest + 1))
-    return [
-        {
-            **_basics(each),
-            **each.changes.model_dump(),
-            "restored": each.restored,
-            "collected": each.version in gone,
-        }
-        for each in manifests
-    ]
+    lines = []
+    for number in range(1, newest + 1):
+        line: dict[str, Any] = {"version": number}
+        if manifest := versions.load_if_whole(files, number):
+            line |= _basics(manifest) | manifest.changes.model_dump() | {"restored": manifest.restored}
+        lines.append(line | {"collected": number in gone, "damaged": manifest is None})
+    return lines
 
 
 def _basics(manifest: Manifest) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from twindex.errors import InputError
+from twindex.errors import DamageError, InputError, StoreError
+from twindex.locations import MARKER
 from twindex.store import hints, versions
 from twindex.store.files import Files
 from twindex.store.manifest import Changes, Manifest
@@ -30,12 +31,14 @@ class Collection:
 
 def roll_back(files: Files, version: int) -> Manifest:
     """Publish an earlier version's content again, under the next number."""
+    versions.mend(files)
     newest = versions.require_newest(files)
+    versions.load_if_whole(files, newest)  # refuses a newer format
     with start_run(files, reads=version):
         earlier = versions.resolve(files, version)
+        check_sizes(files, earlier)
         if version == newest:
             return earlier
-        check_sizes(files, earlier)
         news = {
             "version": newest + 1,
             "created": datetime.now(UTC),
@@ -53,13 +56,17 @@ def collect(
     """Keep the last `keep` versions, and all that was current or was written within the grace period."""
     if keep < 1 or not grace_hours >= 0:
         raise InputError("gc must keep 1 version or more, and its grace period cannot be negative")
-    newest = versions.require_newest(files)
+    # A first build that never finished leaves files too.
+    newest = versions.newest(files) if MARKER in files.names() else versions.require_newest(files)
     cutoff = time.time() - 3600 * grace_hours
     gone = versions.collected(files)
-    candidates = [number for number in range(1, newest + 1) if number not in gone][:-keep]
-    doomed = [
-        number for number in candidates if versions.load(files, number + 1).created.timestamp() < cutoff
-    ]
+    present = [number for number in range(1, newest + 1) if number not in gone]
+    current = versions.load(files, newest) if newest else None
+    doomed = [number for number in present[:-keep] if _superseded(files, number, newest) < cutoff]
+    if current and doomed:
+        check_sizes(files, current)  # or the last whole version might go
+    for number in sorted(set(present) - set(doomed)):
+        _require_manifest(files, number)
     if not dry_run:
         for number in doomed:
             files.create(versions.tombstone_path(number), b"")
@@ -87,3 +94,19 @@ def collect(
     if not dry_run:
         files.delete(entry.path for entry in unused)
     return Collection(doomed, len(unused), sum(entry.size for entry in unused))
+
+
+def _superseded(files: Files, version: int, newest: int) -> float:
+    """When a version stopped being current; a later time, if the manifest that tells is damaged."""
+    later = (versions.load_if_whole(files, number) for number in range(version + 1, newest + 1))
+    return next((manifest.created.timestamp() for manifest in later if manifest), time.time())
+
+
+def _require_manifest(files: Files, version: int) -> None:
+    try:
+        versions.load(files, version)
+    except DamageError as error:
+        raise StoreError(
+            f"{error.path} {error.problem}, so gc cannot tell what version {version} needs. Restore it from "
+            "a backup, or give up all earlier versions with `twindex gc --keep 1 --grace 0`"
+        ) from None

@@ -26,12 +26,13 @@ class Fault:
 class Verification:
     files: int
     bytes: int
+    current: int  # version
     whole: list[int]  # versions
     faults: list[Fault]
 
 
 def verify(files: Files, progress: Progress) -> Verification:
-    """Read every manifest, and every byte of every version that `gc` has not given up."""
+    """Read every byte of every version that `gc` has not given up."""
     faults = []
     try:
         newest = versions.require_newest(files)
@@ -42,13 +43,13 @@ def verify(files: Files, progress: Progress) -> Verification:
 
     gone = versions.collected(files)
     users: dict[tuple[str, FileSum], list[int]] = {}
-    for number in range(1, newest + 1):
+    for number in sorted(set(range(1, newest + 1)) - gone):
         try:
             manifest = versions.load(files, number)
         except DamageError as error:
             faults.append(Fault(versions.manifest_path(number), error.problem, [number]))
             continue
-        for file in manifest.files() if number not in gone else ():
+        for file in manifest.files():
             users.setdefault(file, []).append(number)
 
     size = sum(expected.size for _, expected in users)
@@ -61,7 +62,7 @@ def verify(files: Files, progress: Progress) -> Verification:
                 faults.append(Fault(path, problem, numbers))
     broken = {number for fault in faults for number in fault.versions}
     whole = [number for number in range(1, newest + 1) if number not in gone | broken]
-    return Verification(len(users), size, whole, faults)
+    return Verification(len(users), size, newest, whole, faults)
 
 
 def check_sizes(files: Files, manifest: Manifest) -> None:

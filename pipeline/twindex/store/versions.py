@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from twindex.errors import StoreError
+from twindex.errors import DamageError, StoreError
 from twindex.locations import MARKER
 from twindex.store import documents
 from twindex.store.files import Files
@@ -43,6 +43,15 @@ def claim(files: Files) -> None:
     files.create(MARKER, documents.dump(Marker()))
 
 
+def mend(files: Files) -> None:
+    """Write a missing or damaged marker again, from the manifests."""
+    if "versions" in files.names() and (published := numbers(files)):
+        try:
+            documents.load(files, MARKER, Marker)
+        except (FileNotFoundError, DamageError):
+            files.replace(MARKER, documents.dump(Marker(newest=published[-1])))
+
+
 def numbers(files: Files, suffix: str = "json") -> list[int]:
     """The published versions, oldest first."""
     matches = (re.fullmatch(rf"(\d{{9}})\.{suffix}", name) for name in files.names("versions"))
@@ -71,6 +80,12 @@ def load(files: Files, version: int) -> Manifest:
     if manifest.version != version:
         raise damage(files, manifest_path(version), f"describes version {manifest.version}")
     return manifest
+
+
+def load_if_whole(files: Files, version: int) -> Manifest | None:
+    with suppress(DamageError):
+        return load(files, version)
+    return None
 
 
 def require_newest(files: Files) -> int:
