@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from twindex.errors import InputError
@@ -21,6 +22,10 @@ def is_s3(location: str) -> bool:
 
 def absolute(location: Location) -> str:
     """A spelling that means the same place in any working directory, so that workers can use it."""
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(
+            f"expected the path of one file or folder, not {type(location).__name__}; save the data to a file"
+        )
     text = os.fspath(location)
     if not text:
         raise InputError("a path is empty; name a file or a folder")
@@ -30,6 +35,12 @@ def absolute(location: Location) -> str:
         return text.rstrip("/")
     if scheme := re.match(r"[A-Za-z][\w+.-]+://", text):
         raise InputError(f"{scheme[0]} is not supported; use a local path or an s3:// URL")
-    path = Path(text).expanduser().absolute()
+    if text.startswith("s3:/"):
+        raise InputError(f"{text} has lost a slash; give an s3:// URL as a string, not as a Path")
+    path = Path(text)
+    with suppress(RuntimeError):  # there is no such user, so the name merely starts with a tilde
+        path = path.expanduser()
     # The last name stays as given: a link called x.npy may lead to a file with no suffix.
-    return str(path.resolve() if path.name == ".." else path.parent.resolve() / path.name)
+    if path.name in ("", ".."):
+        return os.path.realpath(path)
+    return str(Path(os.path.realpath(path.parent), path.name))

@@ -1,5 +1,7 @@
 import io
 import os
+import subprocess
+import sys
 import tarfile
 import zipfile
 
@@ -112,3 +114,24 @@ def test_archives_index_like_their_folder_and_are_listed_only_once(tmp_path, pic
     (shards / "1.tar").write_bytes((shards / "1.tar").read_bytes()[:9000])
     cut = build(shards, tmp_path / "x.twx")
     assert (cut.items, cut.removed, [key for key, _ in cut.skipped]) == (96, 0, ["1.tar/"])
+
+
+@pytest.mark.parametrize(("system", "stored"), [(3, "café".encode()), (0, "café ".encode("cp437"))])
+def test_zip_names_without_the_utf8_flag_are_those_of_their_system(tmp_path, members, system, stored):
+    path, entry = tmp_path / "x.zip", zipfile.ZipInfo("12345.png")
+    entry.create_system = system
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(entry, members["a/1.png"])
+    path.write_bytes(path.read_bytes().replace(b"12345.png", stored + b".png"))
+    assert list(read_all(path)) == ["x.zip/café.png" if system else "x.zip/café .png"]
+
+
+def test_keys_do_not_depend_on_the_locale(tmp_path, members):
+    noise_picture(tmp_path / "写真.png", 0)
+    for name in ("x.tar", "x.zip"):
+        pack(tmp_path / name, {"ü.png": members["a/1.png"]})
+    (tmp_path / "list.txt").write_bytes("写真.png\nx.tar\nx.zip\n".encode())
+    script = "from twindex.sources import open_source; print(ascii(open_source('list.txt').scan().keys))"
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=plain, text=True)
+    assert printed.strip() == ascii(["写真.png", "x.tar/ü.png", "x.zip/ü.png"])

@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.support import clustered, saved
+from tests.support import clustered, noise_picture, saved
 from twindex.errors import InputError
 from twindex.sources import open_source
 
@@ -48,6 +48,8 @@ def test_several_datasets_are_listed_with_the_way_to_choose(tmp_path):
     [
         ([7, 10**17 + 1], ["7", str(10**17 + 1)]),
         (["é", "007"], ["é", "007"]),
+        ([r"caf\xe9.png", r"C:\xab"], [r"caf\xe9.png", r"C:\xab"]),
+        (np.array([b"a\0b", b"c"]), [r"a\x00b", "c"]),
         (np.array([[b"a"], [b"\xff"]]), ["a", r"\xff"]),
     ],
 )
@@ -123,3 +125,29 @@ def test_a_folder_of_parts_prefixes_row_numbers_and_keeps_ids(tmp_path):
     np.save(tmp_path / "c.npy", np.zeros((1, 9)))
     with pytest.raises(InputError, match=r"c\.npy has 9"):
         everything(tmp_path)
+
+
+def test_labels_that_are_not_needed_or_not_single_stop_nothing(tmp_path):
+    listing = open_source(hdf5(tmp_path / "hot.h5", x=ROWS, labels=np.eye(12)[:, :3])).scan()
+    assert (len(listing.keys), listing.labels) == (12, None)
+    assert "only one label" in listing.remarks[0]
+    other = open_source(f"{hdf5(tmp_path / 'x.h5', train=ROWS, test=ROWS[:2], labels=range(12))}::test")
+    assert other.scan(labelled=False).keys == ["0", "1"]
+    with pytest.raises(InputError, match=r"labels has shape \(12,\), but there are 2 rows"):
+        other.scan()
+
+
+def test_parts_that_a_stray_picture_hides_are_reported(tmp_path):
+    noise_picture(tmp_path / "plot.png", 0)
+    saved(tmp_path / "0.npy", ROWS)
+    assert open_source(tmp_path).scan().remarks == []
+    saved(tmp_path / "1.npy", ROWS)
+    assert "2 feature files are left out" in open_source(tmp_path).scan().remarks[0]
+
+
+def test_features_in_another_form_get_the_remedy(tmp_path):
+    np.savetxt(tmp_path / "x.csv", ROWS, delimiter=",")
+    with pytest.raises(InputError, match=r"save them as \.npy"):
+        open_source(tmp_path / "x.csv").scan()
+    with pytest.raises(InputError, match="not ndarray; save the data to a file"):
+        open_source(ROWS)

@@ -1,4 +1,6 @@
 import os
+import threading
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from tests.support import noise_picture
 from twindex.errors import InputError
 from twindex.sources import open_source
 from twindex.sources.keys import key_of, name_of
+from twindex.sources.sheets import read_sheet
 
 
 def keys(folder):
@@ -79,3 +82,23 @@ def test_what_is_no_source_is_refused(tmp_path, name, cause):
     noise_picture(tmp_path / "one.png", 0)
     with pytest.raises(InputError, match=cause):
         open_source(tmp_path / name)
+
+
+def test_odd_spellings_of_a_location(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    noise_picture(tmp_path / "~old photos/a.png", 0)
+    (tmp_path / "loop").symlink_to("loop")
+    assert keys("~old photos") == ["a.png"]
+    assert open_source(".").location == str(tmp_path)
+    with pytest.raises(InputError, match="symbolic links"):
+        open_source("loop/photos")
+    with pytest.raises(InputError, match="as a string, not as a Path"):
+        open_source(Path("s3://bucket/photos"))
+
+
+def test_a_pipe_with_a_slow_writer_is_read_to_its_end():
+    reader, writer = os.pipe()
+    os.write(writer, b"path,")
+    threading.Timer(0.1, lambda: (os.write(writer, b"label"), os.close(writer))).start()
+    assert read_sheet(f"/dev/fd/{reader}").text == "path,label"
+    os.close(reader)

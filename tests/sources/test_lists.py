@@ -41,6 +41,12 @@ def test_rows_that_match_no_item_are_returned(tmp_path):
     assert (labels, unmatched) == (["", "z"], ["gone.jpg", "1.jpg"])
 
 
+def test_a_member_of_an_archive_can_be_named_without_the_archive(tmp_path):
+    keys = ["0.tar/cats/1.jpg", "0.tar/dogs/1.jpg", "1.zip/dogs/1.jpg", "1.zip/dogs/2.jpg"]
+    text = "cats/1.jpg,a\ndogs/1.jpg,b\ndogs/2.jpg,c\n/data/photos/0.tar/dogs/1.jpg,d\n"
+    assert labels_from(tmp_path, text, keys) == (["a", "d", "", "c"], ["dogs/1.jpg"])
+
+
 def test_row_numbers_are_told_from_numeric_labels(tmp_path):
     assert labels_from(tmp_path, "1,0\n1,1\n0,2\n", ["0", "1", "2"])[0] == ["1", "1", "0"]
 
@@ -52,6 +58,7 @@ def test_row_numbers_are_told_from_numeric_labels(tmp_path):
         ("dogs/c.jpg,x,y\ndogs/d.jpg,x,z\n", "cannot tell which columns"),
         ("path,label\ndogs/c.jpg,big, brown\n", "line 2: more than the 2 cells"),
         ('path,label\ndogs/c.jpg,"x\ndogs/d.jpg,y\n', "line 2: a quote is never closed"),
+        ('path,label,note\ndogs/c.jpg,x,"so\ndogs/d.jpg,y,\n', "line 2: a quote is never closed"),
         ("path,label\nother.jpg,x\n", "no row .* gives a label to an item"),
         ("", "no row"),
     ],
@@ -104,8 +111,8 @@ def test_a_list_reports_missing_files_and_reaches_outside_its_folder(tmp_path):
     (tmp_path / "lists").mkdir()
     (tmp_path / "lists/a.txt").write_text(f"gone.png\n{outside}\n")
     source = open_source(tmp_path / "lists/a.txt")
-    listing = source.scan()
-    assert (listing.keys, listing.refused) == ([str(outside)], [("gone.png", "there is no such file")])
+    listing, reason = source.scan(), f"there is no such file in {tmp_path}/lists, the list's folder"
+    assert (listing.keys, listing.refused) == ([str(outside)], [("gone.png", reason)])
     with source.reading() as open_item, open_item(source.places_of(listing.keys)[str(outside)]) as file:
         assert file.read() == outside.read_bytes()
 
@@ -116,3 +123,23 @@ def test_two_columns_of_paths_need_a_header(tmp_path):
     (tmp_path / "list.csv").write_text("a.jpg,thumbs/a.jpg\n")
     with pytest.raises(InputError, match="several columns"):
         open_source(tmp_path / "list.csv").scan()
+
+
+@pytest.mark.parametrize("first", ["gone.tar", "cats/gone", "https://example.invalid/photo"])
+def test_a_bad_first_entry_is_not_taken_for_a_title(tmp_path, first):
+    noise_picture(tmp_path / "a.jpg", 0)
+    (tmp_path / "list.txt").write_text(f"{first}\na.jpg\n")
+    listing = open_source(tmp_path / "list.txt").scan()
+    assert (listing.keys, [key for key, _ in listing.refused]) == (["a.jpg"], [first])
+
+
+@pytest.mark.parametrize("last", ["plain", 'a "quoted" word'])
+def test_a_stray_quote_swallows_no_rows(tmp_path, last):
+    for seed, name in enumerate(["a.jpg", "b.jpg", "c.jpg"]):
+        noise_picture(tmp_path / name, seed)
+    text = 'path\tcaption\na.jpg\t"two\nlines"\nb.jpg\t"open{}\nc.jpg\t' + last
+    (tmp_path / "list.tsv").write_text(text.format('" and shut'))
+    assert open_source(tmp_path / "list.tsv").scan().keys == ["a.jpg", "b.jpg", "c.jpg"]
+    (tmp_path / "list.tsv").write_text(text.format(""))
+    with pytest.raises(InputError, match="line 4: a quote is never closed"):
+        open_source(tmp_path / "list.tsv").scan()

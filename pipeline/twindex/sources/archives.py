@@ -3,6 +3,7 @@
 import errno
 import io
 import lzma
+import os
 import posixpath
 import struct
 import tarfile
@@ -13,6 +14,7 @@ from typing import IO, BinaryIO, NamedTuple
 
 from twindex.errors import BadImageError
 from twindex.limits import MAX_MEMBER_BYTES
+from twindex.sources.keys import utf8_name
 from twindex.sources.kinds import HEAD_BYTES, is_image_head, is_image_name
 from twindex.sources.trees import Fault, Tree, is_ignored
 
@@ -27,6 +29,7 @@ _BROKEN = (
     ValueError,
 )
 _ZIP_HEADER = struct.Struct("<26xHH")  # the lengths of a member's name and extra field
+_ZIP_UNIX, _ZIP_UTF8 = 3, 0x800  # a member's system of origin, and one of its flags
 
 
 class Member(NamedTuple):
@@ -57,9 +60,13 @@ def list_archive(tree: Tree, path: str) -> Contents:
     except (OSError, NotImplementedError, *_BROKEN) as error:
         if not isinstance(error, EOFError | tarfile.ReadError):
             contents.members.clear()  # after a bad checksum, even the earlier members are in doubt
-        reason = getattr(error, "strerror", None) or str(error).splitlines()[0].rstrip(":")
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(":")
         contents.faults.append(
-            Fault(f"{path}/", f"the archive cannot be read to its end: {reason}", passing=True)
+            Fault(
+                f"{path}/",
+                f"the archive cannot be read to its end: {reason or 'it is cut short'}",
+                passing=True,
+            )
         )
     return Contents(dict(sorted(contents.members.items(), key=lambda item: item[1].offset)), contents.faults)
 
@@ -80,12 +87,13 @@ def _note(contents: Contents, name: str, member: Member, problem: str | None = N
 
 
 def _list_tar(file: BinaryIO, path: str, contents: Contents) -> None:
-    with tarfile.open(fileobj=file, mode="r:*") as tar:
+    with tarfile.open(fileobj=file, mode="r:*", encoding="utf-8") as tar:
         stream: IO[bytes] = tar.fileobj  # type: ignore[assignment]
         while entry := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]
-            name, image = _wanted(entry.name)
-            if entry.islnk() and image and (original := contents.members.get(_wanted(entry.linkname)[0])):
+            name, image = _wanted(utf8_name(entry.name))
+            original = contents.members.get(_wanted(utf8_name(entry.linkname))[0]) if entry.islnk() else None
+            if original and image:
                 _note(contents, name, original)
             elif entry.isreg() and (
                 image or (image is None and is_image_head(stream.read(min(entry.size, HEAD_BYTES))))
@@ -106,7 +114,7 @@ def _list_tar(file: BinaryIO, path: str, contents: Contents) -> None:
 def _list_zip(file: BinaryIO, path: str, contents: Contents) -> None:
     with zipfile.ZipFile(file) as archive:
         for entry in archive.infolist():
-            name, image = _wanted(entry.filename.replace("\\", "/"))
+            name, image = _wanted(_zip_name(entry).replace("\\", "/"))
             if image is False or entry.is_dir() or (entry.external_attr >> 28) == 0xA:  # 0xA: a symbolic link
                 continue
             problem = "it is encrypted" if entry.flag_bits & 1 else None
@@ -118,6 +126,13 @@ def _list_zip(file: BinaryIO, path: str, contents: Contents) -> None:
                 _note(
                     contents, name, Member(path, entry.header_offset, entry.file_size, zipped=zipped), problem
                 )
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    """On macOS and Linux, zip stores a name's own bytes, which `zipfile` takes for code page 437."""
+    if entry.create_system == _ZIP_UNIX and not entry.flag_bits & _ZIP_UTF8:
+        return os.fsdecode(entry.orig_filename.encode("cp437"))
+    return utf8_name(entry.filename)
 
 
 class MemberReader(ExitStack):

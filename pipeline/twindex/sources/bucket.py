@@ -1,6 +1,7 @@
 """A source in S3."""
 
 import io
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from errno import ENOENT
@@ -10,6 +11,7 @@ from obstore.store import S3Store
 
 from twindex.locations import MARKER
 from twindex.s3 import as_os_errors, connect
+from twindex.sources.keys import utf8_name
 from twindex.sources.listing import stamp_of
 from twindex.sources.trees import File, is_ignored
 
@@ -33,7 +35,12 @@ class BucketTree:
         with as_os_errors():
             pages = connect(self.root).list(chunk_size=1000)
             # Consoles mark a folder with an empty object, which is listed under the folder's own name.
-            files = [File(entry["path"], _stamp(entry)) for page in pages for entry in page if entry["path"]]
+            files = [
+                File(utf8_name(entry["path"]), _stamp(entry))
+                for page in pages
+                for entry in page
+                if entry["path"]
+            ]
         indexes = tuple(
             file.path.removesuffix(MARKER) for file in files if f"/{file.path}".endswith(f"/{MARKER}")
         )
@@ -51,7 +58,7 @@ class BucketTree:
 
     def _object(self, path: str) -> tuple[S3Store, str]:
         if path:
-            return connect(self.root), path
+            return connect(self.root), os.fsencode(path).decode()
         folder, _, name = self.root.rpartition("/")
         return connect(folder), name
 

@@ -40,15 +40,17 @@ class FeatureSource:
     def location(self) -> str:
         return f"{self.path}::{self.dataset}" if self.dataset else self.path
 
-    def scan(self) -> Listing:
+    def scan(self, labelled: bool = True) -> Listing:
+        """The file's own labels are read, and must fit its rows, only if `labelled`."""
         keys: list[str] = []
         labels: list[str] = []
-        places, stamps = [], []
+        places, stamps, label_table = [], [], False
         for number, part in enumerate(self.parts):
             with self._matrix(part) as matrix:
                 ids, prefix = matrix.column("ids"), f"{key_of(part.path)}/" if part.path else ""
                 keys += [f"{prefix}{row}" for row in range(matrix.rows)] if ids is None else ids
-                labels += matrix.column("labels") or [""] * matrix.rows
+                labels += (matrix.column("labels") if labelled else None) or [""] * matrix.rows
+                label_table |= labelled and matrix.label_table
             trusted = part.stamp != UNKNOWN_STAMP and not matrix.borrowed
             stamp = stamp_of(part.stamp, part.path, self.dataset) if trusted else UNKNOWN_STAMP
             places.append(np.arange(matrix.rows) + (number << _ROW_BITS))
@@ -64,6 +66,9 @@ class FeatureSource:
             stamps=np.concatenate(stamps),
             links=np.zeros(len(keys), bool),
             labels=labels if any(labels) else None,
+            remarks=[f"The `labels` in {self.path} are not used: an item can have only one label."]
+            if label_table
+            else [],
         )
 
     @cached_property

@@ -14,3 +14,8 @@ def key_of(name: str | bytes) -> str:
 def name_of(key: str) -> str:
     """The file name that `key_of` turns into this key."""
     return os.fsdecode(_ESCAPED.sub(lambda match: bytes([int(match[1], 16)]), key.encode()))
+
+
+def utf8_name(text: str) -> str:
+    """The file name whose bytes are this text in UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))

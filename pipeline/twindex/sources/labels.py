@@ -28,9 +28,9 @@ def folder_labels(keys: Sequence[str]) -> list[str]:
     return [key.rpartition("/")[0].rpartition("/")[2] for key in keys]
 
 
-def match_labels(sheet: Sheet, keys: Sequence[str], source: str) -> tuple[list[str], list[str]]:
+def match_labels(sheet: Sheet, keys: Sequence[str], root: str) -> tuple[list[str], list[str]]:
     """Each key's label, or "", and the names in the file that match no key."""
-    names = Names(keys, source)
+    names = Names(keys, root)
     shape = _titled_shape(sheet) or _shape_from_keys(sheet, names, keys[0])
     labels, unmatched = [""] * len(keys), []
     lines: dict[int, int] = {}

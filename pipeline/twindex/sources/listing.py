@@ -29,6 +29,7 @@ class Listing:
     unmatched_labels: int = 0  # rows of a label file that name no item
     refused: list[Problem] = field(default_factory=list)  # named like items, but none
     unreadable: list[Problem] = field(default_factory=list)  # for now; a key ending in "/" is a whole folder
+    remarks: list[str] = field(default_factory=list)  # on what the source holds and twindex leaves out
 
 
 def stamp_of(*facts: object) -> int:

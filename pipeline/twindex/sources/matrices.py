@@ -12,7 +12,6 @@ from twindex.errors import InputError
 from twindex.limits import MAX_DIMENSIONS
 from twindex.locations import DEFAULT_DATASET
 from twindex.numerics import Array
-from twindex.sources.keys import key_of
 
 _COLUMNS = ("ids", "labels")
 
@@ -24,6 +23,7 @@ class Matrix:
     dtype: np.dtype[Any]  # in this machine's byte order
     read: Callable[[int, int], Array]
     column: Callable[[str], list[str] | None]  # "ids" or "labels", where the file has them
+    label_table: bool = False  # the file has several labels to a row, which are not read
     borrowed: bool = False  # the values lie in other files, so they can change while this one does not
 
 
@@ -69,9 +69,12 @@ def open_hdf5(file: BinaryIO | str, name: str, dataset: str | None) -> Iterator[
         chosen = _choose(root, name, dataset)
         rows, width, dtype = _checked(f"{name}::{chosen.name[1:]}", chosen.shape or (), chosen.dtype)
 
+        shape = getattr(chosen.parent.get("labels"), "shape", None) or ()
+        label_table = len(shape) == 2 and min(shape) > 1
+
         def column(title: str) -> list[str] | None:
             found = chosen.parent.get(title)
-            if not isinstance(found, h5py.Dataset):
+            if not isinstance(found, h5py.Dataset) or (title == "labels" and label_table):
                 return None
             if found.shape not in ((rows,), (rows, 1)):
                 raise InputError(
@@ -81,7 +84,9 @@ def open_hdf5(file: BinaryIO | str, name: str, dataset: str | None) -> Iterator[
             return _texts(found[()].reshape(rows), title)
 
         borrowed = bool(chosen.is_virtual or chosen.external) or chosen.file != root
-        yield Matrix(rows, width, dtype, lambda start, stop: chosen[start:stop], column, borrowed)
+        yield Matrix(
+            rows, width, dtype, lambda start, stop: chosen[start:stop], column, label_table, borrowed
+        )
 
 
 def _choose(root: Any, name: str, dataset: str | None) -> Any:
@@ -127,7 +132,13 @@ def _checked(name: str, shape: tuple[int, ...], stored: np.dtype[Any]) -> tuple[
 
 def _texts(values: Array, title: str) -> list[str]:
     if values.dtype.kind in "SO":
-        return [key_of(value if isinstance(value, bytes) else str(value)) for value in values.tolist()]
+        # HDF5's own strings cannot hold a NUL, so an export could not write one.
+        return [
+            value.replace(b"\0", rb"\x00").decode(errors="backslashreplace")
+            if isinstance(value, bytes)
+            else str(value)
+            for value in values.tolist()
+        ]
     numbers = values.tolist()
     texts = [
         str(int(number) if isinstance(number, float) and number.is_integer() else number)

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
+from twindex.sources.archives import is_archive
+
 _SHARED = -1
 
 
@@ -14,6 +16,13 @@ def _plain(name: str) -> str:
 
 def _folded(name: str) -> str:
     return _plain(name).casefold()
+
+
+def _member(name: str) -> str:
+    """The path inside an archive, where there is one."""
+    parts = _folded(name).split("/")
+    start = next((place + 1 for place, part in enumerate(parts[:-1]) if is_archive(part)), 0)
+    return "/".join(parts[start:])
 
 
 def _base(name: str) -> str:
@@ -27,8 +36,9 @@ def _stem(name: str) -> str:
 class Names:
     """Tries the key itself first, then looser spellings. A spelling that fits several items fits none."""
 
-    def __init__(self, keys: Sequence[str], source: str) -> None:
-        self._keys, self._folder = keys, f"/{_folded(PurePosixPath(source).name)}/"
+    def __init__(self, keys: Sequence[str], root: str) -> None:
+        """`root` is the folder at which the keys start."""
+        self._keys, self._folder = keys, f"/{_folded(PurePosixPath(root).name)}/"
         self._tables: dict[Callable[[str], str], dict[str, int]] = {}
 
     def find(self, name: str) -> int | None:
@@ -43,6 +53,7 @@ class Names:
             while self._folder in rest:
                 rest = rest[rest.index(self._folder) + len(self._folder) - 1 :]
                 tries.append((_folded, rest[1:]))
+            tries.append((_member, folded))
         else:
             tries += [(_base, folded), (_stem, folded)]
         found = (self._table(form).get(spelling) for form, spelling in tries)

@@ -1,7 +1,6 @@
 """A list of image paths: plain text with one on each line, or a CSV file with a column of them."""
 
 import posixpath
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from operator import itemgetter
@@ -9,6 +8,8 @@ from pathlib import PurePosixPath
 
 from twindex.errors import InputError
 from twindex.locations import is_s3
+from twindex.sources.archives import is_archive
+from twindex.sources.keys import utf8_name
 from twindex.sources.kinds import is_image_name
 from twindex.sources.sheets import PATH_TITLES, SEPARATORS, Sheet, head, read_sheet, title
 from twindex.sources.trees import Fault, File, Tree, fault_of
@@ -16,6 +17,7 @@ from twindex.sources.trees import Fault, File, Tree, fault_of
 _SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
 _SURE_TITLES = {"path", "filepath", "imagepath"}  # beside a column of bare names, these are meant
 _SAMPLE_ROWS = 40
+_MOST_TITLES = 5  # lines of a list that is merely empty
 
 
 def is_path_list(path: str) -> bool:
@@ -25,21 +27,35 @@ def is_path_list(path: str) -> bool:
 def listed_files(tree: Tree, root: str, location: str) -> Iterator[File | Fault]:
     """Each file that the list names, once. Relative paths start at `root`, the list's own folder."""
     seen: set[str] = set()
+    titles = 0
     find = lru_cache(4 * _SAMPLE_ROWS)(partial(_find, tree, root))
     for cell in _cells(read_sheet(location), lambda cell: isinstance(find(cell), File)):
         found = find(cell)
         # A comment, or a title or header above the first path, names no file.
-        if isinstance(found, Fault) and (cell.startswith("#") or not (seen or is_image_name(found.path))):
+        if isinstance(found, Fault) and (cell.startswith("#") or not (seen or _is_entry(found))):
+            titles += not cell.startswith("#")
             continue
         if found.path not in seen:
             seen.add(found.path)
             yield found
+    if not seen and titles > _MOST_TITLES:
+        raise InputError(
+            f"{location} is read as a list of paths, but names no file in {root}. "
+            "If it holds features, save them as .npy or .h5"
+        )
+
+
+def _is_entry(fault: Fault) -> bool:
+    """Whether what could not be found was surely meant as a path."""
+    path = fault.path
+    return bool(is_image_name(path)) or is_archive(path) or ("/" in path and " " not in path)
 
 
 def _find(tree: Tree, root: str, cell: str) -> File | Fault:
     """A name is taken as written if there is such a file, and else as it would be typed on Windows."""
+    cell = utf8_name(cell)
     for spelling in dict.fromkeys([cell, cell.strip().replace("\\", "/")]):
-        path = spelling.removeprefix(root + "/") if is_s3(spelling) else posixpath.normpath(spelling)
+        path = spelling.removeprefix(root + "/") if "://" in spelling else posixpath.normpath(spelling)
         if "://" in path or (is_s3(root) and path.startswith(("/", "../"))):
             return Fault(
                 spelling, f"a list can name only local files, or objects under {root}", passing=False
@@ -49,7 +65,8 @@ def _find(tree: Tree, root: str, cell: str) -> File | Fault:
         try:
             return tree.file(path)
         except OSError as error:
-            fault = fault_of(path, error, missing="there is no such file")
+            where = "" if path.startswith("/") else f" in {root}, the list's folder"
+            fault = fault_of(path, error, missing=f"there is no such file{where}")
     return fault
 
 
@@ -70,7 +87,7 @@ def _cells(sheet: Sheet, exists: Callable[[str], bool]) -> Iterator[str]:
             tries.append(((found, rank, named), separator, column))
     (found, rank, named), separator, column = best = max(tries, default=((0, 0, 0), "", 0), key=itemgetter(0))
     # A line of a plain list is one path, commas and all.
-    lines = [line for line in re.split(r"\r\n|\r|\n", sheet.text) if line.strip()]
+    lines = [line.rstrip("\r\n") for line in sheet.lines if line.strip()]
     if not rank and score(lines[:_SAMPLE_ROWS]) >= (found, named):
         return iter(lines)
     if any(other[:2] == best[:2] and other != best for other in tries):

@@ -11,6 +11,7 @@ from xxhash import xxh3_128
 
 from twindex.errors import InputError
 from twindex.sources.archives import Contents, Member, MemberReader, is_archive, list_archive
+from twindex.sources.features import is_feature_file
 from twindex.sources.keys import key_of, name_of
 from twindex.sources.kinds import HEAD_BYTES, is_image_head, is_image_name
 from twindex.sources.listing import Listing, Problem
@@ -38,7 +39,7 @@ class ImageSource:
         """`list_archives` may do that part of the work elsewhere."""
         tree = open_tree(self.root)
         try:
-            found = list(self._candidates(tree))
+            found, parts = self._candidates(tree)
         except OSError as error:
             raise InputError(f"cannot list {self.location}: {error.strerror}") from None
         faults = [each for each in found if isinstance(each, Fault)]
@@ -57,6 +58,10 @@ class ImageSource:
             places += contents.members.values()
             counts.append(len(contents.members))
             faults += contents.faults
+        remark = (
+            f"{self.location} holds images or archives, so its {parts:,} feature files are left out. "
+            "To index those, give them a folder of their own."
+        )
         return Listing(
             keys=keys,
             places=places,
@@ -64,6 +69,7 @@ class ImageSource:
             links=np.array([file.link for file in files + archives], bool).repeat(counts),
             refused=[Problem(key_of(fault.path), fault.reason) for fault in faults if not fault.passing],
             unreadable=[Problem(key_of(fault.path), fault.reason) for fault in faults if fault.passing],
+            remarks=[remark] if parts > len(keys) else [],  # fewer are taken for side files
         )
 
     def exists(self, place: Any) -> bool:
@@ -100,13 +106,19 @@ class ImageSource:
         with MemberReader(tree) as members:
             yield lambda place: members.open(place) if isinstance(place, Member) else tree.open(place)
 
-    def _candidates(self, tree: Tree) -> Iterator[File | Fault]:
+    def _candidates(self, tree: Tree) -> tuple[list[File | Fault], int]:
+        """The images and archives, and the number of feature files beside them."""
         if self.kind == "archive":
-            yield tree.file(self.location.rpartition("/")[2])
-        elif self.kind == "list":
-            yield from listed_files(tree, self.root, self.location)
-        else:
-            yield from filter(None, (if_image(tree, found) for found in tree.walk()))
+            return [tree.file(self.location.rpartition("/")[2])], 0
+        if self.kind == "list":
+            return list(listed_files(tree, self.root, self.location)), 0
+        images, parts = [], 0
+        for found in tree.walk():
+            if image := if_image(tree, found):
+                images.append(image)
+            else:
+                parts += is_feature_file(found.path)
+        return images, parts
 
 
 def hashed(file: BinaryIO) -> tuple[bytes, BinaryIO]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -32,19 +33,26 @@ class Sheet:
     path: str
     text: str
 
-    def rows(self, separator: str) -> Iterator[Row]:
-        """Those that are not empty. Cells keep their trailing spaces, which a file's name may have."""
-        reader = csv.reader(io.StringIO(self.text, newline=""), delimiter=separator, skipinitialspace=True)
-        line = 1
+    @cached_property
+    def lines(self) -> list[str]:
+        return io.StringIO(self.text, newline="").readlines()
+
+    def rows(self, separator: str, careful: bool = True) -> Iterator[Row]:
+        """Those that are not empty. Cells keep their trailing spaces, which a file's name may have.
+
+        If `careful`, a row of several lines must be well formed: a stray quote swallows the rows after it.
+        """
+        parse = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+        reader, line = parse(self.lines), 1
         try:
             for cells in reader:
+                if careful and reader.line_num > line:
+                    next(parse(self.lines[line - 1 : reader.line_num], strict=True))
                 if any(cell.strip() for cell in cells):
                     yield Row(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise InputError(
-                f"{self.path}, line {line}: {error}; look for a quote that is never closed"
-            ) from None
+            raise InputError(f"{self.path}, line {line}: a quote is never closed ({error})") from None
 
 
 def read_sheet(path: str) -> Sheet:
@@ -65,7 +73,7 @@ def head(sheet: Sheet, separator: str, count: int) -> list[Row]:
     """The first rows, as far as they parse: the wrong separator can make any file look malformed."""
     rows: list[Row] = []
     with suppress(InputError):
-        rows.extend(islice(sheet.rows(separator), count))
+        rows.extend(islice(sheet.rows(separator, careful=False), count))
     return rows
 
 

@@ -112,9 +112,15 @@ class LocalTree:
         return File(path, _settled_stamp(status), target.is_symlink())
 
     def open(self, path: str) -> BinaryIO:
-        # Without O_NONBLOCK, a file that has become a named pipe since the scan would hang its reader.
         name = posixpath.join(self.root, path) if path else self.root
-        return io.BufferedReader(io.FileIO(name, opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)))
+        return io.BufferedReader(io.FileIO(name, opener=_open_at_once))
+
+
+def _open_at_once(name: str, flags: int) -> int:
+    """A named pipe without a writer reads as empty, and one with a writer is read to its end."""
+    descriptor = os.open(name, flags | os.O_NONBLOCK)
+    os.set_blocking(descriptor, True)
+    return descriptor
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

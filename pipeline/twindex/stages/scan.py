@@ -57,11 +57,18 @@ def scan(workers: Workers, source: Source, settings: MethodSettings, archives: A
         if isinstance(source, ImageSource):
             listing = source.scan(lambda found: archives.list(source, found))
         else:
-            listing = source.scan()
+            listing = source.scan(labelled=not settings.labels)
+    for remark in listing.remarks:
+        workers.progress.say(remark)
     if settings.labels == FOLDERS:
         listing.labels = folder_labels(listing.keys)
+        if listing.keys and not any(listing.labels):
+            workers.progress.say(
+                f"No item gets a label from its folder: {source.location} has no subfolders of items."
+            )
     elif sheet and listing.keys:
-        listing.labels, unmatched = match_labels(sheet, listing.keys, source.location)
+        root = source.root if isinstance(source, ImageSource) else source.path
+        listing.labels, unmatched = match_labels(sheet, listing.keys, root)
         listing.unmatched_labels = len(unmatched)
         if unmatched:
             workers.progress.say(
