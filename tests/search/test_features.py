@@ -132,6 +132,7 @@ def test_a_label_filters_before_ranking(labelled, rank):
         (np.full((1, 24), np.nan), {}, "query 0 holds NaN"),
         (np.zeros((2, 2, 24)), {}, r"an \(n, 24\) array"),
         ([__file__], {}, "built from features"),
+        (None, {}, "not NoneType"),
         (QUERIES, {"k": 0}, "k must be"),
         (QUERIES, {"rank": "best"}, "no rank 'best'"),
         (QUERIES, {"label": "cat"}, "its labels are 0, 1, 10"),
@@ -148,3 +149,17 @@ def test_queries_may_be_one_row_none_or_a_file(labelled, tmp_path):
     assert labelled.search(ITEMS[:0]).keys.shape == (0, 10)
     hits = labelled.search(saved(tmp_path / "q.npy", ITEMS[4:7] * [[1], [np.nan], [1]]), k=1)
     assert (hits.queries, hits.keys.tolist(), len(hits.skipped)) == (["0", "2"], [["4"], ["6"]], 1)
+
+
+def test_a_data_frame_is_read_by_its_rows(labelled):
+    class Frame:
+        """Like those of pandas, it iterates over its columns' names."""
+
+        def __array__(self, dtype=None, copy=None):
+            return ITEMS[4:6]
+
+        def __iter__(self):
+            return iter(range(ITEMS.shape[1]))
+
+    for queries in (Frame(), (row for row in ITEMS[4:6]), ITEMS[4:6].tolist()):
+        assert labelled.search(queries, k=np.int64(1)).keys.tolist() == [["4"], ["5"]]

@@ -1,8 +1,9 @@
 """What users give as queries, turned into features."""
 
+import io
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -24,7 +25,7 @@ from twindex.sources.listing import Problem
 from twindex.sources.trees import open_tree
 from twindex.store.reading import read_group
 
-Queries = Array | Location | Sequence[Location] | Sequence[Sequence[float]]
+Queries = Array | Location | Iterable[Location] | Sequence[Sequence[float]]
 
 _BATCH = 64
 _THUMBNAIL_SIDE = 192
@@ -46,7 +47,9 @@ class QueryReader:
     def read(self, queries: Queries, thumbnails: bool = False) -> Batch:
         """An array or a named image must be good. Bad items of a folder or a feature file are left out."""
         given: Any = [queries] if isinstance(queries, str | os.PathLike) else queries
-        if not isinstance(given, np.ndarray) or given.dtype.kind in "OUT":
+        if hasattr(given, "__array__"):
+            given = np.atleast_1d(given)  # a data frame would iterate over its columns' names
+        if isinstance(given, Iterable) and (not isinstance(given, np.ndarray) or given.dtype.kind in "OUT"):
             given = list(given)
             if all(isinstance(query, str | os.PathLike) for query in given):
                 return self._joined([self._from_path(os.fspath(query), thumbnails) for query in given])
@@ -54,6 +57,8 @@ class QueryReader:
         return Batch(None, features, [None] * len(features))
 
     def _from_array(self, queries: object) -> Array:
+        if not isinstance(queries, list | np.ndarray):
+            raise InputError(f"queries must be paths or an array of numbers, not {type(queries).__name__}")
         try:
             features = np.atleast_2d(np.asarray(queries))
         except ValueError:
@@ -85,7 +90,8 @@ class QueryReader:
     def _from_image(self, path: str, thumbnails: bool) -> Batch:
         descriptor = self._descriptor
         try:
-            with open_tree(absolute(path)).open("") as file:
+            with open_tree(absolute(path)).open("") as opened:
+                file = opened if opened.seekable() else io.BytesIO(opened.read())
                 features = descriptor.describe([decode(file, descriptor.side)])
                 return Batch([key_of(path)], features, [_thumbnail(file) if thumbnails else None])
         except OSError as error:
@@ -95,7 +101,7 @@ class QueryReader:
 
     def _from_features(self, source: FeatureSource) -> Batch:
         self._check_width(source.row_type[0], f"the queries in {source.location}")
-        listing = source.scan()
+        listing = source.scan(labelled=False)
         features = source.read(np.asarray(listing.places))
         bad = row_problems(features, self._snapshot.cosine)
         return Batch(
