@@ -183,8 +183,27 @@ def test_an_export_holds_the_index_and_can_be_indexed(build, pictures, picture_i
     )
     with pytest.raises(InputError, match="exists"):
         twindex.export(picture_index, file)
+    with pytest.raises(InputError, match=r"cannot write .*Not a directory"):
+        twindex.export(picture_index, file / "inside.h5")
 
 
 def test_a_copied_index_opens_anywhere(picture_index, pictures, tmp_path):
     moved = shutil.copytree(picture_index, tmp_path / "ü #1?.twx")
     assert twindex.open(moved).search(next(pictures.rglob("*.jpg")), k=1).distances[0, 0] < 1e-5
+
+
+@pytest.mark.parametrize("labels", ["aabb", "abcdefghijklmnop"])
+def test_labels_that_teach_nothing_are_reported(build, tmp_path, caplog, labels):
+    (tmp_path / "labels.csv").write_text("".join(f"{row},{label}\n" for row, label in enumerate(labels)))
+    settings = {"labels": tmp_path / "labels.csv", "supervised": True, "hasher": "twin", "bits": 8}
+    with caplog.at_level("INFO", "twindex"):
+        build(saved(tmp_path / "x.npy", clustered(40)), tmp_path / "x.twx", **settings)
+    assert f"ignored the labels: {len(labels)} items with {len(set(labels))} different" in caplog.text
+
+
+def test_one_file_of_absolute_paths_can_be_the_list_and_the_labels(build, tmp_path):
+    paths = [noise_picture(tmp_path / kind / "1.png", seed) for seed, kind in enumerate("ab")]
+    (table := tmp_path / "all.csv").write_text(f"path,label\n{paths[0]},cat\n{paths[1]},dog\n")
+    build(table, tmp_path / "x.twx", labels=table)
+    index = twindex.open(tmp_path / "x.twx")
+    assert (index.keys().tolist(), index.labels().tolist()) == (["a/1.png", "b/1.png"], ["cat", "dog"])

@@ -10,7 +10,7 @@ from twindex.limits import MAX_DIMENSIONS
 from twindex.numerics import Array
 
 _BATCH_VALUES = 1 << 22
-_FEWEST_LABELLED = 12
+FEWEST_LABELLED = 12
 
 
 def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
@@ -63,7 +63,7 @@ def as_classes(labels: ArrayLike, count: int) -> Array | None:
         [numbers.setdefault(label, len(numbers)) if _is_label(label) else -1 for label in values]
     )
     labelled = np.count_nonzero(classes >= 0)
-    return classes if labelled >= _FEWEST_LABELLED and 1 < len(numbers) < labelled else None
+    return classes if labelled >= FEWEST_LABELLED and 1 < len(numbers) < labelled else None
 
 
 def _is_label(label: object) -> bool:

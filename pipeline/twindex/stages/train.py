@@ -9,6 +9,7 @@ from twindex import hashing
 from twindex.cluster.workers import Workers
 from twindex.descriptors import Descriptor
 from twindex.descriptors.reduction import Reduction, fit_reduction
+from twindex.hashing.checks import FEWEST_LABELLED
 from twindex.numerics import Array, Floats
 from twindex.search.models import model_inputs
 from twindex.settings.method import MethodSettings
@@ -95,6 +96,13 @@ def train(
             settings.seed,
             settings=settings.twin,
             team=workers.team("fitness"),
+        )
+    if classes is not None and not hasher.notes["supervised"]:
+        labelled, kinds = np.count_nonzero(classes != _NO_CLASS), classes.max() + 1
+        workers.progress.say(
+            f"The hasher ignored the labels: {labelled:,} items with {kinds:,} different labels teach it "
+            f"nothing. It needs {FEWEST_LABELLED} labelled items or more, and two that share a label. "
+            "Add labels, or use --no-supervised to rank by distance."
         )
     return Model(
         hasher=write_group(run.files, run.data(f"{name}/hasher"), hasher.arrays()),

@@ -1,6 +1,7 @@
 """A version's items as one HDF5 file, which is itself a source."""
 
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,12 @@ def export(files: Files, manifest: Manifest, target: Path, overwrite: bool, prog
 
     if target.suffix.lower() not in (".h5", ".hdf5"):
         raise InputError(f"{target} must end in .h5 or .hdf5")
-    if target.exists() and not overwrite:
-        raise InputError(f"{target} exists; choose another name, or add --overwrite")
     columns = Columns(files, manifest.segments)
     step = min(65_536, max(1, _SLAB_BYTES // manifest.segments[0].array("features").row_bytes))
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    partial = target.with_name(f".twindex-{secrets.token_hex(8)}.tmp")
     try:
+        if target.exists() and not overwrite:
+            raise InputError(f"{target} exists; choose another name, or add --overwrite")
         # Through a Python file, a full disk is an OSError that says so.
         with partial.open("x+b") as handle, h5py.File(handle, "w") as file:
             with progress.stage("export", manifest.items) as advance:
@@ -47,4 +48,5 @@ def export(files: Files, manifest: Manifest, target: Path, overwrite: bool, prog
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror or error}") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
