@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,6 +73,25 @@ def test_names_stay_text_in_every_format(odd):
     assert [float(row["distance"]) for row in rows] == pytest.approx([0] * 8, abs=1e-5)
 
 
+def test_a_name_that_the_terminal_cannot_spell_is_escaped(odd):
+    latin = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    assert r"\u5199\u771f.png" in twindex_command("search", "x.twx", "in", cwd=odd[0], env=latin).stdout
+
+
+def test_a_full_disk_is_an_error_and_a_closed_pipe_is_quiet(odd):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with Path("/dev/full").open("w") as full, os.fdopen(writer, "w") as closed:
+        results = [
+            subprocess.run(
+                [*COMMAND, "info", odd[0] / "x.twx"], stdout=out, stderr=subprocess.PIPE, text=True
+            )
+            for out in (full, closed)
+        ]
+    assert (results[0].returncode, results[0].stderr) == (1, "Error: [Errno 28] No space left on device\n")
+    assert results[1].stderr == ""
+
+
 def test_search_options_reach_the_index(build, tmp_path):
     rows = clustered(60)
     for count in (50, 60):
@@ -96,6 +116,7 @@ def test_search_options_reach_the_index(build, tmp_path):
         (["search", "x.twx", "in/\x1b[31mbad.jpg"], 1, "cannot use the query"),
         (["search", "x.twx", "in", "-k", "0"], 2, "-k"),
         (["search", "x.twx", "in", "--radius=1", "--rank=distance"], 2, "--radius"),
+        (["search", "x.twx", "in", "--html=absent/page.html"], 1, "there is no folder"),
         (["index", "x.twx", "in"], 1, "not an index"),
         (["index", "in", "y.twx", "--bits=5000"], 1, "4096"),
         (["index", "in", "y.twx", "--workers=1", "--scheduler=tcp://127.0.0.1:1"], 2, "not both"),

@@ -1,6 +1,7 @@
 """The `twindex` command: parse, call, print. Heavy libraries are imported by the command that needs them."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -57,9 +58,11 @@ def _options(
 def main() -> None:
     stop_on_signals()
     logging.disable()  # Dask logs a traceback for each failure that the run handles or reports itself
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     try:
-        app(prog_name="twindex")
-    except TwindexError as error:
+        _run()
+    except (TwindexError, OSError) as error:
         tell(f"Error: {error}")
         sys.exit(1)
     except Stopped as stopped:
@@ -70,7 +73,15 @@ def main() -> None:
         sys.exit(1)
     finally:
         gc.freeze()  # spares the exit a search for garbage among all of Dask's and numba's objects
+
+
+def _run() -> None:
+    try:
+        app(prog_name="twindex")
+    finally:
         try:
-            sys.stdout.flush()
-        except BrokenPipeError:  # as with `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            print(end="", flush=True)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would try again
+            if not isinstance(error, BrokenPipeError):  # as with `| head`
+                raise

@@ -7,6 +7,7 @@ import typer
 
 from twindex.cli.options import IndexPath
 from twindex.cli.text import show, show_csv, show_json, show_table, tell
+from twindex.wording import distance_text
 
 if TYPE_CHECKING:
     from twindex.search.index import Hits, Matches
@@ -48,6 +49,10 @@ def search(
         raise typer.BadParameter(f"--radius is a Hamming distance, so it cannot go with --rank {rank}")
     if exact and rank == "surrogate":
         raise typer.BadParameter("--rank surrogate has no exact form")
+    if html:
+        from twindex.reports.target import check_target
+
+        check_target(html)
     opened = open_index(index, version)
     found: Hits | Matches
     if radius is None:
@@ -62,12 +67,13 @@ def search(
         (query, list(zip(keys.tolist(), distances.tolist(), strict=True)))
         for query, keys, distances in zip(found.queries or (), found.keys, found.distances, strict=True)
     ]
-    show_results(results, output)
-    if html:
+    if html:  # first, as a reader of the results may stop early
         from twindex.reports.galleries import write_search
 
         with opened.reading():
             write_search(html, opened.snapshot, found)
+    show_results(results, output)
+    if html:
         tell(f"Wrote {html}")
 
 
@@ -87,11 +93,7 @@ def show_results(results: list[tuple[str, list[tuple[str, float]]]], output: For
             if number:
                 show()
             show(query)
-            lines = [(str(place), _number(distance), key) for place, (key, distance) in enumerate(hits, 1)]
+            lines = [
+                (str(place), distance_text(distance), key) for place, (key, distance) in enumerate(hits, 1)
+            ]
             show_table(("rank", "distance", "key"), lines, indent="  ")
-
-
-def _number(distance: float) -> str:
-    if isinstance(distance, int):
-        return str(distance)
-    return f"{distance:.4f}" if distance == 0 or 1e-3 <= distance < 1e7 else f"{distance:.2e}"
