@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import twindex
 from tests.support import clustered, recall_of, saved
+from twindex.search.kernels.scan import WIDENING
 from twindex.search.kernels.select import NEVER, smallest
 from twindex.search.tuning import Sample, lower_bound, measure
 from twindex.store.manifest import Effort
@@ -68,10 +69,14 @@ def plain_search(index, query, effort):
     point = table.frame.place(query[None])[0]
     entries = entries[np.isin(entries[:, BIT], table.network.strongest(point, effort.probes))]
     offsets = point - table.network.centres[entries[:, BIT]]
+    projected = offsets @ table.neurons
     codes = np.unpackbits(entries[:, :CODE_WORDS].copy().view(np.uint8), axis=1, bitorder="little")
-    angles = np.pi * (codes != (offsets @ table.neurons > 0)).sum(axis=1) / LOCAL_BITS
     q, r = np.linalg.norm(offsets, axis=1), entries[:, RADIUS].view(np.float32)
-    rows = np.unique(entries[np.argsort(q**2 + r**2 - 2 * q * r * np.cos(angles))[: effort.shortlist], ROW])
+    by_bits = np.cos(np.pi * (codes != (projected > 0)).sum(axis=1) / LOCAL_BITS)
+    by_values = np.where(codes, projected, -projected).sum(axis=1) / np.abs(projected).sum(axis=1)
+    first, second = (q**2 + r**2 - 2 * q * r * cosine for cosine in (by_bits, by_values))
+    candidates = np.argsort(first)[: WIDENING * effort.shortlist]
+    rows = np.unique(entries[candidates[np.argsort(second[candidates])[: effort.shortlist]], ROW])
     return rows[np.argsort(np.linalg.norm(ITEMS[rows] - query, axis=1))[: effort.k]]
 
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from twindex.numerics import Array
 from twindex.numerics.aligned import aligned_copy
-from twindex.search.kernels import table as kernels
+from twindex.search.kernels.ranks import rank
+from twindex.search.kernels.scan import Directory, Probes, Scratch, scratch_for
+from twindex.search.kernels.table import search
 from twindex.search.snapshot import Snapshot
 from twindex.store.columns import first_rows
 from twindex.store.pages import Pages
@@ -28,7 +30,7 @@ class Prober:
         starts = np.column_stack([reader.read() for reader in columns.readers("list_starts")]) + first_blocks
         self.bits = self._table.network.bits
         self._most_blocks = np.cumsum(np.sort(np.diff(starts, axis=0).sum(axis=1))[::-1])
-        self._directory = kernels.Directory(
+        self._directory = Directory(
             aligned_copy(self._table.network.centres),
             aligned_copy(self._table.thresholds),
             starts,
@@ -52,7 +54,7 @@ class Prober:
             pending = np.ones(len(queries), bool)
             while True:
                 wanted = np.zeros(len(lists.slots), bool), np.zeros(len(items.slots), bool)
-                kernels.search(
+                search(
                     self._directory, lists, items, seen, queries, self._snapshot.cosine, scratch,
                     pending, *wanted, distances[tile], rows[tile], scanned[tile],
                 )  # fmt: skip
@@ -64,18 +66,20 @@ class Prober:
                 )
         return distances, rows, scanned
 
-    def ranks(self, vectors: Array, own_rows: Array, neighbours: Array, probes: int) -> tuple[Array, Array]:
+    def ranks(
+        self, vectors: Array, own_rows: Array, neighbours: Array, probes: int, shortlist: int
+    ) -> tuple[Array, Array]:
         """For items as queries: the (q, k) shortlist ranks of their neighbours, and (q,) entries scanned."""
         ranks, scanned = np.empty(neighbours.shape, np.int32), np.empty(len(vectors), np.int64)
         neighbours = np.ascontiguousarray(neighbours)
-        scratch = self._scratch(probes, 1)
+        scratch = self._scratch(probes, shortlist)
         marks = np.zeros(self._snapshot.columns.end, np.uint8)
         for tile, queries, seen in self._tiles(vectors):
             lists = self._lists.view
             pending = np.ones(len(queries), bool)
             while True:
                 wanted = np.zeros(len(lists.slots), bool)
-                kernels.rank(
+                rank(
                     self._directory, lists, seen, own_rows[tile], neighbours[tile], scratch, marks,
                     pending, wanted, ranks[tile], scanned[tile],
                 )  # fmt: skip
@@ -107,19 +111,19 @@ class Prober:
             found.append(first + entries[:, ROW][entries[:, RADIUS] != VACANT].astype(np.int64))
         return np.unique(np.concatenate(found))
 
-    def _scratch(self, probes: int, shortlist: int) -> kernels.Scratch:
+    def _scratch(self, probes: int, shortlist: int) -> Scratch:
         probes = min(probes, self.bits)
         blocks = int(self._most_blocks[probes - 1])
-        return kernels.scratch_for(self.bits, blocks, probes, max(1, min(shortlist, blocks * LANES)))
+        return scratch_for(self.bits, blocks, probes, max(1, min(shortlist, blocks * LANES)))
 
-    def _tiles(self, vectors: Array) -> Iterator[tuple[slice, Array, kernels.Probes]]:
+    def _tiles(self, vectors: Array) -> Iterator[tuple[slice, Array, Probes]]:
         step = min(_TILE_QUERIES, max(1, _TILE_VALUES // max(self.bits, vectors.shape[1])))
         for start in range(0, len(vectors), step):
             tile = slice(start, start + step)
             queries = np.ascontiguousarray(self._snapshot.models.inputs(vectors[tile]), np.float64)
             points, lost = self._table.frame.place(queries)
             strengths = self._table.network.strengths(points).view(np.int32)
-            yield tile, queries, kernels.Probes(strengths, points, lost, points @ self._table.neurons)
+            yield tile, queries, Probes(strengths, points, lost, points @ self._table.neurons)
 
     def _hide_deleted(self, segment: int, blocks: Array) -> None:
         """Deleted rows become vacant lanes as their page is read, so the scan never has to ask."""

@@ -45,7 +45,7 @@ class Rankings:
         return self.with_effort(vectors, self.effort(k), threads)[:2]
 
     def scanned(self, vectors: Array, k: int) -> Array:
-        """(q,) list entries that `by_distance` scans for each query, vacant lanes included."""
+        """(q,) list entries that `by_distance` scans for each query."""
         return self.with_effort(vectors, self.effort(k), None)[2]
 
     def effort(self, k: int) -> Effort:

@@ -1,12 +1,14 @@
 """Choosing the cheapest probes and shortlist that reach a recall, from a sample of the items as queries."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
 
 from twindex.numerics import Array
-from twindex.search.kernels.table import UNSCANNED
+from twindex.search.kernels.ranks import PASSED_OVER, UNSCANNED
+from twindex.search.kernels.scan import WIDENING
 from twindex.search.probing import Prober
 from twindex.search.snapshot import Snapshot
 from twindex.store.manifest import Effort
@@ -19,10 +21,11 @@ EVERYTHING = 1 << 40
 _CONFIDENCE = 3.0
 # The share of the allowed misses that the sample may use. Queries from outside find fewer close neighbours.
 _MISSES = 0.8
-_GROWTH = 1.2
+_GROWTH = 1.2  # of the probes, from one try to the next
+_FAR = 0.12  # from the target: doubling the probes will not overshoot it
 # Less than this would save no time that anyone could notice, so small collections get it as a margin.
 _LEAST_SCANNED = 256
-_LEAST_SHORTLIST = 24
+_LEAST_SHORTLIST = 16
 
 
 @dataclass(frozen=True)
@@ -36,29 +39,30 @@ class Sample:
 
 def tune(snapshot: Snapshot, prober: Prober, sample: Sample, k: int) -> Effort:
     """The cheapest effort at which a lower confidence bound of recall@k reaches the settings' recall."""
-    items, target, fixed = snapshot.manifest.items, snapshot.settings.recall, snapshot.settings.table.probed
-    entries = items * snapshot.models.table.filed
-    neighbours = sample.neighbours
-    probes = min(prober.bits, fixed or math.ceil(_LEAST_SCANNED * prober.bits / entries))
+    fixed, filed = snapshot.settings.table.probed, snapshot.models.table.filed
+    target = 1 - _MISSES * (1 - snapshot.settings.recall)
+    probes = min(
+        prober.bits, fixed or math.ceil(_LEAST_SCANNED * prober.bits / (snapshot.manifest.items * filed))
+    )
     best, least_cost = Effort(k=k, probes=probes if fixed else prober.bits, shortlist=EVERYTHING), math.inf
-    # In scanned entries: re-ranking one vector is a cache miss, and then a pass over its bytes.
-    rerank_cost = 16 + snapshot.vector_readers[0].array.row_bytes / 12
-    floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * snapshot.models.table.filed)
-    while neighbours.size:
-        ranks, scanned = prober.ranks(sample.vectors, sample.rows, neighbours, probes)
-        needed = _shortest(ranks, 1 - _MISSES * (1 - target))
-        if needed is not None:
-            # One more for the query itself, where it is an item.
-            shortlist = max(floor, needed + 1)
-            cost = scanned.mean() + rerank_cost * shortlist
+    # In scanned entries: a place in the shortlist is a few candidates, a cache miss and a pass over a vector.
+    place_cost = 8 * WIDENING + 40 + snapshot.vector_readers[0].array.row_bytes / 12
+    floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * filed)
+    shortlist = 2 * floor
+    while sample.neighbours.size:
+        ranks, scanned = prober.ranks(sample.vectors, sample.rows, sample.neighbours, probes, shortlist)
+        shortfall = target - _bound(ranks, UNSCANNED)
+        if shortfall <= 0:
+            shortlist = _shortest(prober, sample, probes, shortlist, ranks, target, floor)
+            cost = scanned.mean() + place_cost * shortlist
             if cost < least_cost:
-                best, least_cost = Effort(k=k, probes=probes, shortlist=shortlist), cost
-        next_probes = min(prober.bits, math.ceil(probes * _GROWTH))
-        if fixed or next_probes == probes or scanned.mean() + rerank_cost * floor > least_cost:
+                # One more place for the query itself, where it is an item.
+                best, least_cost = Effort(k=k, probes=probes, shortlist=shortlist + filed), cost
+            elif cost > 1.05 * least_cost:
+                break
+        if fixed or probes == prober.bits or scanned.mean() + place_cost * floor > least_cost:
             break
-        if least_cost < math.inf and cost > 1.1 * least_cost:
-            break
-        probes = next_probes
+        probes = min(prober.bits, math.ceil(probes * (2 if shortfall > _FAR else _GROWTH)))
     return best
 
 
@@ -67,8 +71,8 @@ def measure(prober: Prober, sample: Sample, effort: Effort, items: int) -> tuple
     neighbours = sample.neighbours
     if not neighbours.size:
         return 1.0, 1.0
-    ranks, scanned = prober.ranks(sample.vectors, sample.rows, neighbours, effort.probes)
-    return float((ranks < min(effort.shortlist, UNSCANNED)).mean()), float(scanned.mean() / (items - 1))
+    ranks, scanned = prober.ranks(sample.vectors, sample.rows, neighbours, effort.probes, effort.shortlist)
+    return float((ranks < min(effort.shortlist, PASSED_OVER)).mean()), float(scanned.mean() / (items - 1))
 
 
 def lower_bound(recalls: Array) -> float:
@@ -77,17 +81,26 @@ def lower_bound(recalls: Array) -> float:
     return float(recalls.mean() - _CONFIDENCE * padded.std() / math.sqrt(len(padded)))
 
 
-def _shortest(ranks: Array, target: float) -> int | None:
-    """The least shortlist that reaches the target, if any does."""
-    lengths = np.unique(ranks[ranks != UNSCANNED]) + 1
+def _bound(ranks: Array, shortlist: int) -> float:
+    return lower_bound((ranks < shortlist).mean(axis=1))
 
-    def reaches(place: int) -> bool:
-        return lower_bound((ranks < lengths[place]).mean(axis=1)) >= target
 
-    low, high = 0, len(lengths) - 1
-    if high < 0 or not reaches(high):
-        return None
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if reaches(middle) else (middle + 1, high)
-    return int(lengths[low])
+def _shortest(
+    prober: Prober, sample: Sample, probes: int, tried: int, ranks: Array, target: float, floor: int
+) -> int:
+    """Nearly the least shortlist that reaches the target, from the `ranks` that a shortlist of `tried` gave.
+
+    Ranks depend a little on the shortlist, through the number of candidates, so each guess is tried for real.
+    """
+    passed, failed = EVERYTHING, floor - 1
+    while True:
+        if _bound(ranks, tried) >= target:
+            passed = tried
+        else:
+            failed = tried
+        lengths = range(failed + 1, min(passed, WIDENING * tried) + 1)
+        place = bisect_left(lengths, target, key=lambda length: _bound(ranks, length))
+        tried = max(lengths[place], math.ceil(1.05 * failed)) if place < len(lengths) else 2 * tried
+        if tried >= 0.95 * passed:
+            return passed
+        ranks = prober.ranks(sample.vectors, sample.rows, sample.neighbours, probes, tried)[0]

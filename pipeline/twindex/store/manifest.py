@@ -10,7 +10,7 @@ from twindex.store.records import FileSum, Group, Record, StoredArray
 class Intake(Record):
     """What one run took in, a row for each item."""
 
-    items: Group  # keys, stamps, hashes, labels, links and features; for images also sizes
+    items: Group  # keys, stamps, hashes, labels, links and features; for images also sizes and signatures
     deleted: Group | None = None  # `rows` that were skipped, removed or replaced
 
     @property

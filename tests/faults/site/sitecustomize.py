@@ -1,7 +1,7 @@
 """Makes one process of a run die, or find its disk full, just as it changes a file of the index.
 
 TWINDEX_FAULT is JSON: `index`, `who` (driver, worker or any), `pattern` for the file's path, `skip` (matches
-to let pass, counted over all processes), `what` (kill, kill driver or full), and `log`, which lists the matches.
+to let pass, counted over all processes), `what` (kill, kill driver or full), and `log`, for the matches.
 """
 
 import errno

@@ -42,7 +42,7 @@ def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Arr
     for place in range(found, padded):
         scratch[place] = NEVER
     limit = _cut(scratch, padded, count, 0)
-    ties = count - _count(scratch, padded, limit - 1)
+    ties = count - count_at_most(scratch, padded, limit - 1)
     kept = 0
     for place in range(found):
         tied = scratch[place] == limit
@@ -62,7 +62,7 @@ def _cut(values: Array, length: int, count: int, slack: int) -> int:
     low, high = int(least), min(int(most), NEVER - 1)
     while low < high:
         middle = (low + high) >> 1
-        admitted = _count(values, length, middle)
+        admitted = count_at_most(values, length, middle)
         if admitted < count:
             low = middle + 1
         elif admitted > count + slack:
@@ -73,7 +73,7 @@ def _cut(values: Array, length: int, count: int, slack: int) -> int:
 
 
 @helper()
-def _count(values: Array, length: int, limit: int) -> int:
+def count_at_most(values: Array, length: int, limit: int) -> int:
     total = 0
     for start in range(0, length, LANES):
         total += popcount(at_most(values, start, limit))

@@ -98,6 +98,30 @@ def estimate(_typing: Any, lists: Any, at: Any, out: Any, start: Any, code: Any,
 
 
 @_operation
+def sum_where_set(_typing: Any, lists: Any, at: Any, values: Any, start: Any) -> Any:
+    """The sum of the LOCAL_BITS `values` whose bits are set in the entry that starts at `lists[at]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entry, terms = (_at(context, builder, signature, arguments, place) for place in (0, 2))
+        sums = [_FLOATS(None)] * 4
+        for word in range(CODE_WORDS):
+            bits = _splat(builder, _load(builder, entry, _INT, word * LANES))
+            for half in range(2):
+                own = builder.and_(bits, _INTS([1 << half * LANES + lane for lane in range(LANES)]))
+                some = _load(builder, terms, _FLOATS, (2 * word + half) * LANES)
+                chosen = builder.select(builder.icmp_unsigned("!=", own, _INTS(None)), some, _FLOATS(None))
+                sums = [*sums[1:], builder.fadd(sums[0], chosen, flags=("nsz",))]
+        total = builder.fadd(builder.fadd(sums[0], sums[1]), builder.fadd(sums[2], sums[3]))
+        for reach in (8, 4, 2, 1):
+            total = builder.fadd(
+                total, builder.shuffle_vector(total, total, _INTS([lane ^ reach for lane in range(LANES)]))
+            )
+        return builder.extract_element(total, _INT(0))
+
+    return types.float32(lists, types.int64, values, types.int64), generate
+
+
+@_operation
 def at_most(_typing: Any, values: Any, at: Any, limit: Any) -> Any:
     """A bit for each of the LANES int32 from `values[at]`: set where it is at most `limit`."""
 
