@@ -1,4 +1,5 @@
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -7,13 +8,12 @@ from PIL import Image
 import twindex
 from benchmarks.copies import EDITS, scene
 from benchmarks.duplicates import pairs_of, plant_copies, score
-from tests.support import clustered, contents, saved
+from tests.support import clustered, contents, noise_picture, saved
 from twindex.api.building import open_workers
 from twindex.copies.comparison import THRESHOLD, distance
 from twindex.errors import InputError
 from twindex.progress import Progress
-from twindex.stages import duplicates_near
-from twindex.stages.duplicates import find_duplicates
+from twindex.stages.duplicates import find_duplicates, near
 
 
 class Listener(Progress):
@@ -106,7 +106,7 @@ def test_the_threshold_widens_groups_and_zero_needs_no_workers(album, groups, cl
 
 def test_how_the_work_is_cut_changes_nothing(album, groups, client, monkeypatch):
     for name, size in {"_SKETCH_ITEMS": 7, "_PAIRS": 5, "_SPLIT_ITEMS": 3, "_TABLE_ITEMS": 200}.items():
-        monkeypatch.setattr(duplicates_near, name, size)
+        monkeypatch.setattr(near, name, size)
     with open_workers(client=client) as workers:
         assert find_duplicates(workers, twindex.open(album).snapshot, None) == groups
     assert min(workers.stages[name].tasks for name in ("sketch", "leads", "confirm")) > 4
@@ -152,6 +152,27 @@ def test_copies_are_found_across_segments_and_not_among_removed_items(build, cli
         ["4.png", "new grey.png"],
         ["changed.jpg", "renamed.png"],
     ]
+
+
+def test_a_keeper_that_has_left_the_source_is_reported(build, tmp_path):
+    folder, index = tmp_path / "pictures", tmp_path / "index"
+    for seed, name in enumerate("ab"):
+        shutil.copyfile(noise_picture(folder / f"{name}.png", seed), folder / f"{name} and its copy.png")
+    with zipfile.ZipFile(folder / "c.zip", "w") as archive:
+        for name in ("in/c.png", "in/copy.png"):
+            archive.write(noise_picture(tmp_path / "c.png", 2), name)
+    build(folder, index)
+
+    def heard():
+        listener = Listener()
+        assert len(twindex.duplicates(index, 0, progress=listener)) == 3
+        return "".join(listener.heard)
+
+    assert heard() == ""
+    (folder / "b.png").unlink()
+    assert "for 1 group, such as b.png" in heard()
+    shutil.rmtree(folder)
+    assert "for 3 groups" in heard()
 
 
 def test_different_drawings_are_no_copies(picture_index, client):

@@ -12,7 +12,8 @@ from twindex.copies.ranking import best_first, distinct
 from twindex.errors import InputError
 from twindex.numerics import Array
 from twindex.search.snapshot import Snapshot
-from twindex.stages.duplicates_near import near_keepers
+from twindex.stages.duplicates.missing import missing_keys
+from twindex.stages.duplicates.near import near_keepers
 from twindex.store.columns import Columns
 from twindex.wording import counted
 
@@ -79,7 +80,14 @@ def find_duplicates(workers: Workers, snapshot: Snapshot, threshold: float | Non
         list(zip(*sizes[items].T.tolist(), strict=True)),
     )
     bounds = [*np.flatnonzero(items == keeper[items]).tolist(), len(items)]
-    return [Group(*(values[start:end] for values in fields)) for start, end in pairwise(bounds)]
+    groups = [Group(*(values[start:end] for values in fields)) for start, end in pairwise(bounds)]
+    source = snapshot.manifest.source
+    if snapshot.manifest.descriptor and (gone := missing_keys(source, [group.keep for group in groups])):
+        workers.progress.say(
+            f"Warning: the file to keep is no longer in {source} for {counted(len(gone), 'group')}, such as "
+            f"{gone[0]}. Run `twindex index` again before you delete anything."
+        )
+    return groups
 
 
 def _checked(threshold: float | None, snapshot: Snapshot) -> float:
