@@ -50,6 +50,7 @@ class _Item(NamedTuple):
     label: str
     size: str
     digest: bytes
+    link: bool
     thumbnail: Thumbnail
 
 
@@ -109,7 +110,11 @@ def write_duplicates(
         for number, group in enumerate(lists, 1):
             (keeper, _), *others = ((items[row], distance) for row, distance in _shown(group))
             cards = [
-                _card(item, "", "identical" if item.digest == keeper.digest else distance_text(distance))
+                _card(
+                    item,
+                    "Link" if item.link else "",
+                    "identical" if item.digest == keeper.digest else distance_text(distance),
+                )
                 for item, distance in others
             ]
             count, lead = len(group.rows), _card(keeper, "Keep", "")
@@ -165,9 +170,10 @@ def _items(
             pictures = thumbnails(snapshot.manifest.source, hashes, side, advance)
     # A folder's name is in the key already.
     labels = [""] * len(rows) if snapshot.settings.labels == "folders" else column("labels").tolist()
+    links = column("links").tolist()
     return {
-        row: _Item(key, label, size, hashes[key], pictures.get(key, _NO_PICTURE))
-        for (row, key), label, size in zip(keys.items(), labels, sizes, strict=True)
+        row: _Item(key, label, size, hashes[key], link, pictures.get(key, _NO_PICTURE))
+        for (row, key), label, size, link in zip(keys.items(), labels, sizes, links, strict=True)
     }, side
 
 
