@@ -1,13 +1,17 @@
 import csv
 import io
+import json
+import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 
 import twindex
 from benchmarks.copies import scene
-from tests.support import twindex_command, twindex_json
+from tests.support import COMMAND, noise_picture, twindex_command, twindex_json
+from twindex.reports.galleries import write_duplicates
 
 FORMULA, ESCAPE = "=SUM(1,2).png", "\x1b[31m<b>red.jpg"
 
@@ -45,7 +49,7 @@ def test_names_stay_text_in_a_table(index):
     assert (
         "\x1b" not in result.stdout and r"identical     0.000  384 x 256  \x1b[31m<b>red.jpg" in result.stdout
     )
-    assert "2 duplicates in 1 group, among 5 items" in result.stderr
+    assert "2 duplicates in 1 group, among 5 items of version 1" in result.stderr
 
 
 def test_names_stay_text_in_csv(index):
@@ -55,6 +59,32 @@ def test_names_stay_text_in_csv(index):
         f"'{FORMULA}": "identical",
         r"\x1b[31m<b>red.jpg": "identical",
     }
+
+
+def test_the_gallery_is_written_although_nobody_reads_the_groups(index, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*COMMAND, "duplicates", index, "--threshold=0", "--html", tmp_path / "page.html"]
+    subprocess.run(command, stdout=writer, env=os.environ | {"PYTHONUNBUFFERED": "1"}, check=False)
+    os.close(writer)
+    assert "a.png" in (tmp_path / "page.html").read_text()
+
+
+def test_a_closed_stream_does_not_disturb_the_other(index):
+    arguments = "duplicates", index, "--threshold=0", "--wait=5"
+    assert "1 group" in twindex_command(*arguments, "--format=csv", preexec_fn=lambda: os.close(1)).stderr
+    assert json.loads(twindex_command(*arguments, "--json", preexec_fn=lambda: os.close(2)).stdout)
+
+
+def test_the_gallery_marks_links(client, tmp_path):
+    picture = noise_picture(tmp_path / "pictures/file.png", 0)
+    shutil.copyfile(picture, picture.with_stem("file copy"))
+    picture.with_stem("a").symlink_to(picture)
+    twindex.build(picture.parent, tmp_path / "index", client=client, hasher="lsh")
+    opened = twindex.open(tmp_path / "index")
+    write_duplicates(tmp_path / "page.html", opened.snapshot, twindex.duplicates(opened, 0))
+    cards = (tmp_path / "page.html").read_text().split("<figure")
+    assert [">a.png<" in card for card in cards if "<b>Link</b>" in card] == [True]
 
 
 def test_mistakes_are_named_before_any_work(index, tmp_path):

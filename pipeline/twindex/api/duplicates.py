@@ -21,16 +21,17 @@ def duplicates(
     workers: int | None = None,
     scheduler: str | None = None,
     client: "Client | None" = None,
+    wait: float | None = None,
     progress: Progress | None = None,
 ) -> "list[Group]":
     """Groups of identical files and near copies, largest first, each with an item to `keep` and all `keys`.
 
     Every member is within `threshold` of its keeper: 0.1 by default, and 0 for identical files only. The work
-    runs on `workers` new local processes, unless a `scheduler` address or a Dask `client` is given. Nothing
-    is changed or deleted.
+    runs on `workers` new local processes, unless a `scheduler` address or a Dask `client` is given, and gives
+    up after `wait` seconds without a worker. Nothing is changed or deleted.
     """
     from twindex.stages.duplicates import find_duplicates
 
     opened = open_index(index) if isinstance(index, str | os.PathLike) else index
-    with open_workers(workers, scheduler, client, progress) as team, opened.reading():
+    with open_workers(workers, scheduler, client, progress, wait=wait) as team, opened.reading():
         return find_duplicates(team, opened.snapshot, threshold)

@@ -56,6 +56,7 @@ def _options(
 
 
 def main() -> None:
+    _replace_closed_streams()
     stop_on_signals()
     logging.disable()  # Dask logs a traceback for each failure that the run handles or reports itself
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -73,6 +74,13 @@ def main() -> None:
         sys.exit(1)
     finally:
         gc.freeze()  # spares the exit a search for garbage among all of Dask's and numba's objects
+
+
+def _replace_closed_streams() -> None:
+    """Python makes a closed stream None, and `print` would then put messages among the results."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), "w", errors="backslashreplace"))
 
 
 def _run() -> None:

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from twindex.cli.options import AsJson, DryRun, IndexPath, Scheduler, Wait, WorkerCount, check_one_cluster
+from twindex.cli.options import (
+    AsJson,
+    DryRun,
+    IndexPath,
+    Scheduler,
+    Wait,
+    WorkerCount,
+    check_one_cluster,
+    check_order,
+)
 from twindex.cli.progress import progress_display
 from twindex.cli.text import counted, show, show_json, tell
 from twindex.limits import MAX_BITS
@@ -67,6 +76,7 @@ def index(
     from twindex.settings.job import Job
 
     check_one_cluster(workers, scheduler)
+    check_order(index, source, "index SOURCE INDEX")
     job = Job.checked(
         source=source,
         index=index,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from twindex.cli.options import IndexPath, Scheduler, WorkerCount, check_one_cluster
+from twindex.cli.options import IndexPath, JsonFormat, Scheduler, Wait, WorkerCount, check_one_cluster
 from twindex.cli.search import Format
 from twindex.cli.text import show, show_csv, show_json, show_table, tell
 from twindex.wording import counted
@@ -26,11 +26,13 @@ def duplicates(
         ),
     ] = None,
     output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print.")] = "table",
+    as_json: JsonFormat = False,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a gallery of the groups.")
     ] = None,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
+    wait: Wait = None,
 ) -> None:
     """Find groups of identical files and near copies. Nothing is deleted."""
     from twindex import api
@@ -39,16 +41,19 @@ def duplicates(
 
     check_one_cluster(workers, scheduler)
     opened, progress = api.open(index), progress_display()
-    if html:
+    if html is not None:
         check_target(html)
-    groups = api.duplicates(opened, threshold, workers=workers, scheduler=scheduler, progress=progress)
-    show_groups(groups, output)
-    tell(_summary(groups, len(opened)))
-    if html:
+    groups = api.duplicates(
+        opened, threshold, workers=workers, scheduler=scheduler, wait=wait, progress=progress
+    )
+    if html is not None:  # first, as a reader of the groups may stop early
         from twindex.reports.galleries import write_duplicates
 
         with opened.reading():
             write_duplicates(html, opened.snapshot, groups, progress)
+    show_groups(groups, "json" if as_json else output)
+    tell(_summary(groups, len(opened), opened.version))
+    if html is not None:
         tell(f"Wrote {html}")
 
 
@@ -92,9 +97,10 @@ def _records(groups: "list[Group]") -> Iterator[tuple[str | float, ...]]:
             yield number, key, match, round(distance, 4), width or "", height or ""
 
 
-def _summary(groups: "list[Group]", items: int) -> str:
+def _summary(groups: "list[Group]", items: int, version: int) -> str:
+    among = f"among {counted(items, 'item')} of version {version}"
     if not groups:
-        return f"No duplicates among {counted(items, 'item')}."
+        return f"No duplicates {among}."
     copies = sum(len(group.keys) - 1 for group in groups)
     found = f"{counted(copies, 'duplicate')} in {counted(len(groups), 'group')}"
-    return f"{found}, among {counted(items, 'item')}. Nothing was deleted."
+    return f"{found}, {among}. Nothing was deleted."

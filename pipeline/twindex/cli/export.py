@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from twindex.cli.options import IndexPath
+from twindex.cli.options import IndexPath, check_order
 from twindex.cli.progress import progress_display
 from twindex.cli.text import counted, show
 
@@ -17,5 +17,6 @@ def export(
     """Write the keys, labels, codes and features to an HDF5 file, which can itself be indexed."""
     from twindex.api import export
 
+    check_order(index, file, "export INDEX FILE.h5")
     items = export(index, file, overwrite=overwrite, progress=progress_display())
     show(f"Wrote {counted(items, 'item')} to {file}.")

@@ -1,11 +1,17 @@
 """Arguments and options that several commands share."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from twindex.errors import InputError
+from twindex.locations import MARKER, is_s3
+
 IndexPath = Annotated[str, typer.Argument(metavar="INDEX", help="The index's folder, or an s3:// URL.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+JsonFormat = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
 WorkerCount = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Local worker processes.  [default: one for each core]")
 ]
@@ -20,3 +26,10 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and cha
 def check_one_cluster(workers: int | None, scheduler: str | None) -> None:
     if workers and scheduler:
         raise typer.BadParameter("give either --workers or --scheduler, not both")
+
+
+def check_order(index: str, other: str, usage: str) -> None:
+    """Names the mistake if the index stands in the place of another argument."""
+    with suppress(OSError):
+        if not is_s3(index) and Path(other, MARKER).exists() and not Path(index, MARKER).exists():
+            raise InputError(f"{index} is not an index, but {other} is. The order is `twindex {usage}`")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from twindex.cli.options import IndexPath
+from twindex.cli.options import IndexPath, JsonFormat, check_order
 from twindex.cli.text import show, show_csv, show_json, show_table, tell
 from twindex.wording import distance_text
 
@@ -38,6 +38,7 @@ def search(
         int | None, typer.Option(min=1, metavar="N", help="Search an earlier version.")
     ] = None,
     output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print.")] = "table",
+    as_json: JsonFormat = False,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a gallery of the results.")
     ] = None,
@@ -49,16 +50,18 @@ def search(
         raise typer.BadParameter(f"--radius is a Hamming distance, so it cannot go with --rank {rank}")
     if exact and rank == "surrogate":
         raise typer.BadParameter("--rank surrogate has no exact form")
-    if html:
+    check_order(index, queries[-1], "search INDEX QUERY...")
+    gallery = html is not None
+    if html is not None:
         from twindex.reports.target import check_target
 
         check_target(html)
     opened = open_index(index, version)
     found: Hits | Matches
     if radius is None:
-        found = opened.search(queries, k or 10, rank=rank, exact=exact, label=label, thumbnails=bool(html))
+        found = opened.search(queries, k or 10, rank=rank, exact=exact, label=label, thumbnails=gallery)
     else:
-        found = opened.within(queries, radius, label=label, thumbnails=bool(html))
+        found = opened.within(queries, radius, label=label, thumbnails=gallery)
         cut = {name: [each[:k] for each in getattr(found, name)] for name in ("keys", "distances", "rows")}
         found = replace(found, **cut)
     for key, reason in found.skipped:
@@ -67,13 +70,13 @@ def search(
         (query, list(zip(keys.tolist(), distances.tolist(), strict=True)))
         for query, keys, distances in zip(found.queries or (), found.keys, found.distances, strict=True)
     ]
-    if html:  # first, as a reader of the results may stop early
+    if html is not None:  # first, as a reader of the results may stop early
         from twindex.reports.galleries import write_search
 
         with opened.reading():
             write_search(html, opened.snapshot, found)
-    show_results(results, output)
-    if html:
+    show_results(results, "json" if as_json else output)
+    if gallery:
         tell(f"Wrote {html}")
 
 
