@@ -21,6 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from twindex import descriptors
 from twindex.descriptors.reduction import fit_reduction
+from twindex.descriptors.signature import signatures
 from twindex.images import decode
 
 BATCH = 64
@@ -51,9 +52,12 @@ def fit(name: str, files: list[bytes]) -> descriptors.Descriptor:
 
 def extract(descriptor: descriptors.Descriptor, files: list[bytes]) -> np.ndarray:
     batches = (files[start : start + BATCH] for start in range(0, len(files), BATCH))
-    return np.concatenate(
-        [descriptor.describe([decode(io.BytesIO(file), descriptor.side) for file in b]) for b in batches]
-    )
+    features = []
+    for batch in batches:
+        pictures = [decode(io.BytesIO(file), descriptor.side) for file in batch]
+        features.append(descriptor.describe(pictures))
+        signatures(pictures)  # a build makes these too
+    return np.concatenate(features)
 
 
 def phash(files: list[bytes]) -> list[imagehash.ImageHash]:

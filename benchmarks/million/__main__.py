@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.measuring import command, data_folder, show
-from benchmarks.million import data, images, vectors
+from benchmarks.million import curves, data, images, vectors
 from twindex.cluster.local import default_workers
 
 PARTS = ("hamming", "extraction", "digits", "jpegs", "cold", "jpeg-vectors", "duplicates")
@@ -56,7 +56,7 @@ def main() -> None:
 
     compared = [out / f"{part}.json" for part in ("digits", "jpeg-vectors")]
     if results := {path.stem: json.loads(path.read_text()) for path in compared if path.exists()}:
-        vectors.plot(results, out / "recall-speed.png")
+        curves.plot(results, out / "recall-speed.png")
 
 
 if __name__ == "__main__":

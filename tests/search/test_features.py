@@ -63,6 +63,17 @@ def test_thousands_of_identical_rows_tie_in_order_and_hide_no_other(build, tmp_p
     assert recall_of(index.search(QUERIES).keys, index.search(QUERIES, exact=True).keys) >= 0.95
 
 
+@pytest.mark.parametrize(("copies", "noise"), [(12, 0), (200, 0), (20, 1e-4), (16, 0.25)])
+def test_recall_holds_for_strangers_in_a_collection_of_copies(build, tmp_path, copies, noise):
+    rng = np.random.default_rng(0)
+    items = clustered(400, width=48).repeat(copies, axis=0)
+    items = (items + noise * rng.normal(size=items.shape)).astype(np.float32)
+    index, report = opened(build, tmp_path, items)
+    queries = clustered(500, width=48, seed=1)
+    last = index.search(queries, exact=True).distances[:, -1:]
+    assert min(report.recall, (index.search(queries).distances <= last * (1 + 1e-4)).mean()) >= 0.95
+
+
 @pytest.mark.parametrize(("count", "bits"), [(1, 256), (3, 13), (100, 4096)])
 def test_a_tiny_collection_gives_real_results_only(build, tmp_path, count, bits):
     index, _ = opened(build, tmp_path, ITEMS[:count], bits=bits, hasher="twin")

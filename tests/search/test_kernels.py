@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 import twindex
 from tests.support import clustered, recall_of, saved
 from twindex.search.kernels.scan import WIDENING
 from twindex.search.kernels.select import NEVER, smallest
-from twindex.search.tuning import Sample, lower_bound, measure
+from twindex.search.truth import DEPTH, Sample, family_size
+from twindex.search.tuning import lower_bound, measure
 from twindex.store.manifest import Effort
 from twindex.surrogate.lists import (
     BIT,
@@ -82,7 +84,7 @@ def plain_search(index, query, effort):
 
 def test_the_fused_kernel_matches_the_plain_steps(index):
     # Too little effort to find the true neighbours, so agreement comes from the same steps.
-    effort = Effort(k=5, probes=2, shortlist=15 if index.snapshot.models.table.filed > 1 else 6)
+    effort = Effort(k=5, probes=2, shortlist=11 if index.snapshot.models.table.filed > 1 else 6)
     rows = index.rankings.with_effort(QUERIES, effort, 1)[1]
     assert recall_of(rows, index.search(QUERIES, 5, exact=True).rows) < 0.97
     assert recall_of(rows, np.array([plain_search(index, query, effort) for query in QUERIES])) >= 0.99
@@ -92,7 +94,12 @@ def test_recall_from_ranks_is_that_of_a_real_search(index):
     own, filed = np.arange(200), index.snapshot.models.table.filed
     true = index.search(ITEMS[own], 11, exact=True).rows[:, 1:]
     effort = Effort(k=10, probes=filed + 1, shortlist=10 * filed)
-    claimed, _ = measure(index.rankings.prober, Sample(own, ITEMS[own], true), effort, len(ITEMS))
+    claimed, _ = measure(
+        index.rankings.prober,
+        Sample(ITEMS[own], own[:, None], true, np.zeros(len(own), np.float32)),
+        effort,
+        len(ITEMS),
+    )
     # A real search spends places on the query itself.
     real = effort.model_copy(update={"k": 11, "shortlist": effort.shortlist + filed})
     assert claimed < 0.97
@@ -108,6 +115,15 @@ def test_a_tiny_cache_and_threads_change_nothing(index):
     for hits in (starved.search(queries, threads=3), starved.search(queries, threads=1)):
         np.testing.assert_array_equal(hits.keys, expected.keys)
         np.testing.assert_array_equal(hits.distances, expected.distances)
+
+
+@pytest.mark.parametrize(("width", "variants"), [(2, 1), (24, 1), (24, 4), (24, 18)])
+def test_families_of_variants_are_told_from_unrelated_items(width, variants):
+    rng = np.random.default_rng(0)
+    items = clustered(9000 // variants, width, clusters=3).repeat(variants, axis=0)
+    items += 0.2 * rng.normal(size=items.shape) * (variants > 1)
+    distances = np.sort(cdist(items[::20], items))[:, 1 : DEPTH + 1]
+    assert variants - 1 <= family_size(distances) <= 2 * (variants - 1)
 
 
 def test_the_lower_bound_seldom_exceeds_the_truth():

@@ -1,5 +1,7 @@
 """Label files and path lists, as people really save them."""
 
+import os
+
 import pytest
 
 from tests.support import noise_picture
@@ -143,3 +145,11 @@ def test_a_stray_quote_swallows_no_rows(tmp_path, last):
     (tmp_path / "list.tsv").write_text(text.format(""))
     with pytest.raises(InputError, match="line 4: a quote is never closed"):
         open_source(tmp_path / "list.tsv").scan()
+
+
+def test_a_file_that_is_spelled_twice_is_one_item(tmp_path):
+    os.link(noise_picture(tmp_path / "photos/a.png", 0), tmp_path / "photos/hard.png")
+    (tmp_path / "p").symlink_to("photos")
+    names = ["photos/a.png", "p/a.png", f"../{tmp_path.name}/photos/a.png", "photos/hard.png"]
+    (tmp_path / "list.txt").write_text("\n".join(names))
+    assert open_source(tmp_path / "list.txt").scan().keys == ["photos/a.png", "photos/hard.png"]

@@ -92,8 +92,8 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
     from twindex.stages.scan import FOLDERS
 
     given = {name: value for name, value in given.items() if value is not None}
-    if "labels" in given and given["labels"] != FOLDERS:
-        given["labels"] = absolute(given["labels"]) if given["labels"] != "none" else None
+    if "labels" in given and str(given["labels"]) != FOLDERS:
+        given["labels"] = absolute(given["labels"]) if str(given["labels"]) != "none" else None
     if isinstance(given.get("descriptor"), str):
         given["descriptor"] = descriptors.anchored(given["descriptor"])
     settings = MethodSettings.checked(**stored | given)

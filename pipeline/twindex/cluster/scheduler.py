@@ -20,6 +20,9 @@ CONFIG: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
+    # With no dashboard to show it, Dask's watch on itself would only take time from the tasks.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
 }
 HTTP_ADDRESS = "127.0.0.1:0"
 

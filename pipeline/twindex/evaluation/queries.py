@@ -28,10 +28,9 @@ class Queries:
 
 
 def query_order(snapshot: Snapshot) -> Order:
-    columns, row_bytes = snapshot.columns, snapshot.manifest.segments[0].array("features").row_bytes
-    places = np.arange(len(columns.rows))
-    samples = draw_samples(places, columns.read("keys"), snapshot.settings.seed, row_bytes)
-    return Order(np.concatenate([samples.report, samples.tuning, samples.training]), len(samples.report))
+    samples = draw_samples(snapshot.columns, snapshot.settings.seed)
+    rows = np.concatenate([samples.report, samples.tuning, samples.training, samples.repeats])
+    return Order(np.searchsorted(snapshot.columns.rows, rows), len(samples.report))
 
 
 def queries_at(snapshot: Snapshot, places: Array) -> Queries:

@@ -10,8 +10,14 @@ from twindex.search.snapshot import Snapshot
 _TILE_VALUES = 1 << 20
 
 
-def exact_search(snapshot: Snapshot, vectors: Array, k: int, among: Array) -> tuple[Array, Array]:
-    """The (q, k) distances and rows of the nearest of the ascending rows `among`, ties to the lower row."""
+def exact_search(
+    snapshot: Snapshot, vectors: Array, k: int, among: Array, floors: Array | None = None
+) -> tuple[Array, Array]:
+    """The (q, k) distances and rows of the nearest of the ascending rows `among`, ties to the lower row.
+
+    Rows nearer to a query than its floor are left out. If too few remain, the last rows are NO_ROW.
+    """
+    floors = np.zeros(len(vectors)) if floors is None else floors
     scaling = snapshot.models.table.frame.scaling
     queries = np.ascontiguousarray(snapshot.models.inputs(vectors), np.float64)
     left = _with_squares(scaling.apply(queries), query=True)
@@ -23,7 +29,16 @@ def exact_search(snapshot: Snapshot, vectors: Array, k: int, among: Array) -> tu
         for start in range(0, len(queries), step):
             tile = slice(start, start + step)
             heaps = distances[tile], rows[tile]
-            sift(left[tile] @ right.T, scaling.scale, slab, numbers, queries[tile], snapshot.cosine, *heaps)
+            sift(
+                left[tile] @ right.T,
+                scaling.scale,
+                slab,
+                numbers,
+                queries[tile],
+                floors[tile],
+                snapshot.cosine,
+                *heaps,
+            )
     drain_all(distances, rows)
     return distances, rows
 

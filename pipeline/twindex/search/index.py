@@ -55,7 +55,7 @@ class Index:
 
     def __init__(self, files: Files, manifest: Manifest, cache_bytes: int | None = None) -> None:
         self.snapshot = Snapshot(files, manifest)
-        self.rankings = Rankings(self.snapshot, cache_bytes or default_cache_bytes())
+        self.rankings = Rankings(self.snapshot, default_cache_bytes() if cache_bytes is None else cache_bytes)
         self.version, self.recall, self.bits = manifest.version, manifest.recall, self.snapshot.settings.bits
         self._queries = QueryReader(self.snapshot)
 

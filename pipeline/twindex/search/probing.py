@@ -10,6 +10,7 @@ from twindex.search.kernels.ranks import rank
 from twindex.search.kernels.scan import Directory, Probes, Scratch, scratch_for
 from twindex.search.kernels.table import search
 from twindex.search.snapshot import Snapshot
+from twindex.search.truth import Sample
 from twindex.store.columns import first_rows
 from twindex.store.pages import Pages
 from twindex.surrogate.lists import LANES, RADIUS, ROW, VACANT
@@ -66,12 +67,14 @@ class Prober:
                 )
         return distances, rows, scanned
 
-    def ranks(
-        self, vectors: Array, own_rows: Array, neighbours: Array, probes: int, shortlist: int
-    ) -> tuple[Array, Array]:
-        """For items as queries: the (q, k) shortlist ranks of their neighbours, and (q,) entries scanned."""
+    def ranks(self, sample: Sample, probes: int, shortlist: int) -> tuple[Array, Array]:
+        """The (q, k) shortlist ranks of the sample's true neighbours, and (q,) entries scanned."""
+        vectors, floors = sample.vectors, np.square(sample.floors).view(np.int32)
+        relatives, neighbours = (
+            np.ascontiguousarray(sample.relatives),
+            np.ascontiguousarray(sample.neighbours),
+        )
         ranks, scanned = np.empty(neighbours.shape, np.int32), np.empty(len(vectors), np.int64)
-        neighbours = np.ascontiguousarray(neighbours)
         scratch = self._scratch(probes, shortlist)
         marks = np.zeros(self._snapshot.columns.end, np.uint8)
         for tile, queries, seen in self._tiles(vectors):
@@ -80,8 +83,8 @@ class Prober:
             while True:
                 wanted = np.zeros(len(lists.slots), bool)
                 rank(
-                    self._directory, lists, seen, own_rows[tile], neighbours[tile], scratch, marks,
-                    pending, wanted, ranks[tile], scanned[tile],
+                    self._directory, lists, seen, relatives[tile], floors[tile], neighbours[tile],
+                    scratch, marks, pending, wanted, ranks[tile], scanned[tile],
                 )  # fmt: skip
                 if not pending.any():
                     break

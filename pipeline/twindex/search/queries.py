@@ -84,7 +84,7 @@ class QueryReader:
             batch = self._from_images(source, key_of(prefix), thumbnails)
         if not batch.names:
             reason = f" ({batch.skipped[0].key}: {batch.skipped[0].reason})" if batch.skipped else ""
-            raise InputError(f"{path} holds no usable query{reason}")
+            raise InputError(f"{path} holds no usable query{reason}; give images or a feature file")
         return batch
 
     def _from_image(self, path: str, thumbnails: bool) -> Batch:

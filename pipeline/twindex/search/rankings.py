@@ -2,14 +2,14 @@
 
 import math
 import os
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from twindex import hamming
 from twindex.hamming.threads import run_all, split, thread_count
 from twindex.numerics import Array
+from twindex.numerics.blas import one_blas_thread
 from twindex.search.exact import exact_search
 from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.probing import Prober
@@ -21,11 +21,6 @@ from twindex.store.pages import Pages
 _QUERY_WORK = 1 << 21  # one query's share of what keeps a thread busy
 _RETRY_GROWTH = 4
 _WORTH_ORDERING = 128  # queries
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def default_cache_bytes() -> int:
@@ -97,7 +92,7 @@ class Rankings:
             return *self.exact(vectors, effort.k), np.full(len(vectors), items)
         count = thread_count(threads, len(vectors) * _QUERY_WORK)
         # Each thread does its own small products. BLAS threads beside them would only compete.
-        with _blas().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             order = prober.near_order(vectors) if len(vectors) >= _WORTH_ORDERING else np.arange(len(vectors))
             parts = run_all(
                 lambda part: prober.search(

@@ -2,15 +2,16 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
 
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.kernels.ranks import PASSED_OVER, UNSCANNED
 from twindex.search.kernels.scan import WIDENING
 from twindex.search.probing import Prober
 from twindex.search.snapshot import Snapshot
+from twindex.search.truth import Sample, recalls
 from twindex.store.manifest import Effort
 
 EVERYTHING = 1 << 40
@@ -28,15 +29,6 @@ _LEAST_SCANNED = 256
 _LEAST_SHORTLIST = 16
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Items as queries, with their true neighbours, nearest first. None counts itself."""
-
-    rows: Array  # (q,)
-    vectors: Array  # (q, d)
-    neighbours: Array  # (q, k), or fewer in a tiny collection
-
-
 def tune(snapshot: Snapshot, prober: Prober, sample: Sample, k: int) -> Effort:
     """The cheapest effort at which a lower confidence bound of recall@k reaches the settings' recall."""
     fixed, filed = snapshot.settings.table.probed, snapshot.models.table.filed
@@ -49,9 +41,9 @@ def tune(snapshot: Snapshot, prober: Prober, sample: Sample, k: int) -> Effort:
     place_cost = 8 * WIDENING + 40 + snapshot.vector_readers[0].array.row_bytes / 12
     floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * filed)
     shortlist = 2 * floor
-    while sample.neighbours.size:
-        ranks, scanned = prober.ranks(sample.vectors, sample.rows, sample.neighbours, probes, shortlist)
-        shortfall = target - _bound(ranks, UNSCANNED)
+    while (sample.neighbours != NO_ROW).any():
+        ranks, scanned = prober.ranks(sample, probes, shortlist)
+        shortfall = target - _bound(ranks, sample, UNSCANNED)
         if shortfall <= 0:
             shortlist = _shortest(prober, sample, probes, shortlist, ranks, target, floor)
             cost = scanned.mean() + place_cost * shortlist
@@ -68,21 +60,22 @@ def tune(snapshot: Snapshot, prober: Prober, sample: Sample, k: int) -> Effort:
 
 def measure(prober: Prober, sample: Sample, effort: Effort, items: int) -> tuple[float, float]:
     """The recall of an effort, and the share of the items that it scans."""
-    neighbours = sample.neighbours
-    if not neighbours.size:
+    if (sample.neighbours == NO_ROW).all():
         return 1.0, 1.0
-    ranks, scanned = prober.ranks(sample.vectors, sample.rows, neighbours, effort.probes, effort.shortlist)
-    return float((ranks < min(effort.shortlist, PASSED_OVER)).mean()), float(scanned.mean() / (items - 1))
+    ranks, scanned = prober.ranks(sample, effort.probes, effort.shortlist)
+    return float(recalls(ranks, sample, min(effort.shortlist, PASSED_OVER)).mean()), float(
+        scanned.mean() / items
+    )
 
 
-def lower_bound(recalls: Array) -> float:
+def lower_bound(shares: Array) -> float:
     """Of the mean of per-query recalls. One made-up query that finds nothing keeps a small sample humble."""
-    padded = np.append(recalls, 0.0)
-    return float(recalls.mean() - _CONFIDENCE * padded.std() / math.sqrt(len(padded)))
+    padded = np.append(shares, 0.0)
+    return float(shares.mean() - _CONFIDENCE * padded.std() / math.sqrt(len(padded)))
 
 
-def _bound(ranks: Array, shortlist: int) -> float:
-    return lower_bound((ranks < shortlist).mean(axis=1))
+def _bound(ranks: Array, sample: Sample, shortlist: int) -> float:
+    return lower_bound(recalls(ranks, sample, shortlist))
 
 
 def _shortest(
@@ -94,13 +87,13 @@ def _shortest(
     """
     passed, failed = EVERYTHING, floor - 1
     while True:
-        if _bound(ranks, tried) >= target:
+        if _bound(ranks, sample, tried) >= target:
             passed = tried
         else:
             failed = tried
         lengths = range(failed + 1, min(passed, WIDENING * tried) + 1)
-        place = bisect_left(lengths, target, key=lambda length: _bound(ranks, length))
+        place = bisect_left(lengths, target, key=lambda length: _bound(ranks, sample, length))
         tried = max(lengths[place], math.ceil(1.05 * failed)) if place < len(lengths) else 2 * tried
         if tried >= 0.95 * passed:
             return passed
-        ranks = prober.ranks(sample.vectors, sample.rows, sample.neighbours, probes, tried)[0]
+        ranks = prober.ranks(sample, probes, tried)[0]

@@ -53,6 +53,9 @@ class BucketTree:
         with as_os_errors():
             return File(path, _stamp(bucket.head(name)))
 
+    def entry(self, path: str) -> str:
+        return path
+
     def open(self, path: str) -> BinaryIO:
         return io.BufferedReader(_Object(*self._object(path)), _BUFFER_BYTES)
 

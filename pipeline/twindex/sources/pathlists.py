@@ -1,7 +1,7 @@
 """A list of image paths: plain text with one on each line, or a CSV file with a column of them."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache, partial
 from operator import itemgetter
 from pathlib import PurePosixPath
@@ -26,7 +26,7 @@ def is_path_list(path: str) -> bool:
 
 def listed_files(tree: Tree, root: str, location: str) -> Iterator[File | Fault]:
     """Each file that the list names, once. Relative paths start at `root`, the list's own folder."""
-    seen: set[str] = set()
+    seen: set[Hashable] = set()
     titles = 0
     find = lru_cache(4 * _SAMPLE_ROWS)(partial(_find, tree, root))
     for cell in _cells(read_sheet(location), lambda cell: isinstance(find(cell), File)):
@@ -35,8 +35,10 @@ def listed_files(tree: Tree, root: str, location: str) -> Iterator[File | Fault]
         if isinstance(found, Fault) and (cell.startswith("#") or not (seen or _is_entry(found))):
             titles += not cell.startswith("#")
             continue
-        if found.path not in seen:
-            seen.add(found.path)
+        # As two items, two spellings of one file would pass for copies, and one of them be deleted.
+        entry = tree.entry(found.path) if isinstance(found, File) else found.path
+        if entry not in seen:
+            seen.add(entry)
             yield found
     if not seen and titles > _MOST_TITLES:
         raise InputError(

@@ -7,7 +7,7 @@ import posixpath
 import stat
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
@@ -42,6 +42,9 @@ class Tree(Protocol):
         """Every file, in any order, but for hidden ones, those of housekeeping and those of an index."""
 
     def file(self, path: str) -> File: ...
+
+    def entry(self, path: str) -> Hashable:
+        """The same for all spellings of one name in one folder. A link is an entry of its own."""
 
     def open(self, path: str) -> BinaryIO: ...
 
@@ -111,6 +114,10 @@ class LocalTree:
             raise OSError(errno.EINVAL, "not a regular file")
         return File(path, _settled_stamp(status), target.is_symlink())
 
+    def entry(self, path: str) -> Hashable:
+        target = Path(self.root, path)
+        return _identity(target.parent.stat()), target.lstat().st_ino, target.name.casefold()
+
     def open(self, path: str) -> BinaryIO:
         name = posixpath.join(self.root, path) if path else self.root
         return io.BufferedReader(io.FileIO(name, opener=_open_at_once))
@@ -136,10 +143,10 @@ def fault_of(path: str, error: OSError, missing: str = "a link that leads nowher
 
 
 def _settled_stamp(status: os.stat_result) -> int:
-    """The change time is part of it, since tools can set the modification time back."""
+    """Tools can set the modification time back, and two folders that swap names change neither time."""
     changed = status.st_ctime_ns
     tick = 20_000_000 if changed % 10_000_000 else 2_000_000_000
     if abs(time.time_ns() - changed) < tick:
         # Another write within the same tick of the file system's clock would leave no trace.
         return UNKNOWN_STAMP
-    return stamp_of(status.st_size, status.st_mtime_ns, changed)
+    return stamp_of(status.st_size, status.st_mtime_ns, changed, status.st_ino)

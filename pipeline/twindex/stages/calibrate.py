@@ -15,10 +15,9 @@ from twindex.store.manifest import Effort, Manifest
 
 if TYPE_CHECKING:
     from twindex.search.probing import Prober
-    from twindex.search.tuning import Sample
 
-_REPORTED_K = 10
-_TUNED_KS = (_REPORTED_K, 30, 100)
+_TUNED_KS = (10, 30, 100)  # the recall of the first is reported
+_MERGED_AT_ONCE = 64
 _TRUTH_ROWS = 131_072
 _CACHE_BYTES = 512 << 20
 
@@ -44,54 +43,63 @@ class _Context:
 
         return Prober(self.snapshot, _CACHE_BYTES)
 
-    def sample(self, part: slice, neighbours: Array) -> "Sample":
-        from twindex.search.tuning import Sample
+    @cached_property
+    def floors(self) -> tuple[Array, Array]:
+        from twindex.search.truth import copy_floors
 
-        return Sample(self.rows[part], self.vectors[part], neighbours[part])
+        return copy_floors(self.snapshot, self.vectors)
 
 
 def calibrate(workers: Workers, files: Files, draft: Manifest, samples: Samples) -> Manifest:
     """The draft with its recall. If it has no efforts yet, they are tuned first."""
     rows = samples.report if draft.efforts else np.concatenate([samples.report, samples.tuning])
     context = _Context(files, draft, rows, len(samples.report))
-    ks = (_REPORTED_K,) if draft.efforts else _TUNED_KS
     with workers.stage("calibrate"), workers.team("calibrate")(context) as spread:
-        k = min(max(ks) + 1, draft.items)
         step = min(_TRUTH_ROWS, max(8192, -(-draft.items // 2)))
-        distances: Array = np.empty((len(rows), 0))
-        found: Array = np.empty((len(rows), 0), np.int64)
-        jobs = [(slice(start, start + step), k) for start in range(0, draft.items, step)]
-        for first in range(0, len(jobs), 64):
-            for more_distances, more in spread(_nearest, jobs[first : first + 64]):
-                distances, found = np.hstack([distances, more_distances]), np.hstack([found, more])
-                best = np.argsort(distances, axis=1, kind="stable")[:, :k]
-                distances, found = (np.take_along_axis(values, best, axis=1) for values in (distances, found))
-        # A query is not its own neighbour. Among many copies of it, it may not even be in its list.
-        others = np.argsort(found == rows[:, None], axis=1, kind="stable")[:, : k - 1]
-        neighbours = np.take_along_axis(found, others, axis=1)
-        results = spread(_settle, [(k, neighbours[:, :k]) for k in ks])
+        jobs = [slice(start, start + step) for start in range(0, draft.items, step)]
+        truth = None
+        for first in range(0, len(jobs), _MERGED_AT_ONCE):
+            for more in spread(_nearest, jobs[first : first + _MERGED_AT_ONCE]):
+                truth = _merged(truth, more) if truth else more
+        assert truth
+        # The largest k is the longest task, so it goes first.
+        results = spread(
+            _settle, [(k, *truth) for k in (_TUNED_KS[:1] if draft.efforts else _TUNED_KS[::-1])]
+        )[::-1]
     recall, scanned = results[0][1]
     efforts = draft.efforts or [effort for effort, _ in results]
     return draft.model_copy(update={"efforts": efforts, "recall": recall, "scanned": scanned})
 
 
-def _nearest(context: _Context, job: tuple[slice, int]) -> tuple[Array, Array]:
+def _nearest(context: _Context, span: slice) -> tuple[Array, Array]:
     from twindex.search.exact import exact_search
+    from twindex.search.truth import DEPTH
 
-    span, k = job
-    return exact_search(context.snapshot, context.vectors, k, context.snapshot.columns.rows[span])
+    snapshot = context.snapshot
+    return exact_search(snapshot, context.vectors, DEPTH, snapshot.columns.rows[span], context.floors[1])
 
 
-def _settle(context: _Context, job: tuple[int, Array]) -> tuple[Effort, tuple[float, float]]:
+def _merged(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+    distances, rows = np.hstack([earlier[0], later[0]]), np.hstack([earlier[1], later[1]])
+    best = np.argsort(distances, axis=1, kind="stable")[:, : later[0].shape[1]]
+    return np.take_along_axis(distances, best, axis=1), np.take_along_axis(rows, best, axis=1)
+
+
+def _settle(context: _Context, job: tuple[int, Array, Array]) -> tuple[Effort, tuple[float, float]]:
     """The effort for k neighbours, with its recall and share scanned on the report's queries."""
+    from twindex.search.truth import Sample, family_size
     from twindex.search.tuning import measure, tune
 
-    k, neighbours = job
-    manifest, prober = context.manifest, context.prober
+    k, distances, nearest = job
+    manifest, prober, report = context.manifest, context.prober, slice(context.reported)
+    family = family_size(distances[report])
+
+    def sample(part: slice) -> Sample:
+        relatives = np.column_stack([context.rows[part], nearest[part, :family]])
+        return Sample(
+            context.vectors[part], relatives, nearest[part, family : family + k], context.floors[0][part]
+        )
+
     effort = next((effort for effort in manifest.efforts if effort.k == k), None)
-    effort = effort or tune(
-        context.snapshot, prober, context.sample(slice(context.reported, None), neighbours), k
-    )
-    return effort, measure(
-        prober, context.sample(slice(context.reported), neighbours), effort, manifest.items
-    )
+    effort = effort or tune(context.snapshot, prober, sample(slice(context.reported, None)), k)
+    return effort, measure(prober, sample(report), effort, manifest.items)

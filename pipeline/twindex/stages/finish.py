@@ -19,6 +19,7 @@ from twindex.store.writing import seal_group, write_group
 from twindex.version import VERSION
 
 _OUTGROWN = 2.0
+_SLIP = 0.005
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,7 @@ def finish(workers: Workers, run: Run, draft: Draft) -> tuple[Manifest, bool]:
     old, settings, describer = draft.old, draft.settings, draft.describer
     columns = Columns(run.files, draft.intakes)
     items = len(columns.rows)
-    samples = draw_samples(
-        columns.rows, columns.read("keys"), settings.seed, draft.intakes[0].array("features").row_bytes
-    )
+    samples = draw_samples(columns, settings.seed)
     descriptor = old.descriptor if old and old.feature_kind == describer.kind else None
     if describer.descriptor and not descriptor:
         descriptor = write_group(run.files, run.data("descriptor"), describer.descriptor.arrays())
@@ -77,8 +76,9 @@ def finish(workers: Workers, run: Run, draft: Draft) -> tuple[Manifest, bool]:
             same_aim = MethodSettings.checked(**old.settings).searches_like(settings) or not items
             model = old.model.model_copy(update={"newcomers": newcomers})
             manifest = assemble("added", model, old.efforts if same_aim else [], retrained=False)
-            # With a fixed number of probes, the target may be out of any model's reach.
-            if manifest.recall >= settings.recall or settings.table.probed:
+            # If a new model measured below the target, so would the next, night after night.
+            enough = old.recall - _SLIP if same_aim and old.recall < settings.recall else settings.recall
+            if manifest.recall >= enough or settings.table.probed:
                 return manifest, False
             reason = f"recall fell to {manifest.recall:.3f}"
         if not items:

@@ -52,7 +52,10 @@ class Archives:
 
 def scan(workers: Workers, source: Source, settings: MethodSettings, archives: Archives) -> Listing:
     # Read first, so that a mistake in it does not wait for a long scan.
-    sheet = read_sheet(settings.labels) if settings.labels and settings.labels != FOLDERS else None
+    try:
+        sheet = read_sheet(settings.labels) if settings.labels and settings.labels != FOLDERS else None
+    except InputError as error:
+        raise InputError(f"{error}. --labels takes a CSV file, `{FOLDERS}` or `none`") from None
     with workers.stage("scan"):
         if isinstance(source, ImageSource):
             listing = source.scan(lambda found: archives.list(source, found))

@@ -67,7 +67,7 @@ def train(
 ) -> Model:
     from twindex.surrogate.training import sample_size, table_bits
 
-    context, rows = _Context(run, intakes, settings), samples.everything()
+    context, rows = _Context(run, intakes, settings), samples.distinct()
     classes = _classes(run, intakes) if settings.supervised else None
     reduction = None
     if descriptor:
@@ -111,7 +111,7 @@ def train(
         reduction=write_group(run.files, run.data(f"{name}/reduction"), reduction.arrays())
         if reduction
         else None,
-        items=len(rows),
+        items=len(rows) + len(samples.repeats),
         notes={"hasher": hasher.notes, "network": table_notes},
     )
 

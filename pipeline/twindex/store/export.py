@@ -46,7 +46,7 @@ def export(files: Files, manifest: Manifest, target: Path, overwrite: bool, prog
             file["codes"].attrs["bits"] = np.int64(manifest.settings["bits"])
         partial.replace(target)
     except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror or error}") from None
+        raise InputError(f"cannot write {target}: {error.strerror or error}; choose another place") from None
     finally:
         with suppress(OSError):
             partial.unlink()

@@ -102,8 +102,8 @@ def resolve(files: Files, version: int | None = None) -> Manifest:
     last = require_newest(files)
     if version is None:
         return load(files, last)
-    if not 1 <= version <= last:
-        raise StoreError(f"{files.location} has no version {version}; its versions run from 1 to {last}")
+    if version not in range(1, last + 1):
+        raise StoreError(f"{files.location} has no version {version!r}; its versions run from 1 to {last}")
     if version in collected(files):
         raise StoreError(f"version {version} of {files.location} was removed by gc; see `twindex versions`")
     return load(files, version)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from twindex.numerics import Array, kernel
+from twindex.numerics import Array, helper, kernel
+from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.kernels.scan import Directory, Probes, Scratch, refine, row_at, scan, want_lists
 from twindex.search.kernels.select import NEVER, count_at_most
 from twindex.store.pages import PageView
@@ -13,13 +14,16 @@ UNSCANNED = np.iinfo(np.int32).max
 PASSED_OVER = UNSCANNED - 1
 """The rank of an item that was scanned, but is no candidate."""
 
+_RELATIVE = 255  # a mark; a neighbour's is its place, counted from 1
+
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
 def rank(
     directory: Directory,
     lists: PageView,
     probes: Probes,
-    own_rows: Array,
+    relatives: Array,
+    floors: Array,
     neighbours: Array,
     scratch: Scratch,
     marks: Array,
@@ -29,25 +33,30 @@ def rank(
     scanned: Array,
 ) -> None:
     """How many candidates are ahead of each of the (q, k) `neighbours`: the shortlist holds it if they are
-    fewer than its length. A query's own row does not count. `marks` is a zero for every row.
+    fewer than its length.
+
+    The query's (q, r) `relatives` do not count, nor do other entries whose estimate, as an int32, is at most
+    its floor. NO_ROW stands for no neighbour or relative. `marks` is a zero for every row.
     """
     finer = scratch.finer_bits
-    for query in range(len(own_rows)):
+    for query in range(len(neighbours)):
         if not pending[query]:
             continue
         blocks = scan(directory, lists, probes, query, scratch)
         if blocks < 0:
             want_lists(directory, lists.shift, scratch.bits, wanted_lists)
             continue
+        _mark(marks, relatives[query], _RELATIVE, 0)
+        _mark(marks, neighbours[query], 1, 1)
         for at in range(neighbours.shape[1]):
-            marks[neighbours[query, at]] = at + 1
-            ranks[query, at] = UNSCANNED
+            ranks[query, at] = 0 if neighbours[query, at] == NO_ROW else UNSCANNED
+        scanned[query] = count_at_most(scratch.values, blocks * LANES, NEVER - 1)
         for place in range(blocks * LANES):
-            row = row_at(lists.pool, scratch, place)
-            if row == own_rows[query]:
+            mark = marks[row_at(lists.pool, scratch, place)]
+            if mark == _RELATIVE or (not mark and scratch.values[place] <= floors[query]):
                 scratch.values[place] = NEVER
-            elif marks[row] and scratch.values[place] < NEVER:
-                ranks[query, marks[row] - 1] = PASSED_OVER
+            elif mark and scratch.values[place] < NEVER:
+                ranks[query, mark - 1] = PASSED_OVER
         count = refine(directory, lists.pool, probes.projected[query], blocks, scratch)
         for at in range(count):
             mark = marks[row_at(lists.pool, scratch, scratch.candidates[at])]
@@ -56,7 +65,13 @@ def rank(
                 for earlier in range(at):
                     ahead += finer[earlier] == finer[at]
                 ranks[query, mark - 1] = min(ranks[query, mark - 1], ahead)
-        for at in range(neighbours.shape[1]):
-            marks[neighbours[query, at]] = 0
-        scanned[query] = count_at_most(scratch.values, blocks * LANES, NEVER - 1)
+        _mark(marks, relatives[query], 0, 0)
+        _mark(marks, neighbours[query], 0, 0)
         pending[query] = False
+
+
+@helper()
+def _mark(marks: Array, rows: Array, first: int, step: int) -> None:
+    for at in range(len(rows)):
+        if rows[at] != NO_ROW:
+            marks[rows[at]] = first + step * at

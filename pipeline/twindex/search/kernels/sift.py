@@ -15,11 +15,12 @@ def sift(
     vectors: Array,
     rows: Array,
     queries: Array,
+    floors: Array,
     cosine: bool,
     best_distances: Array,
     best_rows: Array,
 ) -> None:
-    """Offer the `vectors`, whose `rows` ascend, to each query's heap.
+    """Offer the `vectors`, whose `rows` ascend, to each query's heap, but for those nearer than its floor.
 
     `bounds` is (queries, vectors): lower bounds of the squared L2 distances, in units of `scale` squared.
     """
@@ -35,8 +36,10 @@ def sift(
                 continue
             for at in range(start, start + len(run)):
                 if own[at] <= limit:
-                    offer(heap, heap_rows, distance(vectors, at, queries[query], cosine), rows[at])
-                    limit = _limit(heap[0], scale, cosine)
+                    length = distance(vectors, at, queries[query], cosine)
+                    if length >= floors[query]:
+                        offer(heap, heap_rows, length, rows[at])
+                        limit = _limit(heap[0], scale, cosine)
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
