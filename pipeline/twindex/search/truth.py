@@ -17,7 +17,7 @@ DEPTH = 140
 
 _FAMILIES = (2, 3, 5, 8, 12, 18, 27, 40)
 _FLOOR = 0.1  # of the distance to the second strongest bit's centre, which is a local scale that is seldom 0
-_STEEP = 1.6
+_STEEP = 4.0  # variants that are looser than this are no easier to find than unrelated items
 
 
 @dataclass(frozen=True)

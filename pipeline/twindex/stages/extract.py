@@ -26,7 +26,7 @@ from twindex.stages.stock import NONE, Stock
 from twindex.store.leftovers import Done, find_done, joined, mark_done
 from twindex.store.records import TEXT, Layout, StoredArray
 from twindex.store.runs import Run
-from twindex.store.writing import stored, write_shard
+from twindex.store.writing import write_shards
 from twindex.version import VERSION
 
 _PICTURES = 64
@@ -172,10 +172,7 @@ def _fill_shard(context: _Context, job: _Job, open_item: Opener | None) -> Done:
     done = Done(
         twindex=VERSION,
         feature_kind=context.describer.kind,
-        arrays={
-            name: stored(layouts[name], {job.shard: write_shard(run.files, layouts[name], job.shard, values)})
-            for name, values in (job.given | {"stamps": stamps} | made).items()
-        },
+        arrays=write_shards(run.files, layouts, job.shard, job.given | {"stamps": stamps} | made),
         skipped={first + row: reason for row, reason in sorted(skipped.items())},
         unreadable={first + row: reason for row, reason in unreadable.items()},
         extracted=len(set(fresh.tolist()) - skipped.keys() - unreadable.keys()),

@@ -75,11 +75,12 @@ def run_build(
         changes = seen.changes(extraction)
         guard(changes)
         report = _report(workers, seen, old, extraction)
+        marks, (unreadable, total) = seen.leftovers.marks, seen.unreadable(extraction)
         if _has_news(old, source, settings, seen, changes):
             intakes = next_intakes(run, seen, extraction)
-            manifest, trained = finish(
-                workers, run, Draft(old, source.location, settings, seen.describer, intakes, changes)
-            )
+            draft = Draft(old, source.location, settings, seen.describer, intakes, changes)
+            del seen, listing  # they hold every key and place: most of the driver's memory
+            manifest, trained = finish(workers, run, draft)
             with workers.stage("publish"):
                 run.publish(manifest)
             report = replace(
@@ -91,9 +92,8 @@ def run_build(
                 raise nothing_to_index(source, report.skipped)
             check_sizes(files, old)  # "no change" must not be said of an index that has lost files
         with suppress(StoreError):
-            files.delete(seen.leftovers.marks)
+            files.delete(marks)
 
-    unreadable, total = seen.unreadable(extraction)
     if unreadable > _MOST_UNREADABLE * total:
         raise UnreadableError(
             f"{unreadable:,} of {total:,} items could not be read; check the permissions and the disk of "

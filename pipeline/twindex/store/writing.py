@@ -1,6 +1,7 @@
 """Writing Zarr arrays: each shard by exactly one task, and the metadata once all shards exist."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,15 @@ def write_shard(files: Files, layout: Layout, shard: int, values: Array | Sequen
     if len(values) != span.stop - span.start:
         raise ValueError(f"{len(values)} rows do not fill {layout.shard_path(shard)}")
     return write_once(files, layout.shard_path(shard), pack(layout, values))
+
+
+def write_shards(
+    files: Files, layouts: Mapping[str, Layout], shard: int, columns: Mapping[str, Array | Sequence[str]]
+) -> dict[str, StoredArray]:
+    """The same shard of several arrays, side by side: most of the time goes in waiting for the disk or S3."""
+    with ThreadPoolExecutor(len(columns)) as pool:
+        sums = pool.map(lambda name: write_shard(files, layouts[name], shard, columns[name]), columns)
+        return {name: stored(layouts[name], {shard: each}) for name, each in zip(columns, sums, strict=True)}
 
 
 def stored(layout: Layout, shards: Mapping[int, FileSum]) -> StoredArray:
