@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/twindex demo
 
 test: dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: dev
 	$(BIN)/ruff check
