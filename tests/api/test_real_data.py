@@ -14,7 +14,7 @@ def test_corel_images_find_themselves_and_then_their_class(client, data, tmp_pat
     keys = index.keys()
     hits = index.search([data / "corel1k" / key for key in keys], k=21)
     assert hits.keys[:, 0].tolist() == keys.tolist()
-    assert hits.distances[:, 0].max() < 1e-5
+    assert hits.distances[:, 0].max() == 0
     classes = np.vectorize(lambda key: key.partition("/")[0])(hits.keys)
     assert (classes[:, 1:] == classes[:, :1]).mean() >= 0.65
 

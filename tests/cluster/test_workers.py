@@ -85,9 +85,14 @@ def test_a_job_that_kills_every_worker_ends_the_run(workers):
         workers.call("doom", parts.die_if_told, None, "die")
 
 
-@pytest.mark.parametrize("error", [InputError("mine"), TimeoutError("mine"), ConnectionResetError("mine")])
-def test_the_error_of_a_task_is_not_blamed_on_the_cluster(workers, error):
-    with pytest.raises(type(error), match="mine"):
+def test_the_error_of_a_task_arrives_as_it_is(workers):
+    with pytest.raises(InputError, match=r"^mine$"):
+        workers.call("fail", parts.fail, None, InputError("mine"))
+
+
+@pytest.mark.parametrize("error", [TimeoutError("mine"), ConnectionResetError("mine")])
+def test_a_tasks_own_network_error_names_its_worker_and_is_not_blamed_on_the_scheduler(workers, error):
+    with pytest.raises(ClusterError, match=r"^the worker tls://\S+ on \S+ failed: mine\."):
         workers.call("fail", parts.fail, None, error)
 
 

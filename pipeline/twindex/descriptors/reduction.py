@@ -12,6 +12,7 @@ from twindex.numerics.linear import principal_axes
 _VARIANCE_FLOOR = 0.01  # of an average block's squared length
 _NOISE = 1e-6  # of the balanced variance, which is at most 1: axes with less hold only rounding error
 _ROWS = 4096
+_GRID = 2.0**-30
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,14 @@ class Reduction:
 
     def apply(self, features: Array) -> Floats:
         """(n, width) features to (n, dimensions) vectors."""
-        # BLAS sums in an order that depends on the batch. In float64 that stays below float32's rounding.
+        # BLAS sums in an order that depends on the batch. In float64 that stays below float32's rounding,
+        # but for values near 0, which the grid settles. So copies get equal vectors, and tie.
         projection = self.projection.astype(np.float64)
         vectors = np.empty((len(features), projection.shape[1]), dtype=np.float32)
         for start in range(0, len(features), _ROWS):
             rows = slice(start, start + _ROWS)
-            vectors[rows] = np.subtract(features[rows], self.centre, dtype=np.float64) @ projection
+            exact = np.subtract(features[rows], self.centre, dtype=np.float64) @ projection
+            vectors[rows] = np.rint(exact / _GRID) * _GRID
         return vectors
 
     def arrays(self) -> dict[str, Array]:

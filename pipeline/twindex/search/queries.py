@@ -17,6 +17,7 @@ from twindex.errors import BadImageError, InputError
 from twindex.images import Picture, decode
 from twindex.locations import Location, absolute
 from twindex.numerics import Array
+from twindex.numerics.blas import one_blas_thread
 from twindex.numerics.rows import row_problems
 from twindex.search.snapshot import Snapshot
 from twindex.sources import FeatureSource, ImageSource, find_source
@@ -52,7 +53,8 @@ class QueryReader:
         if isinstance(given, Iterable) and (not isinstance(given, np.ndarray) or given.dtype.kind in "OUT"):
             given = list(given)
             if all(isinstance(query, str | os.PathLike) for query in given):
-                return self._joined([self._from_path(os.fspath(query), thumbnails) for query in given])
+                with one_blas_thread():  # as on a worker, so that an indexed image is at distance 0
+                    return self._joined([self._from_path(os.fspath(query), thumbnails) for query in given])
         features = self._from_array(given)
         return Batch(None, features, [None] * len(features))
 
