@@ -13,8 +13,10 @@ from scipy.spatial.distance import cdist
 
 import twindex
 from tests.support import clustered, recall_of, saved
-from twindex.search.kernels.scan import WIDENING
+from twindex.search.kernels.product import ROWS, multiply, panels_of
 from twindex.search.kernels.select import NEVER, smallest
+from twindex.search.kernels.state import WIDENING, room_for
+from twindex.search.kernels.vectors import LENIENCY
 from twindex.search.truth import DEPTH, Sample, family_size
 from twindex.search.tuning import lower_bound, measure
 from twindex.store.manifest import Effort
@@ -31,6 +33,7 @@ from twindex.surrogate.lists import (
 )
 
 SMALLEST = numba.njit(lambda a, b, c, d, e: smallest(a, b, c, d, e))
+MULTIPLY = numba.njit(lambda a, b, c: multiply(a, b, c))
 ITEMS, QUERIES = clustered(3000), clustered(100, seed=1)
 
 
@@ -65,26 +68,52 @@ def test_lists_laid_out_in_pieces_hold_every_entry_once(counts, step):
         assert own[:, ROW][own[:, RADIUS] != VACANT].tolist() == entries[entries[:, BIT] == bit, ROW].tolist()
 
 
-def plain_search(index, query, effort):
-    table = index.snapshot.models.table
-    entries = table.entries(ITEMS, np.arange(len(ITEMS)))
-    point = table.frame.place(query[None])[0]
-    entries = entries[np.isin(entries[:, BIT], table.network.strongest(point, effort.probes))]
+@given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 200))
+def test_multiply_matches_numpy_and_gives_a_row_the_same_sums_in_any_batch(rows, depth, columns):
+    rng = np.random.default_rng(rows * depth * columns)
+    inputs, weights = (
+        rng.normal(size=shape).astype(np.float32) for shape in ((rows * ROWS, depth), (depth, columns))
+    )
+    panels = panels_of(weights)
+    out, turned = np.empty((2, len(inputs), len(panels) * LANES), np.float32)
+    MULTIPLY(inputs, panels, out)
+    MULTIPLY(inputs[::-1].copy(), panels, turned)
+    np.testing.assert_allclose(out[:, :columns], inputs @ weights, atol=1e-4)
+    np.testing.assert_array_equal(out, turned[::-1])
+
+
+def plain_estimates(table, point, entries):
     offsets = point - table.network.centres[entries[:, BIT]]
     projected = offsets @ table.neurons
     codes = np.unpackbits(entries[:, :CODE_WORDS].copy().view(np.uint8), axis=1, bitorder="little")
     q, r = np.linalg.norm(offsets, axis=1), entries[:, RADIUS].view(np.float32)
-    by_bits = np.cos(np.pi * (codes != (projected > 0)).sum(axis=1) / LOCAL_BITS)
+    unlike = np.maximum((codes != (projected > 0)).sum(axis=1) - LENIENCY, 0)
     by_values = np.where(codes, projected, -projected).sum(axis=1) / np.abs(projected).sum(axis=1)
-    first, second = (q**2 + r**2 - 2 * q * r * cosine for cosine in (by_bits, by_values))
-    candidates = np.argsort(first)[: WIDENING * effort.shortlist]
-    rows = np.unique(entries[candidates[np.argsort(second[candidates])[: effort.shortlist]], ROW])
+    return [q**2 + r**2 - 2 * q * r * cosine for cosine in (np.cos(np.pi * unlike / LOCAL_BITS), by_values)]
+
+
+def plain_search(index, query, effort):
+    table = index.snapshot.models.table
+    entries = table.entries(ITEMS, np.arange(len(ITEMS)))
+    point = table.frame.place(query[None])[0]
+    strongest = table.network.strongest(point, 1)[0, 0]
+    others = set(table.network.strongest(point, effort.probes)[0]) - {strongest}
+    held, bar = [], np.inf
+    for bit in (strongest, *sorted(others)):
+        listed = entries[entries[:, BIT] == bit]
+        first, second = plain_estimates(table, point, listed)
+        candidates = np.argsort(first)[: WIDENING * effort.shortlist]
+        held += [(second[at], listed[at, ROW]) for at in candidates if max(first[at], second[at]) < bar]
+        if len(held) > room_for(effort.shortlist):
+            held = sorted(held)[: effort.shortlist]
+            bar = held[-1][0]
+    rows = np.unique([row for _, row in sorted(held)[: effort.shortlist]])
     return rows[np.argsort(np.linalg.norm(ITEMS[rows] - query, axis=1))[: effort.k]]
 
 
 def test_the_fused_kernel_matches_the_plain_steps(index):
     # Too little effort to find the true neighbours, so agreement comes from the same steps.
-    effort = Effort(k=5, probes=2, shortlist=11 if index.snapshot.models.table.filed > 1 else 6)
+    effort = Effort(k=5, probes=4, shortlist=13 if index.snapshot.models.table.filed > 1 else 6)
     rows = index.rankings.with_effort(QUERIES, effort, 1)[1]
     assert recall_of(rows, index.search(QUERIES, 5, exact=True).rows) < 0.97
     assert recall_of(rows, np.array([plain_search(index, query, effort) for query in QUERIES])) >= 0.99

@@ -4,21 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from twindex.hamming.threads import split
 from twindex.numerics import Array
 from twindex.numerics.aligned import aligned_copy
+from twindex.search.kernels.product import panels_of
 from twindex.search.kernels.ranks import rank
-from twindex.search.kernels.scan import Directory, Probes, Scratch, scratch_for
-from twindex.search.kernels.table import search
+from twindex.search.kernels.state import Directory, Scratch, Tile, room_for, scratch_for, tile_for
+from twindex.search.kernels.table import START, search
 from twindex.search.snapshot import Snapshot
 from twindex.search.truth import Sample
 from twindex.store.columns import first_rows
-from twindex.store.pages import Pages
-from twindex.surrogate.lists import LANES, RADIUS, ROW, VACANT
-from twindex.surrogate.network import Network
+from twindex.store.pages import Pages, PageView
+from twindex.surrogate.lists import LANES, LOCAL_BITS, RADIUS, ROW, VACANT
 
-_TILE_VALUES = 1 << 19
-_TILE_QUERIES = 256
-_BITS_PER_LANDMARK = 16
+_TILE_BYTES = 24 << 20
+# When a page is missing, those of this much work to come are read with it.
+_FETCHED_VISITS = 4096
+_FETCHED_QUERIES = 256
 
 
 class Prober:
@@ -32,6 +34,8 @@ class Prober:
         self.bits = self._table.network.bits
         self._most_blocks = np.cumsum(np.sort(np.diff(starts, axis=0).sum(axis=1))[::-1])
         self._directory = Directory(
+            panels_of(self._table.network.stacked),
+            panels_of(self._table.neurons),
             aligned_copy(self._table.network.centres),
             aligned_copy(self._table.thresholds),
             starts,
@@ -49,84 +53,77 @@ class Prober:
         """
         distances, rows = np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
         scanned = np.empty(len(vectors), np.int64)
-        scratch = self._scratch(probes, shortlist)
-        for tile, queries, seen in self._tiles(vectors):
-            lists, items = self._lists.view, pages.view
-            pending = np.ones(len(queries), bool)
+        for span, queries, tile, scratch in self._tiles(vectors, probes, shortlist):
+            lists, items, step, visits = self._lists.view, pages.view, START, len(tile.visit_bits)
             while True:
-                wanted = np.zeros(len(lists.slots), bool), np.zeros(len(items.slots), bool)
-                search(
-                    self._directory, lists, items, seen, queries, self._snapshot.cosine, scratch,
-                    pending, *wanted, distances[tile], rows[tile], scanned[tile],
+                step = search(
+                    self._directory, lists, items, tile, queries, self._snapshot.cosine, scratch,
+                    step, distances[span], rows[span],
                 )  # fmt: skip
-                if not pending.any():
+                if step == visits + len(queries):
                     break
-                lists, items = (
-                    self._lists.fetch(np.flatnonzero(wanted[0])),
-                    pages.fetch(np.flatnonzero(wanted[1])),
-                )
+                if step < visits:
+                    lists = self._fetch(tile.visit_bits[step : step + _FETCHED_VISITS])
+                else:
+                    waiting = slice(step - visits, step - visits + _FETCHED_QUERIES)
+                    wanted = tile.rows[waiting][np.arange(tile.rows.shape[1]) < tile.held[waiting, None]]
+                    items = pages.fetch(np.unique(wanted >> items.shift))
+            scanned[span] = tile.scanned
         return distances, rows, scanned
 
     def ranks(self, sample: Sample, probes: int, shortlist: int) -> tuple[Array, Array]:
         """The (q, k) shortlist ranks of the sample's true neighbours, and (q,) entries scanned."""
         vectors, floors = sample.vectors, np.square(sample.floors).view(np.int32)
-        relatives, neighbours = (
-            np.ascontiguousarray(sample.relatives),
-            np.ascontiguousarray(sample.neighbours),
-        )
+        relatives, neighbours = map(np.ascontiguousarray, (sample.relatives, sample.neighbours))
         ranks, scanned = np.empty(neighbours.shape, np.int32), np.empty(len(vectors), np.int64)
-        scratch = self._scratch(probes, shortlist)
         marks = np.zeros(self._snapshot.columns.end, np.uint8)
-        for tile, queries, seen in self._tiles(vectors):
-            lists = self._lists.view
-            pending = np.ones(len(queries), bool)
+        for span, queries, tile, scratch in self._tiles(vectors, probes, shortlist):
+            lists, done = self._lists.view, START
             while True:
-                wanted = np.zeros(len(lists.slots), bool)
-                rank(
-                    self._directory, lists, seen, relatives[tile], floors[tile], neighbours[tile],
-                    scratch, marks, pending, wanted, ranks[tile], scanned[tile],
+                done = rank(
+                    self._directory, lists, tile, relatives[span], floors[span], neighbours[span],
+                    scratch, marks, done, ranks[span],
                 )  # fmt: skip
-                if not pending.any():
+                if done == len(queries):
                     break
-                lists = self._lists.fetch(np.flatnonzero(wanted))
+                lists = self._fetch(tile.probed[done : done + _FETCHED_QUERIES])
+            scanned[span] = tile.scanned
         return ranks, scanned
-
-    def near_order(self, vectors: Array) -> Array:
-        """An order of the queries in which those that follow each other probe many of the same lists.
-
-        Scanning waits on memory, so finding lists in cache is worth more than this costs. Table bits with
-        close numbers have close centres, so the nearest of every few centres tells enough.
-        """
-        landmarks = Network.nearest(self._table.network.centres[::_BITS_PER_LANDMARK])
-        step = max(1, _TILE_VALUES // 8 // vectors.shape[1])
-        tiles = (self._snapshot.models.inputs(vectors[at : at + step]) for at in range(0, len(vectors), step))
-        nearest = [landmarks.strongest(self._table.frame.place(tile)[0], 1)[:, 0] for tile in tiles]
-        return np.argsort(np.concatenate(nearest), kind="stable")
 
     def listed(self, bit: int) -> Array:
         """The ascending rows of the items that are filed under a table bit."""
-        starts, shift = self._directory.starts, self._lists.view.shift
-        found = []
+        starts, view = self._directory.starts, self._fetch(np.array([bit]))
+        shift, found = view.shift, []
         for segment, first in enumerate(self._directory.firsts.tolist()):
             blocks = np.arange(starts[bit, segment], starts[bit + 1, segment])
-            view = self._lists.fetch(np.unique(blocks >> shift))
             entries = view.pool[view.slots[blocks >> shift] + blocks % (1 << shift)]
             found.append(first + entries[:, ROW][entries[:, RADIUS] != VACANT].astype(np.int64))
         return np.unique(np.concatenate(found))
 
-    def _scratch(self, probes: int, shortlist: int) -> Scratch:
-        probes = min(probes, self.bits)
-        blocks = int(self._most_blocks[probes - 1])
-        return scratch_for(self.bits, blocks, probes, max(1, min(shortlist, blocks * LANES)))
+    def _fetch(self, bits: Array) -> PageView:
+        """A view that holds those bits' lists."""
+        starts, view, bits = self._directory.starts, self._lists.view, np.unique(bits)
+        first, end = starts[bits].ravel(), starts[bits + 1].ravel()
+        first, last = first[first < end] >> view.shift, (end[first < end] - 1) >> view.shift
+        opened, closed = (np.bincount(at, minlength=len(view.slots) + 1) for at in (first, last + 1))
+        return self._lists.fetch(np.flatnonzero(np.cumsum(opened - closed)))
 
-    def _tiles(self, vectors: Array) -> Iterator[tuple[slice, Array, Probes]]:
-        step = min(_TILE_QUERIES, max(1, _TILE_VALUES // max(self.bits, vectors.shape[1])))
-        for start in range(0, len(vectors), step):
-            tile = slice(start, start + step)
-            queries = np.ascontiguousarray(self._snapshot.models.inputs(vectors[tile]), np.float64)
+    def _tiles(
+        self, vectors: Array, probes: int, shortlist: int
+    ) -> Iterator[tuple[slice, Array, Tile, Scratch]]:
+        probes = min(probes, self.bits)
+        shortlist = max(1, min(shortlist, int(self._most_blocks[probes - 1]) * LANES))
+        scratch = scratch_for(self._directory, int(self._most_blocks[0]), shortlist)
+        query_bytes = 24 * vectors.shape[1] + 4 * LOCAL_BITS + 12 * (probes + room_for(shortlist))
+        for span in split(len(vectors), -(-len(vectors) * query_bytes // _TILE_BYTES)):
+            queries = np.ascontiguousarray(self._snapshot.models.inputs(vectors[span]), np.float64)
             points, lost = self._table.frame.place(queries)
-            strengths = self._table.network.strengths(points).view(np.int32)
-            yield tile, queries, Probes(strengths, points, lost, points @ self._table.neurons)
+            yield (
+                span,
+                queries,
+                tile_for(self._table.network.inputs(points), lost, probes, shortlist),
+                scratch,
+            )
 
     def _hide_deleted(self, segment: int, blocks: Array) -> None:
         """Deleted rows become vacant lanes as their page is read, so the scan never has to ask."""

@@ -20,7 +20,6 @@ from twindex.store.pages import Pages
 
 _QUERY_WORK = 1 << 21  # one query's share of what keeps a thread busy
 _RETRY_GROWTH = 4
-_WORTH_ORDERING = 128  # queries
 
 
 def default_cache_bytes() -> int:
@@ -93,16 +92,12 @@ class Rankings:
         count = thread_count(threads, len(vectors) * _QUERY_WORK)
         # Each thread does its own small products. BLAS threads beside them would only compete.
         with one_blas_thread():
-            order = prober.near_order(vectors) if len(vectors) >= _WORTH_ORDERING else np.arange(len(vectors))
             parts = run_all(
-                lambda part: prober.search(
-                    vectors[order[part]], effort.k, effort.probes, effort.shortlist, pages
-                ),
+                lambda part: prober.search(vectors[part], effort.k, effort.probes, effort.shortlist, pages),
                 split(len(vectors), count),
                 count,
             )
-        back = np.argsort(order)
-        distances, rows, scanned = (np.concatenate(field)[back] for field in zip(*parts, strict=True))
+        distances, rows, scanned = (np.concatenate(field) for field in zip(*parts, strict=True))
         if len(short := np.flatnonzero(rows[:, -1] == NO_ROW)):
             more = Effort(
                 k=effort.k, probes=effort.probes * _RETRY_GROWTH, shortlist=effort.shortlist * _RETRY_GROWTH

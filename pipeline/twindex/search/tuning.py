@@ -8,7 +8,6 @@ import numpy as np
 from twindex.numerics import Array
 from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.kernels.ranks import PASSED_OVER, UNSCANNED
-from twindex.search.kernels.scan import WIDENING
 from twindex.search.probing import Prober
 from twindex.search.snapshot import Snapshot
 from twindex.search.truth import Sample, recalls
@@ -38,7 +37,7 @@ def tune(snapshot: Snapshot, prober: Prober, sample: Sample, k: int) -> Effort:
     )
     best, least_cost = Effort(k=k, probes=probes if fixed else prober.bits, shortlist=EVERYTHING), math.inf
     # In scanned entries: a place in the shortlist is a few candidates, a cache miss and a pass over a vector.
-    place_cost = 8 * WIDENING + 40 + snapshot.vector_readers[0].array.row_bytes / 12
+    place_cost = 150 + snapshot.vector_readers[0].array.row_bytes / 5
     floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * filed)
     shortlist = 2 * floor
     while (sample.neighbours != NO_ROW).any():
@@ -63,9 +62,8 @@ def measure(prober: Prober, sample: Sample, effort: Effort, items: int) -> tuple
     if (sample.neighbours == NO_ROW).all():
         return 1.0, 1.0
     ranks, scanned = prober.ranks(sample, effort.probes, effort.shortlist)
-    return float(recalls(ranks, sample, min(effort.shortlist, PASSED_OVER)).mean()), float(
-        scanned.mean() / items
-    )
+    recall = recalls(ranks, sample, min(effort.shortlist, PASSED_OVER)).mean()
+    return round(float(recall), 6), float(scanned.mean() / items)
 
 
 def lower_bound(shares: Array) -> float:
@@ -83,7 +81,7 @@ def _shortest(
 ) -> int:
     """Nearly the least shortlist that reaches the target, from the `ranks` that a shortlist of `tried` gave.
 
-    Ranks depend a little on the shortlist, through the number of candidates, so each guess is tried for real.
+    Ranks depend a little on the shortlist, through the bar that it sets, so each guess is tried for real.
     """
     passed, failed = EVERYTHING, floor - 1
     while True:
@@ -91,7 +89,7 @@ def _shortest(
             passed = tried
         else:
             failed = tried
-        lengths = range(failed + 1, min(passed, WIDENING * tried) + 1)
+        lengths = range(failed + 1, min(passed, tried) + 1)
         place = bisect_left(lengths, target, key=lambda length: _bound(ranks, sample, length))
         tried = max(lengths[place], math.ceil(1.05 * failed)) if place < len(lengths) else 2 * tried
         if tried >= 0.95 * passed:

@@ -62,7 +62,7 @@ class Network:
 
     def strengths(self, points: Floats) -> Floats:
         """(n, D) to (n, bits): the bottleneck before it is squashed. Higher is stronger."""
-        strengths: Floats = self._inputs(points) @ self._stacked
+        strengths: Floats = self.inputs(points) @ self.stacked
         return strengths
 
     def activations(self, points: Floats) -> Floats:
@@ -76,8 +76,8 @@ class Network:
         rows = int(np.clip(_TILE_VALUES // self.bits, *_TILE_ROWS))
         tile = np.empty((min(rows, len(points)), self.bits), np.float32)
         for start in range(0, len(points), rows):
-            inputs = self._inputs(points[start : start + rows])
-            strengths = np.matmul(inputs, self._stacked, out=tile[: len(inputs)])
+            inputs = self.inputs(points[start : start + rows])
+            strengths = np.matmul(inputs, self.stacked, out=tile[: len(inputs)])
             chosen[start : start + rows] = highest(strengths, chosen.shape[1])
         return chosen
 
@@ -105,13 +105,14 @@ class Network:
         )
 
     @cached_property
-    def _stacked(self) -> Floats:
+    def stacked(self) -> Floats:
         """Both paths and the bias as one matrix, so that the wide output is written only once."""
         return np.vstack([self.weights, self.hidden_out, self.bias], dtype=np.float32)
 
-    def _inputs(self, points: Floats) -> Floats:
+    def inputs(self, points: Floats) -> Floats:
+        """What `stacked` multiplies: the points, the hidden layer's outputs, and a 1."""
         width = len(self.weights)
-        inputs = np.empty((len(points), len(self._stacked)), np.float32)
+        inputs = np.empty((len(points), len(self.stacked)), np.float32)
         inputs[:, :width] = points
         if self.linear is None:
             inputs[:, width:-1] = sigmoid(inputs[:, :width] @ self.hidden_weights + self.hidden_bias)

@@ -4,15 +4,18 @@ import numpy as np
 
 from twindex.numerics import Array, helper, kernel
 from twindex.search.kernels.nearest import NO_ROW
-from twindex.search.kernels.scan import Directory, Probes, Scratch, refine, row_at, scan, want_lists
-from twindex.search.kernels.select import NEVER, count_at_most
+from twindex.search.kernels.probe import probe
+from twindex.search.kernels.scan import admit, close, open_list, scan
+from twindex.search.kernels.select import NEVER
+from twindex.search.kernels.state import Directory, Scratch, Tile
+from twindex.search.kernels.table import START
 from twindex.store.pages import PageView
-from twindex.surrogate.lists import LANES
+from twindex.surrogate.lists import LANES, ROW
 
 UNSCANNED = np.iinfo(np.int32).max
 """The rank of an item that is in none of the probed lists."""
 PASSED_OVER = UNSCANNED - 1
-"""The rank of an item that was scanned, but is no candidate."""
+"""The rank of an item that was scanned, but is not on the shortlist."""
 
 _RELATIVE = 255  # a mark; a neighbour's is its place, counted from 1
 
@@ -21,53 +24,68 @@ _RELATIVE = 255  # a mark; a neighbour's is its place, counted from 1
 def rank(
     directory: Directory,
     lists: PageView,
-    probes: Probes,
+    tile: Tile,
     relatives: Array,
     floors: Array,
     neighbours: Array,
     scratch: Scratch,
     marks: Array,
-    pending: Array,
-    wanted_lists: Array,
+    first: int,
     ranks: Array,
-    scanned: Array,
-) -> None:
-    """How many candidates are ahead of each of the (q, k) `neighbours`: the shortlist holds it if they are
-    fewer than its length.
+) -> int:
+    """The shortlist place of each of the (q, k) `neighbours`. Returns the first query that lacks a page.
 
     The query's (q, r) `relatives` do not count, nor do other entries whose estimate, as an int32, is at most
     its floor. NO_ROW stands for no neighbour or relative. `marks` is a zero for every row.
     """
-    finer = scratch.finer_bits
-    for query in range(len(neighbours)):
-        if not pending[query]:
-            continue
-        blocks = scan(directory, lists, probes, query, scratch)
-        if blocks < 0:
-            want_lists(directory, lists.shift, scratch.bits, wanted_lists)
-            continue
+    if first == START:
+        probe(directory, tile, scratch)
+    for query in range(max(first, 0), len(neighbours)):
+        for bit in tile.probed[query]:
+            if open_list(directory, lists, bit, scratch)[0] < 0:
+                return query
         _mark(marks, relatives[query], _RELATIVE, 0)
         _mark(marks, neighbours[query], 1, 1)
         for at in range(neighbours.shape[1]):
             ranks[query, at] = 0 if neighbours[query, at] == NO_ROW else UNSCANNED
-        scanned[query] = count_at_most(scratch.values, blocks * LANES, NEVER - 1)
-        for place in range(blocks * LANES):
-            mark = marks[row_at(lists.pool, scratch, place)]
-            if mark == _RELATIVE or (not mark and scratch.values[place] <= floors[query]):
-                scratch.values[place] = NEVER
-            elif mark and scratch.values[place] < NEVER:
-                ranks[query, mark - 1] = PASSED_OVER
-        count = refine(directory, lists.pool, probes.projected[query], blocks, scratch)
-        for at in range(count):
-            mark = marks[row_at(lists.pool, scratch, scratch.candidates[at])]
-            if mark:
-                ahead = count_at_most(finer, -(-count // LANES) * LANES, finer[at] - 1)
-                for earlier in range(at):
-                    ahead += finer[earlier] == finer[at]
-                ranks[query, mark - 1] = min(ranks[query, mark - 1], ahead)
+        for bit in tile.probed[query]:
+            blocks, entries = open_list(directory, lists, bit, scratch)
+            radius = scan(directory, lists.pool, bit, blocks, tile, query, scratch)
+            _sort_out(lists.pool, blocks, marks, floors[query], ranks[query], scratch)
+            admit(directory, lists.pool, bit, blocks, tile, query, radius, scratch)
+            tile.scanned[query] += entries
+        close(tile, query, False, scratch)
+        _place(tile.estimates[query], tile.rows[query], tile.held[query], marks, ranks[query])
         _mark(marks, relatives[query], 0, 0)
         _mark(marks, neighbours[query], 0, 0)
-        pending[query] = False
+    return len(neighbours)
+
+
+@helper(forceinline=True)
+def _sort_out(pool: Array, blocks: int, marks: Array, floor: int, ranks: Array, scratch: Scratch) -> None:
+    """Blank the scanned entries that do not count, and note the neighbours among the others."""
+    for block in range(blocks):
+        for lane in range(LANES):
+            place, mark = (
+                block * LANES + lane,
+                marks[scratch.firsts[block] + pool[scratch.blocks[block], ROW, lane]],
+            )
+            if mark == _RELATIVE or (not mark and scratch.values[place] <= floor):
+                scratch.values[place] = NEVER
+            elif mark and scratch.values[place] < NEVER:
+                ranks[mark - 1] = PASSED_OVER
+
+
+@helper()
+def _place(estimates: Array, rows: Array, held: int, marks: Array, ranks: Array) -> None:
+    """Give each neighbour on the shortlist the count of the entries ahead of it."""
+    for at in range(held):
+        neighbour = int(marks[rows[at]]) - 1
+        if neighbour >= 0:
+            ahead = 0
+            for other in range(held):
+                ahead += estimates[other] < estimates[at] + (other < at)
+            ranks[neighbour] = min(ranks[neighbour], ahead)
 
 
 @helper()

@@ -10,13 +10,20 @@ from twindex.surrogate.lists import LANES
 NEVER = 0x7F800000
 """The bits of float32 infinity. A value this large is never chosen."""
 
+_ONE, _TWO = np.uint64(1), np.uint64(2)  # unsigned places spare numba's check for negative ones
+
 
 @helper()
 def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Array) -> int:
     """Put the places of the `count` smallest of `values[:length]` in `chosen`, ascending; return how many.
 
-    Ties go to the earlier place. `length` is a multiple of LANES, and no array is shorter.
+    Ties go to the earlier place. All arrays must reach a multiple of LANES. `values` is padded to it.
     """
+    for place in range(length, -(-length // LANES) * LANES):
+        values[place] = NEVER
+    length = -(-length // LANES) * LANES
+    if count == 0:
+        return 0
     # Fold the values into a few columns. The count-th least column minimum is a close upper bound.
     width = min(length, (2 * count // LANES + 2) * LANES)
     for place in range(width):
@@ -27,18 +34,14 @@ def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Arr
         column = column + LANES if column + LANES < width else 0
     limit = _cut(scratch, width, count, count // 8)
 
-    found = 0
-    for start in range(0, length, LANES):
-        mask = at_most(values, start, limit)
-        while mask:
-            place = start + lowest_bit(mask)
-            mask &= mask - np.uint64(1)
-            chosen[found], scratch[found] = place, values[place]
-            found += 1
+    found = mark(values, length, limit, scratch)
+    unpack(scratch, found, chosen)
     if found <= count:
         return found
 
     padded = -(-found // LANES) * LANES
+    for place in range(found):
+        scratch[place] = values[chosen[place]]
     for place in range(found, padded):
         scratch[place] = NEVER
     limit = _cut(scratch, padded, count, 0)
@@ -50,6 +53,29 @@ def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Arr
         kept += (scratch[place] < limit) | (tied & (ties > 0))
         ties -= tied
     return kept
+
+
+@helper(forceinline=True)
+def mark(values: Array, length: int, limit: int, marks: Array) -> int:
+    """Count the values up to `limit`. Each run of LANES with any leaves its start and a mask in `marks`."""
+    total, at = 0, np.uint64(0)
+    for start in range(0, length, LANES):
+        mask = at_most(values, start, limit)
+        marks[at], marks[at + _ONE] = start, mask
+        at += _TWO * np.uint64(mask != 0)
+        total += popcount(mask)
+    return total
+
+
+@helper(forceinline=True)
+def unpack(marks: Array, total: int, places: Array) -> None:
+    """The places that `mark` counted, in one loop without a branch to mispredict. Spoils `marks`."""
+    at = np.uint64(0)
+    for place in range(total):
+        mask = np.uint64(marks[at + _ONE])
+        places[place] = marks[at] + lowest_bit(mask)
+        marks[at + _ONE] = mask = mask & (mask - _ONE)
+        at += _TWO * np.uint64(mask == 0)
 
 
 @helper()

@@ -1,20 +1,25 @@
-"""The default search, fused: probe the table, scan the lists, and re-rank, one query after another.
+"""The default search, fused: probe the table, scan the lists, and re-rank, for a tile of queries.
 
-Lists and vectors are paged. A query that meets a page not in memory is left pending, with the pages that it
-needs marked, and the caller runs it again once they are loaded.
+Lists and vectors are paged. The work is a row of steps: one for each visit to a list, and then one for each
+query's re-ranking. The kernel stops at a step that needs a page not in memory, and goes on from there once
+the caller has loaded it.
 """
 
 import math
 
 from twindex.numerics import Array, helper, kernel
 from twindex.search.kernels.nearest import NO_ROW, distance, drain, offer
-from twindex.search.kernels.scan import Directory, Probes, Scratch, refine, scan, shortlist, want_lists
-from twindex.search.kernels.select import NEVER, count_at_most
+from twindex.search.kernels.probe import probe, schedule
+from twindex.search.kernels.scan import BLOCK, admit, close, open_list, scan
+from twindex.search.kernels.state import Directory, Scratch, Tile
 from twindex.search.kernels.vectors import prefetch
 from twindex.store.pages import PageView
-from twindex.surrogate.lists import LANES
+from twindex.surrogate.lists import LANES, LOCAL_BITS
 
-_BYTES_AHEAD = 16384
+START = -1
+"""The step before the first."""
+
+_BYTES_AHEAD = 8192
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
@@ -22,59 +27,106 @@ def search(
     directory: Directory,
     lists: PageView,
     vectors: PageView,
-    probes: Probes,
+    tile: Tile,
     queries: Array,
     cosine: bool,
     scratch: Scratch,
-    pending: Array,
-    wanted_lists: Array,
-    wanted_vectors: Array,
+    step: int,
     distances: Array,
     rows: Array,
-    scanned: Array,
-) -> None:
-    """Fill (q, k) `distances` and `rows` for the `pending` queries."""
-    for query in range(len(queries)):
-        if not pending[query]:
-            continue
-        blocks = scan(directory, lists, probes, query, scratch)
-        if blocks >= 0:
-            candidates = refine(directory, lists.pool, probes.projected[query], blocks, scratch)
-            count = shortlist(lists.pool, candidates, directory.filed > 1, scratch)
-            if _locate(vectors, scratch, count):
-                _rerank(vectors.pool, queries[query], cosine, scratch, count, distances[query], rows[query])
-                scanned[query] = count_at_most(scratch.values, blocks * LANES, NEVER - 1)
-                pending[query] = False
-                continue
-            for at in range(count):
-                wanted_vectors[scratch.rows[at] >> vectors.shift] = True
-        want_lists(directory, lists.shift, scratch.bits, wanted_lists)
+) -> int:
+    """Fill (q, k) `distances` and `rows`. Returns the first step not done."""
+    visits = len(tile.visit_bits)
+    if step == START:
+        probe(directory, tile, scratch)
+        schedule(tile, len(directory.centres), scratch.tally)
+    if step < visits:
+        step = _visit(directory, lists, tile, scratch, max(step, 0))
+        if step < visits:
+            return step
+        for query in range(len(queries)):
+            close(tile, query, directory.filed > 1, scratch)
+    return visits + _rerank(vectors, tile, queries, cosine, step - visits, distances, rows)
 
 
 @helper()
-def _locate(vectors: PageView, scratch: Scratch, count: int) -> bool:
-    """Put the shortlist's places in the pool into `scratch.seen`, if all of them are in memory."""
-    for at in range(count):
-        row = scratch.rows[at]
-        slot = vectors.slots[row >> vectors.shift]
-        if slot < 0:
-            return False
-        scratch.seen[at] = slot + (row & ((1 << vectors.shift) - 1))
-    return True
+def _visit(directory: Directory, lists: PageView, tile: Tile, scratch: Scratch, step: int) -> int:
+    visits = len(tile.visit_bits)
+    while step < visits:
+        bit, end = tile.visit_bits[step], step + 1
+        while end < visits and tile.visit_bits[end] == bit:
+            end += 1
+        blocks, entries = open_list(directory, lists, bit, scratch)
+        if blocks < 0:
+            break
+        following = tile.visit_bits[min(end, visits - 1)]
+        _prefetch_row(directory.thresholds, following)
+        _prefetch_row(directory.centres, following)
+        for visit in range(step, end):
+            _prefetch_query(tile, tile.visit_queries[min(visit + 1, visits - 1)])
+            _prefetch_list(directory.starts, lists, following, visit - step, end - step)
+            query = tile.visit_queries[visit]
+            radius = scan(directory, lists.pool, bit, blocks, tile, query, scratch)
+            admit(directory, lists.pool, bit, blocks, tile, query, radius, scratch)
+            tile.scanned[query] += entries
+        step = end
+    return step
+
+
+@helper(forceinline=True)
+def _prefetch_query(tile: Tile, query: int) -> None:
+    _prefetch_row(tile.inputs, query)
+    for at in range(0, LOCAL_BITS, LANES):
+        prefetch(tile.projected, query * LOCAL_BITS + at)
+
+
+@helper(forceinline=True)
+def _prefetch_list(starts: Array, lists: PageView, bit: int, part: int, parts: int) -> None:
+    """One of several parts, so that the wait for memory is spread over the work on the list before."""
+    for segment in range(starts.shape[1]):
+        first, count = starts[bit, segment], starts[bit + 1, segment] - starts[bit, segment]
+        count = min(count, 128)
+        for block in range(first + count * part // parts, first + count * (part + 1) // parts):
+            place = lists.slots[block >> lists.shift] + (block & ((1 << lists.shift) - 1))
+            for at in range(0, BLOCK, LANES):
+                prefetch(lists.pool, place * BLOCK + at)
+
+
+@helper(forceinline=True)
+def _prefetch_row(array: Array, row: int) -> None:
+    width = array.shape[1]
+    for at in range(0, min(width, _BYTES_AHEAD // array.itemsize), 64 // array.itemsize):
+        prefetch(array, row * width + at)
 
 
 @helper()
 def _rerank(
-    pool: Array, query: Array, cosine: bool, scratch: Scratch, count: int, distances: Array, rows: Array
-) -> None:
-    for at in range(len(rows)):
-        distances[at], rows[at] = math.inf, NO_ROW
-    places, width, line = scratch.seen, pool.shape[1], 64 // pool.itemsize
-    ahead = max(1, _BYTES_AHEAD // (width * pool.itemsize))
-    for at in range(-ahead, count):
-        if at + ahead < count:
-            for offset in range(0, min(width, _BYTES_AHEAD // pool.itemsize), line):
-                prefetch(pool, places[at + ahead] * width + offset)
-        if at >= 0:
-            offer(distances, rows, distance(pool, places[at], query, cosine), scratch.rows[at])
-    drain(distances, rows)
+    vectors: PageView, tile: Tile, queries: Array, cosine: bool, first: int, distances: Array, rows: Array
+) -> int:
+    """Returns the first query not done. Vectors are fetched well ahead, from one shortlist into the next."""
+    pool = vectors.pool
+    lead = max(1, _BYTES_AHEAD // (pool.shape[1] * pool.itemsize))
+    later, later_at, owed = first, 0, lead
+    for query in range(first, len(queries)):
+        heap, heap_rows = distances[query], rows[query]
+        for at in range(len(heap)):
+            heap[at], heap_rows[at] = math.inf, NO_ROW
+        for at in range(tile.held[query]):
+            owed += 1
+            while owed and later < len(queries):
+                if later_at < tile.held[later]:
+                    _prefetch_row(pool, _place(vectors, tile.rows[later, later_at]))
+                    later_at, owed = later_at + 1, owed - 1
+                else:
+                    later, later_at = later + 1, 0
+            row = tile.rows[query, at]
+            if vectors.slots[row >> vectors.shift] < 0:
+                return query
+            offer(heap, heap_rows, distance(pool, _place(vectors, row), queries[query], cosine), row)
+        drain(heap, heap_rows)
+    return len(queries)
+
+
+@helper(forceinline=True)
+def _place(pages: PageView, row: int) -> int:
+    return int(pages.slots[row >> pages.shift] + (row & ((1 << pages.shift) - 1)))

@@ -1,0 +1,68 @@
+"""A matrix product for use inside a kernel. Unlike BLAS, it gives a row the same sums in any batch."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from twindex.numerics import Array, Floats, helper
+from twindex.numerics.aligned import aligned_copy
+from twindex.search.kernels.llvm import FLOATS, LONG, load, operation, splat, times_plus
+from twindex.surrogate.lists import LANES
+
+ROWS = 6
+"""Rows that are multiplied at once. Inputs and outputs must have room for a multiple of this."""
+
+_PANELS = 4  # at once
+
+
+def panels_of(weights: Floats) -> Floats:
+    """(depth, columns) as (panels, depth, LANES), with columns of zeros to fill the last few."""
+    padded = np.pad(weights, ((0, 0), (0, -weights.shape[1] % (_PANELS * LANES))))
+    return aligned_copy(padded.reshape(len(weights), -1, LANES).transpose(1, 0, 2))
+
+
+@helper()
+def multiply(inputs: Array, panels: Array, out: Array) -> None:
+    """out = inputs[:, :depth] @ weights"""
+    for panel in range(0, len(panels), _PANELS):
+        for row in range(0, len(inputs), ROWS):
+            _multiply(inputs, panels, out, row, panel)
+
+
+@operation
+def _multiply(_typing: Any, inputs: Any, panels: Any, out: Any, row: Any, panel: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def slices(place: int, first: Any, count: int) -> list[Any]:
+            array = context.make_array(signature.args[place])(context, builder, arguments[place])
+            step = builder.sdiv(builder.extract_value(array.strides, 0), LONG(4))
+            return [
+                builder.gep(array.data, [builder.mul(builder.add(first, LONG(at)), step)])
+                for at in range(count)
+            ]
+
+        row, panel = arguments[3:]
+        lefts, rights, targets = slices(0, row, ROWS), slices(1, panel, _PANELS), slices(2, row, ROWS)
+        shape = context.make_array(signature.args[1])(context, builder, arguments[1]).shape
+        # As many sums as the registers hold.
+        together = _PANELS if "+avx512f" in context.codegen().magic_tuple()[2] else 1
+        for first in range(0, _PANELS, together):
+            own = range(first, first + together)
+            sums = {
+                (i, j): cgutils.alloca_once_value(builder, FLOATS(None)) for i in range(ROWS) for j in own
+            }
+            with cgutils.for_range(builder, builder.extract_value(shape, 1)) as loop:
+                offset = builder.mul(loop.index, LONG(LANES))
+                weights = {j: load(builder, builder.gep(rights[j], [offset]), FLOATS) for j in own}
+                for i in range(ROWS):
+                    value = splat(builder, builder.load(builder.gep(lefts[i], [loop.index])))
+                    for j in own:
+                        builder.store(
+                            times_plus(builder, value, weights[j], builder.load(sums[i, j])), sums[i, j]
+                        )
+            for (i, j), total in sums.items():
+                target = builder.gep(targets[i], [builder.mul(builder.add(panel, LONG(j)), LONG(LANES))])
+                builder.store(builder.load(total), builder.bitcast(target, FLOATS.as_pointer()), align=4)
+
+    return types.void(inputs, panels, out, types.int64, types.int64), generate
