@@ -1,42 +1,28 @@
-"""What `twindex duplicates` finds beside imagehash's pHash, what it wrongly joins, and how it scales.
+"""What `twindex duplicates` finds beside imagehash's pHash, and what it wrongly joins.
 
     python -m benchmarks.duplicates copies DATA [--one-edit] [--cifar SHEETS] [--offset N]
     python -m benchmarks.duplicates look-alikes
-    python -m benchmarks.duplicates scale DATA [--items N]
 
 DATA holds `corel1k/<class>/<number>.jpg` and `cifar10.tar.gz`. Files are made in a temporary folder.
 """
 
 import argparse
-import resource
 import shutil
 import tarfile
 import tempfile
-import time
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from itertools import combinations
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 import twindex
 from benchmarks.copies import EDITS, LOOK_ALIKES, halved
-from twindex.api.building import open_workers
 from twindex.cluster.local import local_cluster
-from twindex.stages.duplicates import Group, find_duplicates
-from twindex.store.columns import Columns
-from twindex.store.files import Files, open_files
-from twindex.store.manifest import Intake
-from twindex.store.records import TEXT, Layout
-from twindex.store.versions import manifest_path
-from twindex.store.writing import seal_group, stored, write_shard
+from twindex.stages.duplicates import Group
 
 PRECISION = 0.99
-SHARD = 8192
 
 
 def plant_copies(corel: Path, folder: Path, offset: int, one_edit: bool) -> None:
@@ -148,83 +134,6 @@ def look_alikes(options: argparse.Namespace, folder: Path) -> None:
         print(f"{kind}: {len(own) - right} wrong pairs; {right} of 20 halved copies found")
 
 
-def synthetic_signatures(archive: Path, items: int) -> Iterator[np.ndarray]:
-    """Shards of CIFAR-10 in grey, mirrored, turned and inverted, which makes up to 960,000 natural pictures.
-
-    The last shard in every 24 is noisy copies instead: half of the shard before it, and half of one picture.
-    """
-    with tarfile.open(archive, "r|gz") as members:
-        files = (members.extractfile(member) for member in members if member.isfile())
-        grey = np.array([np.asarray(Image.open(file).convert("L")) for file in files])
-    forms = [
-        np.rot90(mirrored, turns, (1, 2))
-        for levels in (grey, 255 - grey)
-        for mirrored in (levels, levels[:, :, ::-1])
-        for turns in range(4)
-    ]
-    rng, used, shard = np.random.default_rng(0), 0, grey[:SHARD]
-    for number, start in enumerate(range(0, items, SHARD)):
-        if number % 24 == 23 or used + SHARD > len(forms) * len(grey):
-            shard = np.where((np.arange(SHARD) % 2 == 0)[:, None, None], shard, grey[30_000])
-            shard = (shard + rng.normal(0, 2, shard.shape)).clip(0, 255).astype(np.uint8)
-        else:
-            shard = np.array([forms[at // len(grey)][at % len(grey)] for at in range(used, used + SHARD)])
-            used += SHARD
-        yield shard[: items - start]
-
-
-def synthetic_snapshot(files: Files, archive: Path, items: int) -> SimpleNamespace:
-    """As much of a version as the search for duplicates reads."""
-    shapes = {
-        "keys": ((), TEXT),
-        "links": ((), "bool"),
-        "sizes": ((2,), "uint32"),
-        "hashes": ((16,), "uint8"),
-        "signatures": ((32, 32), "uint8"),
-    }
-    layouts = {
-        name: Layout.plan(f"items/{name}", (items, *shape), kind, SHARD)
-        for name, (shape, kind) in shapes.items()
-    }
-    sums, rng = {name: {} for name in shapes}, np.random.default_rng(0)
-    for shard, some in enumerate(synthetic_signatures(archive, items)):
-        values = {
-            "keys": [f"{shard}/{number}.jpg" for number in range(len(some))],
-            "links": np.zeros(len(some), bool),
-            "sizes": rng.integers(200, 2000, (len(some), 2)),
-            "hashes": rng.integers(256, size=(len(some), 16)),
-            "signatures": some,
-        }
-        for name, layout in layouts.items():
-            sums[name][shard] = write_shard(files, layout, shard, values[name])
-    segments = [
-        Intake(items=seal_group(files, "items", {name: stored(layouts[name], sums[name]) for name in shapes}))
-    ]
-    files.create(manifest_path(1), b"{}")
-    manifest = SimpleNamespace(version=1, descriptor=True, segments=segments)
-    return SimpleNamespace(files=files, manifest=manifest, columns=Columns(files, segments))
-
-
-def usage() -> tuple[float, float]:
-    """This process's CPU seconds, and its peak memory in MB."""
-    return time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def scale(options: argparse.Namespace, folder: Path) -> None:
-    with ProcessPoolExecutor(1) as pool:  # or making the data would set this process's peak memory
-        archive = options.data / "cifar10.tar.gz"
-        snapshot = pool.submit(synthetic_snapshot, open_files(folder), archive, options.items).result()
-    with local_cluster(options.workers) as cluster:
-        before, start = [usage(), *cluster.client.run(usage).values()], time.perf_counter()
-        with open_workers(client=cluster.client) as workers:
-            groups = find_duplicates(workers, snapshot, None)
-        seconds, after = time.perf_counter() - start, [usage(), *cluster.client.run(usage).values()]
-    print(f"{options.items:,} items: {len(groups):,} groups, the largest of {len(groups[0].keys):,}")
-    cpu = sum(new[0] - old[0] for old, new in zip(before, after, strict=True))
-    print(f"{seconds:.1f} s, {cpu:.1f} s of CPU; peak MB, driver first: {[round(peak) for _, peak in after]}")
-    print(", ".join(f"{name} {stage.seconds:.1f} s" for name, stage in workers.stages.items()))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -244,10 +153,6 @@ def main() -> None:
     )
     command.set_defaults(run=copies)
     commands.add_parser("look-alikes").set_defaults(run=look_alikes)
-    command = commands.add_parser("scale")
-    command.add_argument("data", type=Path)
-    command.add_argument("--items", type=int, default=1_000_000)
-    command.set_defaults(run=scale)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         options.run(options, Path(folder, "pictures"))
