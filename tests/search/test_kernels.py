@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -13,12 +14,13 @@ from scipy.spatial.distance import cdist
 
 import twindex
 from tests.support import clustered, recall_of, saved
-from twindex.search.kernels.product import ROWS, multiply, panels_of
+from twindex.search.kernels.product import ROWS, Factor, multiply, panels_of
+from twindex.search.kernels.ranks import PASSED_OVER
 from twindex.search.kernels.select import NEVER, smallest
 from twindex.search.kernels.state import WIDENING, room_for
 from twindex.search.kernels.vectors import LENIENCY
 from twindex.search.truth import DEPTH, Sample, family_size
-from twindex.search.tuning import lower_bound, measure
+from twindex.search.tuning import _shortest, lower_bound, measure
 from twindex.store.manifest import Effort
 from twindex.surrogate.lists import (
     BIT,
@@ -80,6 +82,13 @@ def test_multiply_matches_numpy_and_gives_a_row_the_same_sums_in_any_batch(rows,
     MULTIPLY(inputs[::-1].copy(), panels, turned)
     np.testing.assert_allclose(out[:, :columns], inputs @ weights, atol=1e-4)
     np.testing.assert_array_equal(out, turned[::-1])
+
+
+@given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 200))
+def test_a_factor_multiplies_any_number_of_rows_in_any_layout(rows, depth, columns):
+    rng = np.random.default_rng(rows * depth * columns)
+    inputs, weights = (rng.normal(size=(depth, size)).astype(np.float32) for size in (rows, columns))
+    np.testing.assert_allclose(inputs.T @ Factor(weights), inputs.T @ weights, atol=1e-4)
 
 
 def plain_estimates(table, point, entries):
@@ -144,6 +153,38 @@ def test_a_tiny_cache_and_threads_change_nothing(index):
     for hits in (starved.search(queries, threads=3), starved.search(queries, threads=1)):
         np.testing.assert_array_equal(hits.keys, expected.keys)
         np.testing.assert_array_equal(hits.distances, expected.distances)
+
+
+def test_a_batch_keeps_to_the_cache_size(build, tmp_path):
+    build(saved(tmp_path / "x.npy", clustered(20_000)), tmp_path / "x.twx")
+    starved, queries = twindex.open(tmp_path / "x.twx", cache_bytes=400_000), clustered(600, seed=2)
+    rankings = starved.rankings
+    rankings.with_effort(queries, Effort(k=5, probes=2, shortlist=8), 1)
+    assert rankings.pages.view.pool.nbytes + rankings.prober._lists.view.pool.nbytes <= 400_000
+
+
+@pytest.mark.parametrize(
+    ("width", "table"), [(300, {}), (24, {"preset": "paper", "steps": 50})], ids=["PCA", "hidden layer"]
+)
+def test_a_query_alone_gives_what_it_gives_in_a_batch(build, tmp_path, width, table):
+    build(saved(tmp_path / "x.npy", clustered(1500, width)), tmp_path / "x.twx", table=table)
+    prober, queries = twindex.open(tmp_path / "x.twx").rankings.prober, clustered(20, width, seed=1)
+    # Rounding changes a result too seldom to be seen in one, so this compares what the kernel is given.
+    ((_, _, batch, _),) = prober._tiles(queries, 2, 16)
+    for at, query in enumerate(queries):
+        ((_, _, alone, _),) = prober._tiles(query[None], 2, 16)
+        np.testing.assert_array_equal(alone.inputs[0], batch.inputs[at])
+        assert alone.lost[0] == batch.lost[at]
+
+
+@pytest.mark.parametrize("start", [32, 100, 190, 400])
+def test_tuning_finds_a_short_shortlist_though_a_longer_one_flatters_the_ranks(start):
+    def ranks(_sample, _probes, shortlist):
+        return np.full((500, 1), 90 if shortlist >= 110 else PASSED_OVER), None
+
+    sample = Sample(None, None, np.zeros((500, 1), np.int64), None)
+    prober = SimpleNamespace(ranks=ranks)
+    assert 110 <= _shortest(prober, sample, 1, start, ranks(sample, 1, start)[0], 0.96, 16) <= 121
 
 
 @pytest.mark.parametrize(("width", "variants"), [(2, 1), (24, 1), (24, 4), (24, 18)])

@@ -1,13 +1,16 @@
 """The default search over one version's posting lists: feeds the kernel, and pages in what it asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 
 from twindex.hamming.threads import split
-from twindex.numerics import Array
+from twindex.numerics import Array, Floats
 from twindex.numerics.aligned import aligned_copy
-from twindex.search.kernels.product import panels_of
+from twindex.search.kernels.product import Factor, panels_of
 from twindex.search.kernels.ranks import rank
 from twindex.search.kernels.state import Directory, Scratch, Tile, room_for, scratch_for, tile_for
 from twindex.search.kernels.table import START, search
@@ -18,9 +21,17 @@ from twindex.store.pages import Pages, PageView
 from twindex.surrogate.lists import LANES, LOCAL_BITS, RADIUS, ROW, VACANT
 
 _TILE_BYTES = 24 << 20
-# When a page is missing, those of this much work to come are read with it.
+# When a page is missing, those of this much work to come are read with it, if the cache has room.
 _FETCHED_VISITS = 4096
 _FETCHED_QUERIES = 256
+
+
+class Cache(Pages):
+    def fetch_ahead(self, pages_of: Callable[[Array], Array], steps: Array) -> PageView:
+        """A view that holds the pages of the first step, and of as many after it as the budget allows."""
+        while len(pages := pages_of(steps)) > self._capacity and len(steps) > 1:
+            steps = steps[: len(steps) // 2]
+        return self.fetch(pages)
 
 
 class Prober:
@@ -42,10 +53,16 @@ class Prober:
             columns.firsts,
             self._table.filed,
         )
-        self._lists = Pages(readers, first_blocks.tolist(), np.uint32, budget, self._hide_deleted)
+        self._lists = Cache(readers, first_blocks.tolist(), np.uint32, budget, self._hide_deleted)
+        # BLAS rounds a row differently in another batch, which could change its probes and its shortlist.
+        self._frame, self._network = frame, network = self._table.frame, self._table.network
+        if frame.axes is not None:
+            self._frame = replace(frame, axes=cast(Floats, Factor(frame.axes)))
+        if network.linear is None:
+            self._network = replace(network, hidden_weights=cast(Floats, Factor(network.hidden_weights)))
 
     def search(
-        self, vectors: Array, k: int, probes: int, shortlist: int, pages: Pages
+        self, vectors: Array, k: int, probes: int, shortlist: int, pages: Cache
     ) -> tuple[Array, Array, Array]:
         """(q, k) distances and rows, and (q,) entries scanned. `pages` holds the items' vectors.
 
@@ -65,9 +82,8 @@ class Prober:
                 if step < visits:
                     lists = self._fetch(tile.visit_bits[step : step + _FETCHED_VISITS])
                 else:
-                    waiting = slice(step - visits, step - visits + _FETCHED_QUERIES)
-                    wanted = tile.rows[waiting][np.arange(tile.rows.shape[1]) < tile.held[waiting, None]]
-                    items = pages.fetch(np.unique(wanted >> items.shift))
+                    waiting = np.arange(step - visits, len(queries))[:_FETCHED_QUERIES]
+                    items = pages.fetch_ahead(partial(_shortlisted_pages, tile, items.shift), waiting)
             scanned[span] = tile.scanned
         return distances, rows, scanned
 
@@ -101,12 +117,15 @@ class Prober:
         return np.unique(np.concatenate(found))
 
     def _fetch(self, bits: Array) -> PageView:
-        """A view that holds those bits' lists."""
+        """A view that holds the lists of `bits[0]`, which is one table bit or a row of them."""
+        return self._lists.fetch_ahead(self._list_pages, bits)
+
+    def _list_pages(self, bits: Array) -> Array:
         starts, view, bits = self._directory.starts, self._lists.view, np.unique(bits)
         first, end = starts[bits].ravel(), starts[bits + 1].ravel()
         first, last = first[first < end] >> view.shift, (end[first < end] - 1) >> view.shift
         opened, closed = (np.bincount(at, minlength=len(view.slots) + 1) for at in (first, last + 1))
-        return self._lists.fetch(np.flatnonzero(np.cumsum(opened - closed)))
+        return np.flatnonzero(np.cumsum(opened - closed))
 
     def _tiles(
         self, vectors: Array, probes: int, shortlist: int
@@ -117,16 +136,15 @@ class Prober:
         query_bytes = 24 * vectors.shape[1] + 4 * LOCAL_BITS + 12 * (probes + room_for(shortlist))
         for span in split(len(vectors), -(-len(vectors) * query_bytes // _TILE_BYTES)):
             queries = np.ascontiguousarray(self._snapshot.models.inputs(vectors[span]), np.float64)
-            points, lost = self._table.frame.place(queries)
-            yield (
-                span,
-                queries,
-                tile_for(self._table.network.inputs(points), lost, probes, shortlist),
-                scratch,
-            )
+            points, lost = self._frame.place(queries)
+            yield span, queries, tile_for(self._network.inputs(points), lost, probes, shortlist), scratch
 
     def _hide_deleted(self, segment: int, blocks: Array) -> None:
         """Deleted rows become vacant lanes as their page is read, so the scan never has to ask."""
         columns = self._snapshot.columns
         if self._snapshot.manifest.segments[segment].deleted:
             blocks[:, RADIUS][~columns.alive[columns.firsts[segment] + blocks[:, ROW]]] = VACANT
+
+
+def _shortlisted_pages(tile: Tile, shift: int, queries: Array) -> Array:
+    return np.unique(tile.rows[queries][np.arange(tile.rows.shape[1]) < tile.held[queries, None]] >> shift)

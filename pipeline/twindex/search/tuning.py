@@ -91,7 +91,10 @@ def _shortest(
             failed = tried
         lengths = range(failed + 1, min(passed, tried) + 1)
         place = bisect_left(lengths, target, key=lambda length: _bound(ranks, sample, length))
-        tried = max(lengths[place], math.ceil(1.05 * failed)) if place < len(lengths) else 2 * tried
+        if place < len(lengths):
+            tried = max(lengths[place], math.ceil(1.05 * failed))
+        else:
+            tried = min(2 * failed, (failed + passed + 1) // 2)
         if tried >= 0.95 * passed:
             return passed
         ranks = prober.ranks(sample, probes, tried)[0]

@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from twindex.numerics import Array, Floats, helper
-from twindex.numerics.aligned import aligned_copy
+from twindex.numerics import Array, Floats, helper, kernel
+from twindex.numerics.aligned import aligned_copy, aligned_empty
 from twindex.search.kernels.llvm import FLOATS, LONG, load, operation, splat, times_plus
 from twindex.surrogate.lists import LANES
 
@@ -21,6 +21,33 @@ def panels_of(weights: Floats) -> Floats:
     """(depth, columns) as (panels, depth, LANES), with columns of zeros to fill the last few."""
     padded = np.pad(weights, ((0, 0), (0, -weights.shape[1] % (_PANELS * LANES))))
     return aligned_copy(padded.reshape(len(weights), -1, LANES).transpose(1, 0, 2))
+
+
+class Factor:
+    """Weights that stand to the right of `@`, for float32 rows whose sums must not depend on their batch."""
+
+    __array_ufunc__ = None  # so NumPy leaves the product to this class
+
+    def __init__(self, weights: Floats) -> None:
+        self._panels, self._columns = panels_of(weights), weights.shape[1]
+
+    def __rmatmul__(self, rows: Floats) -> Floats:
+        inputs = whole_rows(rows)
+        out = aligned_empty((len(inputs), len(self._panels) * LANES), np.float32)
+        _product(inputs, self._panels, out)
+        return out[: len(rows), : self._columns]
+
+
+def whole_rows(rows: Floats) -> Floats:
+    """A contiguous copy, with rows of zeros up to a multiple of ROWS."""
+    padded = np.empty((len(rows) + -len(rows) % ROWS, rows.shape[1]), np.float32)
+    padded[: len(rows)], padded[len(rows) :] = rows, 0
+    return padded
+
+
+@kernel(_nrt=False, no_cfunc_wrapper=True)
+def _product(inputs: Array, panels: Array, out: Array) -> None:
+    multiply(inputs, panels, out)
 
 
 @helper()

@@ -6,7 +6,7 @@ import numpy as np
 
 from twindex.numerics import Array
 from twindex.numerics.aligned import aligned_empty
-from twindex.search.kernels.product import ROWS
+from twindex.search.kernels.product import ROWS, whole_rows
 from twindex.search.kernels.select import NEVER
 from twindex.surrogate.lists import CODE_WORDS, LANES, LOCAL_BITS
 
@@ -71,7 +71,7 @@ def room_for(shortlist: int) -> int:
 
 def tile_for(inputs: Array, lost: Array, probes: int, shortlist: int) -> Tile:
     count, room = len(inputs), room_for(shortlist)
-    inputs = np.concatenate([inputs, np.zeros((-count % ROWS, inputs.shape[1]), np.float32)])
+    inputs = whole_rows(inputs)
     return Tile(
         inputs=inputs,
         lost=lost,
