@@ -1,11 +1,13 @@
 import asyncio
 import http.client
+import operator
 import os
 import signal
 import socket
 import ssl
 import stat
 import sys
+import tracemalloc
 from pathlib import Path
 
 import psutil
@@ -138,3 +140,15 @@ def test_a_signal_stops_a_run_that_then_resumes(number, moment, pictures, build,
         assert report.extracted == 0 and report.resumed == report.items
         build(pictures, tmp_path / "unbroken")
         assert_same_codes(index, tmp_path / "unbroken")
+
+
+def test_the_driver_does_not_keep_the_jobs_that_it_has_sent():
+    with open_workers(1) as workers:
+        workers.call("warm", operator.is_, None, None)
+        tracemalloc.start()
+        try:
+            list(workers.map("jobs", operator.is_, None, (os.urandom(300_000) for _ in range(100))))
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+    assert held < 15_000_000  # half of what was sent

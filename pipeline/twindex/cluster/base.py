@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from twindex.cluster.scheduler import NO_MESSAGE_LOGS
 from twindex.errors import ClusterError
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ def existing_cluster(address: str, wait: float) -> Iterator[Cluster]:
     usual = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     timeout = min(usual, max(wait, _LEAST_CONNECT_SECONDS))
     try:
-        client = Client(address, set_as_default=False, timeout=timeout)
+        with dask.config.set(NO_MESSAGE_LOGS):
+            client = Client(address, set_as_default=False, timeout=timeout)
     except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:
         raise ClusterError(
             f"cannot connect to a Dask scheduler at {address} ({error}). Check the address, that the "

@@ -11,7 +11,11 @@ from twindex.cluster.credentials import security_from
 if TYPE_CHECKING:
     from distributed import Client
 
+NO_MESSAGE_LOGS = {"distributed.admin.low-level-log-length": 0}
+"""Or each connection keeps its last thousand messages, with the keys and samples that they carried."""
+
 CONFIG: dict[str, Any] = {
+    **NO_MESSAGE_LOGS,
     # The run itself decides what to do with the tasks of a dead worker, and how long to wait for one.
     "distributed.scheduler.allowed-failures": 0,
     "distributed.scheduler.no-workers-timeout": None,
@@ -34,6 +38,7 @@ def own_scheduler(host: str, folder: Path) -> Iterator[tuple["Client", str]]:
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
+        stack.enter_context(dask.config.set(NO_MESSAGE_LOGS))  # read whenever a worker connects
         with dask.config.set(CONFIG):
             scheduler = LocalCluster(
                 n_workers=0,
