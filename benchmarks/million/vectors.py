@@ -85,7 +85,7 @@ def compare(name: str, source: Path, queries: np.ndarray, out: Path, cores: int)
 
     rows = []
     for threads in sorted({1, cores}):
-        contest.time([point for points in families.values() for point in points], threads, rounds=4)
+        contest.time([point for points in families.values() for point in points], threads, rounds=10)
         at_target = speed_at(families["twindex"], TARGET, threads)
         for recall, ours in ((default.recall, default.speed[threads]), (TARGET, at_target)):
             speeds = (speed_at(families[peer], recall, threads) for peer in PEERS)

@@ -1,6 +1,6 @@
 """The default search over one version's posting lists: feeds the kernel, and pages in what it asks for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -26,14 +26,6 @@ _FETCHED_VISITS = 4096
 _FETCHED_QUERIES = 256
 
 
-class Cache(Pages):
-    def fetch_ahead(self, pages_of: Callable[[Array], Array], steps: Array) -> PageView:
-        """A view that holds the pages of the first step, and of as many after it as the budget allows."""
-        while len(pages := pages_of(steps)) > self._capacity and len(steps) > 1:
-            steps = steps[: len(steps) // 2]
-        return self.fetch(pages)
-
-
 class Prober:
     def __init__(self, snapshot: Snapshot, budget: int) -> None:
         """`budget` bounds the cached lists, in bytes."""
@@ -53,7 +45,7 @@ class Prober:
             columns.firsts,
             self._table.filed,
         )
-        self._lists = Cache(readers, first_blocks.tolist(), np.uint32, budget, self._hide_deleted)
+        self._lists = Pages(readers, first_blocks.tolist(), np.uint32, budget, self._hide_deleted)
         # BLAS rounds a row differently in another batch, which could change its probes and its shortlist.
         self._frame, self._network = frame, network = self._table.frame, self._table.network
         if frame.axes is not None:
@@ -62,7 +54,7 @@ class Prober:
             self._network = replace(network, hidden_weights=cast(Floats, Factor(network.hidden_weights)))
 
     def search(
-        self, vectors: Array, k: int, probes: int, shortlist: int, pages: Cache
+        self, vectors: Array, k: int, probes: int, shortlist: int, pages: Pages
     ) -> tuple[Array, Array, Array]:
         """(q, k) distances and rows, and (q,) entries scanned. `pages` holds the items' vectors.
 

@@ -12,10 +12,11 @@ from twindex.numerics import Array
 from twindex.numerics.blas import one_blas_thread
 from twindex.search.exact import exact_search
 from twindex.search.kernels.nearest import NO_ROW
-from twindex.search.probing import Cache, Prober
+from twindex.search.probing import Prober
 from twindex.search.snapshot import Snapshot
 from twindex.search.surrogate import surrogate_search
 from twindex.store.manifest import Effort
+from twindex.store.pages import Pages
 
 _QUERY_WORK = 1 << 21  # one query's share of what keeps a thread busy
 _RETRY_GROWTH = 4
@@ -78,10 +79,10 @@ class Rankings:
         return Prober(self._snapshot, self._cache_bytes // 4)
 
     @cached_property
-    def pages(self) -> Cache:
+    def pages(self) -> Pages:
         snapshot = self._snapshot
         firsts = snapshot.columns.firsts.tolist()
-        return Cache(snapshot.vector_readers, firsts, snapshot.vector_type, self._cache_bytes * 3 // 4)
+        return Pages(snapshot.vector_readers, firsts, snapshot.vector_type, self._cache_bytes * 3 // 4)
 
     def with_effort(self, vectors: Array, effort: Effort, threads: int | None) -> tuple[Array, Array, Array]:
         """Distances, rows and entries scanned, for `effort.k` neighbours."""

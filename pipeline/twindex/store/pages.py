@@ -69,6 +69,12 @@ class Pages:
             self.view, self._used = view._replace(slots=slots), used
             return self.view
 
+    def fetch_ahead(self, pages_of: Callable[[Array], Array], steps: Array) -> PageView:
+        """A view that holds the pages of the first step, and of as many after it as the budget allows."""
+        while len(pages := pages_of(steps)) > self._capacity and len(steps) > 1:
+            steps = steps[: len(steps) // 2]
+        return self.fetch(pages)
+
     def _load(self, part: int, pages: Array, target: Array) -> None:
         reader = self._readers[part]
         step = reader.array.chunk_rows
