@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 K = 10
 _ENOUGH = 0.985
+_SETTLE_SECONDS = 0.1  # OpenMP's threads spin on after a search, and would slow the next contender
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Contest:
             for turn in range(rounds):
                 for point in points:
                     point.prepare()
+                    time.sleep(_SETTLE_SECONDS * (threads > 1))
                     start = time.perf_counter()
                     found = point.search(self._queries, threads)
                     speed = len(found) / (time.perf_counter() - start)
@@ -79,5 +81,5 @@ def plot(results: dict[str, dict], path: Path) -> None:
         axes.plot(*result["default"], "k*", markersize=11, label="twindex, default")
         axes.set(title=name, xlabel="Recall@10", ylabel="Queries a second, one thread", ylim=(0, None))
         axes.grid(alpha=0.3)
-        axes.legend()
+        axes.legend(loc="lower left", fontsize="small")
     figure.savefig(path, dpi=90)
