@@ -1,8 +1,6 @@
 """Exhaustive Hamming top-10 beside faiss's IndexBinaryFlat, one thread each: python -m benchmarks.hamming
 
-For the speed of a CPU without AVX-512, run it with
-
-    NUMBA_CPU_NAME=znver3 NUMBA_CPU_FEATURES= NUMBA_CACHE_DIR=$(mktemp -d) FAISS_SIMD_LEVEL=AVX2
+docs/benchmarks.md says how to hold both to AVX2.
 """
 
 import argparse
