@@ -293,12 +293,16 @@ def test_small_updates_merge_and_growth_retrains(build, tmp_path):
     assert (max(segments), segments[-1]) == (3, 1)
 
 
-def test_a_fall_in_recall_retrains(build, tmp_path):
+@pytest.mark.parametrize(("far", "kept"), [(30, 3000), (300, 3000), (30, 500)])
+def test_a_fall_in_recall_retrains(build, tmp_path, far, kept):
     rows = clustered(3000)
     build(saved(tmp_path / "x.npy", rows), tmp_path / "x.twx")
     # Far from every centre, these all get nearly the same local code.
-    strangers = 30 + np.random.default_rng(0).normal(size=(1500, 24)).astype(np.float32)
-    hook = Hook("", None)
-    report = build(saved(tmp_path / "x.npy", np.vstack([rows, strangers])), tmp_path / "x.twx", progress=hook)
+    strangers = far + np.random.default_rng(0).normal(size=(1700, 24)).astype(np.float32)
+    rows, hook = np.vstack([rows[:kept], strangers[:1500]]), Hook("", None)
+    queries = np.vstack([clustered(kept * 200 // 1500, seed=1), strangers[1500:]])  # mixed as the items are
+    report = build(saved(tmp_path / "x.npy", rows), tmp_path / "x.twx", progress=hook, allow_removals=True)
     assert (report.trained, report.extracted, report.recall >= 0.95) == (True, 1500, True)
     assert any("recall fell" in message for message in hook.said)
+    found = twindex.open(tmp_path / "x.twx").search(queries).keys.astype(int)
+    assert recall_of(found, brute_force(rows, queries, 10)[1]) >= 0.95

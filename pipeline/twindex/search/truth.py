@@ -17,6 +17,7 @@ DEPTH = 140
 
 _FAMILIES = (2, 3, 5, 8, 12, 18, 27, 40)
 _FLOOR = 0.1  # of the distance to the second strongest bit's centre, which is a local scale that is seldom 0
+_TYPICAL = 1.0  # a point's length in the table's units
 _STEEP = 4.0  # variants that are looser than this are no easier to find than unrelated items
 
 
@@ -33,7 +34,9 @@ def copy_floors(snapshot: Snapshot, vectors: Array) -> tuple[Array, Array]:
     table = snapshot.models.table
     points = table.frame.place(snapshot.models.inputs(vectors))[0]
     offsets = points - table.network.centres[table.network.strongest(points, 2)[:, -1]]
-    floors = _FLOOR * np.linalg.norm(offsets, axis=1)
+    scales = np.linalg.norm(offsets, axis=1)
+    # Newcomers that lie far from every centre must not pass for copies of each other.
+    floors = _FLOOR * np.minimum(scales, 2 * min(float(np.median(scales)), _TYPICAL))
     lengths = floors.astype(np.float64) * table.frame.scaling.scale
     return floors, np.maximum(
         lengths**2 / 2 if snapshot.cosine else lengths, np.finfo(np.float64).smallest_subnormal
