@@ -47,6 +47,7 @@ class Workers(AbstractContextManager["Workers"]):
         self._name = secrets.token_hex(8)
         self._keeper: Keeper | None = None
         self._checks: list[bytes] = []
+        self._tidying: list[Callable[[], None]] = []
         self._addresses: dict[str, set[str]] = {}
         self._alone_since: float | None = None
         self._told = False
@@ -54,6 +55,13 @@ class Workers(AbstractContextManager["Workers"]):
     def __exit__(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
         if self._keeper:
             self._keeper.close(error)
+        if isinstance(error, Exception):
+            for tidy in self._tidying:
+                tidy()
+
+    def after_failure(self, tidy: Callable[[], None]) -> None:
+        """If the run fails, call `tidy` once the workers that were started for it have ended."""
+        self._tidying.append(tidy)
 
     def warm(self) -> None:
         """Begin to start the cluster, and return at once. If that fails, the first task says so."""

@@ -15,6 +15,7 @@ from twindex.stages.report import Report, UnreadableError
 from twindex.stages.scan import Archives, scan
 from twindex.stages.stock import NONE
 from twindex.store.files import Files
+from twindex.store.local import LocalFiles
 from twindex.store.manifest import Changes, Manifest
 from twindex.store.runs import start_run
 from twindex.store.verify import check_sizes
@@ -60,6 +61,8 @@ def run_build(
                 "published nothing. Run again"
             )
         workers.require(run.check_visible)
+        if isinstance(files, LocalFiles):
+            workers.after_failure(run.drop_partials)
         archives.remember()
         seen = survey(workers, source, listing, settings, files, old)
         guard(seen.changes())

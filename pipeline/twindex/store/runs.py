@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from twindex.errors import ClusterError, DamageError, StoreError
 from twindex.store import documents, versions
 from twindex.store.files import Files
+from twindex.store.local import PARTIAL_PREFIX
 from twindex.store.manifest import Manifest
 from twindex.store.records import Record
 from twindex.store.verify import check_sizes
@@ -61,6 +62,12 @@ class Run:
         versions.publish(self.files, manifest)
         with suppress(StoreError):
             self.discard(keep=own)
+
+    def drop_partials(self) -> None:
+        """Delete what workers were writing when they were ended. Finished shards stay, for the next run."""
+        with suppress(StoreError):
+            written = [*self.files.walk(self.work("")), *self.files.walk(self.data(""))]
+            self.files.delete(entry.path for entry in written if f"/{PARTIAL_PREFIX}" in entry.path)
 
     def discard(self, keep: frozenset[str] | set[str] = frozenset()) -> None:
         written = [*self.files.walk(self.work("")), *self.files.walk(self.data(""))]
