@@ -1,3 +1,4 @@
+import gc
 import operator
 import shutil
 import signal
@@ -142,6 +143,7 @@ def test_an_address_that_cannot_be_used(address):
         pytest.raises(ClusterError, match="cannot connect to a Dask scheduler"),
     ):
         workers.call("add", operator.add, 1, 2)
+    assert "connecting" not in [each.status for each in gc.get_objects() if type(each) is Client]
 
 
 def test_a_lost_scheduler_gives_one_error(dask_cluster, pictures, tmp_path):

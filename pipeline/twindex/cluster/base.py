@@ -37,10 +37,14 @@ def existing_cluster(address: str, wait: float) -> Iterator[Cluster]:
 
     usual = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     timeout = min(usual, max(wait, _LEAST_CONNECT_SECONDS))
+    # In two steps, to close one that fails. Left to the garbage collector, it can block the next client.
+    client = Client.__new__(Client)
     try:
         with dask.config.set(NO_MESSAGE_LOGS):
-            client = Client(address, set_as_default=False, timeout=timeout)
+            Client.__init__(client, address, set_as_default=False, timeout=timeout)
     except (OSError, ValueError, TypeError, RuntimeError, ImportError) as error:
+        with suppress(OSError, AttributeError):
+            client.close(timeout=_CLOSE_SECONDS)
         raise ClusterError(
             f"cannot connect to a Dask scheduler at {address} ({error}). Check the address, that the "
             "scheduler is running, and Dask's TLS configuration if it uses tls://"
