@@ -66,12 +66,13 @@ class Run:
     def drop_partials(self) -> None:
         """Delete what workers were writing when they were ended. Finished shards stay, for the next run."""
         with suppress(StoreError):
-            written = [*self.files.walk(self.work("")), *self.files.walk(self.data(""))]
-            self.files.delete(entry.path for entry in written if f"/{PARTIAL_PREFIX}" in entry.path)
+            self.files.delete(path for path in self._written() if f"/{PARTIAL_PREFIX}" in path)
 
     def discard(self, keep: frozenset[str] | set[str] = frozenset()) -> None:
-        written = [*self.files.walk(self.work("")), *self.files.walk(self.data(""))]
-        self.files.delete(entry.path for entry in written if entry.path not in keep)
+        self.files.delete(path for path in self._written() if path not in keep)
+
+    def _written(self) -> list[str]:
+        return [entry.path for folder in (self.work(""), self.data("")) for entry in self.files.walk(folder)]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from numba.core import cgutils
 
 from twindex.numerics import Array, Floats, helper, kernel
 from twindex.numerics.aligned import aligned_copy, aligned_empty
-from twindex.search.kernels.llvm import FLOATS, LONG, load, operation, splat, times_plus
+from twindex.search.kernels.llvm import FLOATS, LONG, load, operation, splat, store, times_plus
 from twindex.surrogate.lists import LANES
 
 ROWS = 6
@@ -90,6 +90,6 @@ def _multiply(_typing: Any, inputs: Any, panels: Any, out: Any, row: Any, panel:
                         )
             for (i, j), total in sums.items():
                 target = builder.gep(targets[i], [builder.mul(builder.add(panel, LONG(j)), LONG(LANES))])
-                builder.store(builder.load(total), builder.bitcast(target, FLOATS.as_pointer()), align=4)
+                store(builder, builder.load(total), target)
 
     return types.void(inputs, panels, out, types.int64, types.int64), generate

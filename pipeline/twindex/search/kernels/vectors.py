@@ -39,7 +39,7 @@ def binarise(_typing: Any, values: Any, at: Any, thresholds: Any, start: Any, co
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = (address_of(context, builder, signature, arguments, place) for place in (0, 2))
-        words = context.make_array(signature.args[4])(context, builder, arguments[4]).data
+        words = data_of(context, builder, signature, arguments, 4)
         kind = ir.VectorType(FLOAT, 32)
         for word in range(CODE_WORDS):
             pair = (load(builder, side, kind, 32 * word) for side in (left, right))
