@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from twindex.errors import DamageError, StoreError
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 from twindex.store.pages import Pages
 from twindex.store.reading import Reader, read_group
 from twindex.store.records import TEXT, Layout

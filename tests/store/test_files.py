@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from twindex.errors import InputError
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 
 
 @pytest.fixture(params=["local", "s3"])

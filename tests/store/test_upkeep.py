@@ -8,7 +8,7 @@ import twindex
 from tests.support import clustered, contents, saved, twindex_command, twindex_json
 from twindex.errors import StoreError
 from twindex.store import runs
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 
 QUERY = clustered(1, seed=9)
 

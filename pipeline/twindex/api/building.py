@@ -11,7 +11,7 @@ from twindex.settings.cluster import DEFAULT_WAIT, ClusterSettings
 from twindex.settings.job import Job
 from twindex.settings.method import MethodSettings
 from twindex.store import versions
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 
 if TYPE_CHECKING:
     from twindex.cluster.base import Client

@@ -8,7 +8,7 @@ from twindex.locations import Location, absolute, is_s3
 from twindex.progress import Progress
 from twindex.store import summary, upkeep
 from twindex.store import verify as checks
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 from twindex.store.versions import resolve
 
 if TYPE_CHECKING:

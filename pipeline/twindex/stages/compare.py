@@ -1,143 +1,186 @@
-"""What has changed between the current version and the source: first by stamps, then by content."""
+"""Compare: join the source's items with the current version's by key, and keep those that may differ."""
 
-from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from twindex.cluster.workers import Workers
-from twindex.numerics import Array
-from twindex.sources.listing import UNKNOWN_STAMP, Listing, Problem
-from twindex.stages.access import Access
-from twindex.stages.describer import Describer
-from twindex.stages.fingerprint import HASH, NO_HASH, as_hashes, fingerprint
-from twindex.stages.stock import NONE, Stock, find
-from twindex.store.columns import Columns
-from twindex.store.files import Files
-from twindex.store.manifest import Segment
-from twindex.store.stamps import read_stamps, write_stamps
+from twindex.errors import InputError
+from twindex.numerics.tasks import Pending
+from twindex.sources.listing import UNKNOWN_STAMP
+from twindex.stages import batches
+from twindex.stages.build import Build, SharedSource
+from twindex.stages.scan import LISTED, Scan
+from twindex.stages.stored import STORED, StoredRows, read_items, read_stamp_hint, read_unfinished
+from twindex.stages.tables import (
+    HASH,
+    NO_ROW,
+    by_key,
+    concatenated,
+    partition_count,
+    shuffle,
+    split_summaries,
+)
+
+NOT_LISTED = -1
+"""The position of an item that only the index has."""
+
+DIFFERENCES = pa.schema(
+    [
+        *LISTED,
+        ("hash", HASH),  # of the content now; null until it is known
+        ("old_hash", HASH),
+        ("old_row", pa.int64()),  # in the current version, or NO_ROW
+        ("relabelled", pa.bool_()),  # its label differs, or whether it is reached through a link
+        ("unreadable", pa.bool_()),
+    ]
+)
 
 
-class Before:
-    """The current version's items, by row number. Row NONE, the last, is a blank."""
+@dataclass(frozen=True)
+class ComparisonCounts:
+    differences: int
+    unhashed: int  # differences whose content is unknown
+    labels: set[str]  # up to two of the labels in the source
+    labelled_before: int  # items that stay and had a label
+    labels_lost: int  # those of them that now have none
 
-    def __init__(self, files: Files, segments: list[Segment]) -> None:
-        self.files, self.segments = files, segments
-        self.columns = Columns(files, segments)
-        self.keys, self.labels = self._by_row("keys", object, ""), self._by_row("labels", object, "")
-        self.links = self._by_row("links", bool, False)
-        self.stamps = np.zeros(self.columns.end + 1, np.uint64)
-        for first, segment in zip(self.columns.firsts.tolist(), segments, strict=True):
-            self.stamps[first : first + segment.rows] = read_stamps(files, segment)
-
-    def hashes(self, rows: Array) -> Array:
-        hashes = np.zeros(len(rows), HASH)
-        if (known := rows != NONE).any():
-            hashes[known] = as_hashes(self.columns.take(self.columns.readers("hashes"), rows[known]))
-        return hashes
-
-    def restamp(self, rows: Array, stamps: Array) -> None:
-        """Note new stamps for rows whose content has proved the same."""
-        self.stamps[rows] = stamps
-        for first, segment in zip(self.columns.firsts.tolist(), self.segments, strict=True):
-            if ((rows >= first) & (rows < first + segment.rows)).any():
-                write_stamps(self.files, segment, self.stamps[first : first + segment.rows])
-
-    def _by_row(self, name: str, dtype: type, blank: object) -> Array:
-        values: Array = np.full(self.columns.end + 1, blank, dtype)
-        if self.segments:
-            values[self.columns.rows] = self.columns.read(name)
-        return values
+    def __add__(self, other: "ComparisonCounts") -> "ComparisonCounts":
+        return ComparisonCounts(
+            self.differences + other.differences,
+            self.unhashed + other.unhashed,
+            set(sorted(self.labels | other.labels)[:2]),
+            self.labelled_before + other.labelled_before,
+            self.labels_lost + other.labels_lost,
+        )
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Arrays have a value for each listed item, unless they say otherwise."""
-
-    rows: Array  # its row in the current version, or NONE
-    donors: Array  # a row of the stock with its features, or NONE
-    readable: Array
-    altered: Array  # new, or its content or label differs
-    touched: Array  # only its stamp differs
-    origins: Array  # for a renamed item, its old row; else NONE
-    gone: Array  # the version's rows whose keys have left the source, origins included
-    unseen: Array  # the version's rows that the scan could not reach, and which stay
-    unreadable: list[Problem]
+    tables: list[Pending]  # DIFFERENCES
+    counts: ComparisonCounts
+    unfinished: list[Pending]  # STORED: what unfinished runs described
 
 
-def compare(
-    workers: Workers, access: Access, describer: Describer, listing: Listing, before: Before, stock: Stock
-) -> Comparison:
-    old_rows = before.columns.rows
-    row_of = dict(zip(before.keys[old_rows].tolist(), old_rows.tolist(), strict=True))
-    rows = np.fromiter((row_of.pop(key, NONE) for key in listing.keys), np.int64, len(listing.keys))
-    gone, unseen = _split_missing(row_of, listing.unreadable)
+def compare(build: Build, found: Scan, stored: StoredRows, shared: Pending, rewrite: bool) -> Comparison:
+    """`shared` is `stored` on the workers. With `rewrite`, even the items that are the same are kept."""
+    executor = build.executor
+    hints = [
+        build.submit_once(f"compare-stamps{number}", read_stamp_hint, shared, number)
+        for number in range(len(stored.segments))
+    ]
+    items = [
+        executor.submit("compare-read", read_items, shared, number, span, hints[number])
+        for number, span in batches.segment_spans(stored.segments, batches.PARTITION_ROWS)
+    ]
+    unfinished = [
+        build.submit_once(f"compare-unfinished{number}", read_unfinished, shared, *batch)
+        for number, batch in enumerate(stored.unfinished_batches())
+    ]
+    count = partition_count(max(found.items, build.old.items if build.old else 0))
+    blocked = executor.share("compare-unreadable", {key.rstrip("/") for key, _ in found.unreadable})
+    results = [
+        executor.submit("compare-keys", _compare_partition, found.source, *sides, blocked, rewrite)
+        for sides in zip(
+            shuffle(executor, "compare", found.tables, LISTED, by_key, count),
+            shuffle(executor, "compare", items, STORED, by_key, count),
+            shuffle(executor, "compare", unfinished, STORED, by_key, count),
+            strict=True,
+        )
+    ]
+    del items
+    found.tables.clear()  # the differences hold all that is still needed of them
+    tables, counts = split_summaries(executor, "compare", results)
+    return Comparison(tables, sum(counts[1:], counts[0]), unfinished)
 
-    trusted = (listing.stamps == before.stamps[rows]) & (listing.stamps != UNKNOWN_STAMP)
-    hashes, donors = np.zeros(len(rows), HASH), np.full(len(rows), NONE)
-    reasons: dict[int, str] = {}
-    if before.segments or stock.parts:
-        # Features of another kind cannot be kept, but an unfinished run may have made the new ones.
-        wanting = np.flatnonzero(~trusted if stock.published else np.ones_like(trusted))
-        if len(wanting):
-            in_stock = stock.hashes()
-            hashes[wanting] = _left_hashes(listing, wanting, stock, in_stock)
-            unknown = np.flatnonzero(~trusted & (hashes == NO_HASH))
-            hashes[unknown], reasons = fingerprint(workers, access, describer, listing, unknown)
-            donors[wanting] = find(in_stock, hashes[wanting])
-    readable = np.ones(len(rows), bool)
-    readable[list(reasons)] = False
 
-    touched = ~trusted & readable & (rows != NONE)
-    touched[touched] = hashes[touched] == before.hashes(rows[touched])
-    same = trusted | touched
-    if stock.published:
-        donors = np.where(same | ~readable, rows, donors)
-    relabelled = np.array(listing.labels or "", object) != before.labels[rows]
-    return Comparison(
-        rows=rows,
-        donors=donors,
-        readable=readable,
-        altered=readable & (~same | relabelled | (listing.links != before.links[rows])),
-        touched=touched,
-        origins=_origins(np.where(rows == NONE, hashes, NO_HASH), gone, before),
-        gone=gone,
-        unseen=unseen,
-        unreadable=[*listing.unreadable, *(Problem(listing.keys[at], why) for at, why in reasons.items())],
+def _compare_partition(
+    shared: SharedSource,
+    listed: pa.Table,
+    items: pa.Table,
+    unfinished: pa.Table,
+    blocked: Collection[str],
+    rewrite: bool,
+) -> tuple[pa.Table, ComparisonCounts]:
+    """`blocked` holds the keys of what the scan could not read: items, folders and archives."""
+    _refuse_repeated_keys(listed, shared.source.location)
+    match = pc.index_in(listed["key"], items["key"].combine_chunks())
+    old = items.drop_columns("key").take(match)  # a row of nulls for each new key
+    same_stamp = pc.and_(
+        pc.equal(listed["stamp"], old["stamp"]), pc.not_equal(listed["stamp"], UNKNOWN_STAMP)
+    )
+    same_stamp = same_stamp.fill_null(False)
+    relabelled = pc.or_(
+        pc.not_equal(listed["label"], old["label"]), pc.not_equal(listed["link"], old["link"])
+    )
+    relabelled = relabelled.fill_null(False)
+    columns = [
+        *listed.columns,
+        pc.if_else(same_stamp, old["hash"], _hashes_from_unfinished(listed, unfinished)),
+        old["hash"],
+        old["row"].fill_null(NO_ROW),
+        relabelled,
+        np.zeros(len(listed), bool),
+    ]
+    present = pa.table(columns, DIFFERENCES)
+    if not rewrite:
+        present = present.filter(pc.or_(pc.invert(same_stamp), relabelled))
+
+    is_missing = np.ones(len(items), bool)
+    is_missing[match.drop_null().to_numpy()] = False
+    differences = concatenated([present, _missing(items.filter(is_missing), blocked)], DIFFERENCES)
+    had_label = pc.not_equal(old["label"], "").fill_null(False)
+    return differences, ComparisonCounts(
+        differences=len(differences),
+        unhashed=present["hash"].null_count,
+        labels=set([label for label in pc.unique(listed["label"])[:3].to_pylist() if label][:2]),
+        labelled_before=pc.sum(had_label, min_count=0).as_py(),
+        labels_lost=pc.sum(pc.and_(had_label, pc.equal(listed["label"], "")), min_count=0).as_py(),
     )
 
 
-def _split_missing(row_of: dict[str, int], unreadable: list[Problem]) -> tuple[Array, Array]:
-    """Rows that were not listed: those that are gone, and those that are or lie in something unreadable."""
-    blocked = {problem.key.rstrip("/") for problem in unreadable}
+def _refuse_repeated_keys(listed: pa.Table, location: str) -> None:
+    if len(pc.unique(listed["key"])) < len(listed):
+        counts = pc.value_counts(listed["key"]).sort("descending", by="counts")[0].as_py()
+        raise InputError(
+            f"{location} has repeated ids: {counts['values']!r} occurs {counts['counts']} times; ids must differ"
+        )
+
+
+def _hashes_from_unfinished(listed: pa.Table, unfinished: pa.Table) -> pa.Array:
+    """The hashes that unfinished runs took of these very files, which saves reading them again."""
+    unfinished = unfinished.filter(pc.field("stamp") != UNKNOWN_STAMP).sort_by("row")
+    if not len(unfinished):
+        return pa.nulls(len(listed), HASH)
+
+    def stamp_and_key(table: pa.Table) -> pa.Array:
+        text = pa.large_string()
+        return pc.binary_join_element_wise(table["stamp"].cast(text), table["key"], pa.scalar(" ", text))
+
+    return unfinished["hash"].take(pc.index_in(stamp_and_key(listed), stamp_and_key(unfinished)))
+
+
+def _missing(items: pa.Table, blocked: Collection[str]) -> pa.Table:
+    """The items that were not listed. They are unreadable if they are, or lie in, something blocked."""
 
     def is_blocked(key: str) -> bool:
         while key and key not in blocked:
             key = key.rpartition("/")[0]
         return bool(key)
 
-    rows = np.array(list(row_of.values()), np.int64)
-    unseen = np.array([bool(blocked) and is_blocked(key) for key in row_of], bool)
-    return rows[~unseen], rows[unseen]
-
-
-def _left_hashes(listing: Listing, items: Array, stock: Stock, in_stock: Array) -> Array:
-    """The hashes that unfinished runs took of these very files, which saves reading them again."""
-    hashes = np.zeros(len(items), HASH)
-    if left := stock.leftover_rows():
-        for at, (item, stamp) in enumerate(zip(items.tolist(), listing.stamps[items].tolist(), strict=True)):
-            if stamp != UNKNOWN_STAMP and (row := left.get((listing.keys[item], stamp))) is not None:
-                hashes[at] = in_stock[row]
-    return hashes
-
-
-def _origins(hashes: Array, gone: Array, before: Before) -> Array:
-    """Pair new keys with vanished ones of the same content, one to one."""
-    vanished: dict[bytes, list[int]] = defaultdict(list)
-    for digest, row in zip(before.hashes(gone).tolist(), gone.tolist(), strict=True):
-        vanished[digest].append(row)
-    origins = np.full(len(hashes), NONE)
-    for item in np.flatnonzero(hashes != NO_HASH).tolist() if vanished else ():
-        if candidates := vanished.get(bytes(hashes[item])):
-            origins[item] = candidates.pop()
-    return origins
+    count = len(items)
+    columns = {name: items[name] for name in ("key", "label", "link", "hash")} | {
+        "stamp": np.full(count, UNKNOWN_STAMP, np.uint64),
+        "place": pa.nulls(count, pa.large_binary()),
+        "stream": np.zeros(count, np.uint64),
+        "position": np.full(count, NOT_LISTED),
+        "old_hash": items["hash"],
+        "old_row": items["row"],
+        "relabelled": np.zeros(count, bool),
+        "unreadable": [is_blocked(key) for key in items["key"].to_pylist()]
+        if blocked
+        else np.zeros(count, bool),
+    }
+    return pa.table(columns, DIFFERENCES)

@@ -1,25 +1,28 @@
 """Which features a run makes: the stored descriptor's, a newly fitted one's, or the user's own."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
+import numpy as np
+import pyarrow as pa
 from xxhash import xxh3_64
 
 from twindex import descriptors
-from twindex.cluster.workers import Workers
-from twindex.errors import BadImageError
+from twindex.descriptors import signature
 from twindex.images import Picture
 from twindex.numerics import Array
 from twindex.settings.method import MethodSettings
-from twindex.sources import FeatureSource, ImageSource, Source
-from twindex.sources.listing import Listing
-from twindex.stages.guard import GuardedDecoder
-from twindex.stages.sample import shuffled
-from twindex.store.files import Files
-from twindex.store.manifest import Manifest
+from twindex.sources import Source
+from twindex.stages import batches
+from twindex.stages.build import Build, SharedSource
+from twindex.stages.isolation import IsolatedDecoder
+from twindex.stages.sample import key_draws
+from twindex.stages.scan import LISTED, Scan
+from twindex.stages.tables import concatenated
 from twindex.store.reading import read_group
+from twindex.store.records import ArrayGroup
+from twindex.store.writing import write_group
 
 
 @dataclass(frozen=True)
@@ -27,29 +30,49 @@ class Describer:
     kind: str  # equal kinds give equal features for equal content
     width: int
     dtype: str
-    descriptor: descriptors.Descriptor | None
+    descriptor: descriptors.Descriptor | None  # None for supplied features
+
+    @property
+    def side(self) -> int:
+        """The size at which to decode pictures."""
+        return self.descriptor.side if self.descriptor else 0
+
+    @property
+    def arrays(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape of a row, and the type, of each array that is made from an item's content."""
+        arrays = {"hashes": ((16,), "uint8"), "features": ((self.width,), self.dtype)}
+        pictures = {"sizes": ((2,), "uint32"), "signatures": (signature.SHAPE, "uint8")}
+        return {**arrays, **(pictures if self.descriptor else {})}
+
+    def describe(self, pictures: Sequence[Picture]) -> dict[str, Array]:
+        """Those arrays for some pictures, but for the hashes."""
+        assert self.descriptor
+        return {
+            "features": self.descriptor.describe(pictures),
+            "sizes": np.array([(picture.width, picture.height) for picture in pictures], np.uint32),
+            "signatures": signature.signatures(pictures),
+        }
+
+    def batch_rows(self, items: int) -> int:
+        """How many of that many items one task reads from the source. It is also the size of a shard."""
+        if self.descriptor:
+            return batches.picture_batch(items)
+        return batches.row_batch(items, self.width * np.dtype(self.dtype).itemsize, least=256)
 
 
-def choose_describer(
-    workers: Workers,
-    source: Source,
-    listing: Listing,
-    settings: MethodSettings,
-    files: Files,
-    old: Manifest | None,
-) -> Describer:
-    if isinstance(source, FeatureSource):
-        width, dtype = source.row_type
-        return Describer(f"supplied:{width}:{dtype}", width, dtype, None)
-    name = settings.descriptor
+def choose_describer(build: Build, source: Source, found: Scan) -> Describer:
+    if supplied := source.row_type:
+        return Describer("supplied:{}:{}".format(*supplied), *supplied, None)
+    old, name, seed = build.old, build.settings.descriptor, build.settings.seed
     if old and old.descriptor and old.settings["descriptor"] == name:
-        arrays = read_group(files, old.descriptor)
+        arrays = read_group(build.files, old.descriptor)
     elif count := descriptors.sample_size(name):
-        places = [listing.places[at] for at in sorted(shuffled(listing.keys, settings.seed)[:count].tolist())]
-        with workers.stage("vocabulary"):
-            arrays = workers.call("vocabulary", _fit, (source, settings), places)
+        executor = build.executor
+        drawn = [executor.submit("vocabulary-draw", _draw, [table], count, seed) for table in found.tables]
+        sample = batches.merge_in_tree(executor, "vocabulary-draw", _draw, drawn, count, seed)
+        arrays = executor.result(executor.submit("vocabulary", _fit, found.source, sample, build.settings))
     else:
-        arrays = descriptors.fit(name, [], settings.seed).arrays()
+        arrays = descriptors.fit(name, [], seed).arrays()
     digest = xxh3_64()
     for title in sorted(arrays):
         digest.update(arrays[title].tobytes())
@@ -57,15 +80,22 @@ def choose_describer(
     return Describer(f"{name}:{digest.hexdigest()}", sum(descriptor.blocks), "float32", descriptor)
 
 
-def _fit(shared: tuple[ImageSource, MethodSettings], places: Sequence[Any]) -> dict[str, Array]:
-    source, settings = shared
-    side = descriptors.side_of(settings.descriptor)
+def store_descriptor(build: Build, describer: Describer) -> ArrayGroup | None:
+    """The descriptor's arrays in the store, where queries find them."""
+    if build.old and build.old.feature_kind == describer.kind:
+        return build.old.descriptor
+    descriptor = describer.descriptor
+    return write_group(build.files, build.run.data("descriptor"), descriptor.arrays()) if descriptor else None
 
-    def pictures() -> Iterator[Picture]:
-        with source.reading() as open_item, GuardedDecoder() as guard:
-            for place in places:
-                # Extraction meets the same files, and reports them.
-                with suppress(BadImageError, OSError, MemoryError), open_item(place) as file:
-                    yield guard.decode(file, side)
 
-    return descriptors.fit(settings.descriptor, pictures(), settings.seed).arrays()
+def _draw(tables: list[pa.Table], count: int, seed: int) -> pa.Table:
+    items = concatenated(tables, LISTED)
+    return items.take(np.argsort(key_draws(items["key"].to_pylist(), seed), kind="stable")[:count])
+
+
+def _fit(shared: SharedSource, sample: pa.Table, settings: MethodSettings) -> dict[str, Array]:
+    """Bad files are passed over. Extraction meets them too, and reports them."""
+    name, places = settings.descriptor, sample.sort_by("position")["place"].to_pylist()
+    with IsolatedDecoder() as isolated, shared.source.reader() as reader:
+        pictures = reader.pictures(places, partial(isolated.decode, side=descriptors.side_of(name)))
+        return descriptors.fit(name, pictures, settings.seed).arrays()

@@ -1,103 +1,95 @@
-"""Encode a segment: each task writes one shard of codes, and spills its items' list entries by table bit."""
-
-from dataclasses import dataclass
+"""Encode: each task writes one shard of a segment's codes and vectors, and gives its items' list entries."""
 
 import numpy as np
 
-from twindex.cluster.workers import Workers
 from twindex.numerics import Array
+from twindex.numerics.tasks import Pending
 from twindex.search.models import Models
-from twindex.settings.method import MethodSettings
-from twindex.stages.batches import rows_of
-from twindex.store.columns import Columns
-from twindex.store.manifest import Intake, Model
+from twindex.stages.batches import row_batch
+from twindex.stages.build import Build, Segments
+from twindex.stages.ivf_lists import EncodedShard, build_lists
+from twindex.store.columns import live_rows
+from twindex.store.manifest import Model, RawSegment, Segment
 from twindex.store.reading import Reader
-from twindex.store.records import FileSum, Layout, StoredArray
+from twindex.store.records import FileSums, StoredArray
 from twindex.store.runs import Run
-from twindex.store.writing import stored, write_array, write_shard
-from twindex.surrogate.lists import BIT
+from twindex.store.writing import seal_group, write_shards
+from twindex.surrogate.lists import LIST
 
 _SLAB_VALUES = 1 << 19
 
 
-@dataclass(frozen=True)
-class Spill:
-    entries: StoredArray  # sorted by table bit
-    first_bits: Array  # of each of its chunks
+def encode(build: Build, segments: Segments, model: Model | Pending, retrained: bool) -> Pending:
+    """Give codes and IVF lists to the segments that have none, or to all if the model is new.
+
+    The result is the list of all `Segment`s.
+    """
+    executor, run, settings = build.executor, build.run, build.settings
+    models = executor.submit("encode-model", Models, run.files, model, settings)
+    encoded = {}
+    for number, record in enumerate(segments.records):
+        if isinstance(record, Segment) and not retrained:
+            continue
+        path = run.data(f"{'encoded' if retrained else 'added'}-{number}")
+        segment = executor.submit("encode-segment", list.__getitem__, segments.pending, number)
+        # Features are read a slab at a time, so only what a task keeps limits its size.
+        step = row_batch(record.rows, 1024 + 64 * settings.table.filed, least=128)
+        arrays = executor.submit(
+            "encode-layout", _plan_arrays, models, path, record.rows, settings.bits, step
+        )
+        shards = [
+            executor.submit(
+                "encode", _encode, run, models, segment, arrays, shard, weight=min(step, record.rows - start)
+            )
+            for shard, start in enumerate(range(0, record.rows, step))
+        ]
+        lists = build_lists(executor, run, path, models, shards, record.live_rows)
+        encoded[number] = executor.submit("table-seal", _seal, run, path, segment, arrays, lists)
+    return executor.submit("table-segments", _replaced, segments.pending, encoded)
 
 
-@dataclass(frozen=True)
-class Encoding:
-    arrays: dict[str, StoredArray]  # codes, and for images vectors
-    spills: list[Spill]
-    counts: Array  # of entries under each table bit
+def _plan_arrays(models: Models, path: str, rows: int, bits: int, step: int) -> dict[str, StoredArray]:
+    """Supplied features are their own vectors, so only images have `vectors`."""
+    arrays = {"codes": StoredArray.plan(f"{path}/codes", (rows, -(-bits // 8)), "uint8", step)}
+    if models.reduction:
+        shape = rows, models.reduction.arrays()["projection"].shape[1]
+        arrays["vectors"] = StoredArray.plan(f"{path}/vectors", shape, "float32", step)
+    return arrays
 
 
-@dataclass(frozen=True)
-class _Context:
-    run: Run
-    name: str
-    features: StoredArray
-    layouts: dict[str, Layout]
-    models: Models
-
-
-def encode(
-    workers: Workers, run: Run, name: str, intake: Intake, model: Model, settings: MethodSettings
-) -> Encoding:
-    features = intake.array("features")
-    widths = {"codes": (-(-settings.bits // 8), "uint8")}
-    if model.reduction:
-        widths["vectors"] = model.reduction.arrays["projection"].shape[1], "float32"
-    # Features are read a slab at a time, so only what a task keeps limits its size.
-    step = rows_of(intake.rows, 1024 + 64 * settings.table.filed, least=128)
-    layouts = {
-        title: Layout.plan(run.data(f"{name}/{title}"), (intake.rows, width), dtype, step)
-        for title, (width, dtype) in widths.items()
-    }
-    alive = Columns(run.files, [intake]).alive
-    spans = [layouts["codes"].shard_span(shard) for shard in range(layouts["codes"].shard_count)]
-    context = _Context(run, name, features, layouts, Models(run.files, model, settings))
-
-    sums, spills, counts = [], [], np.zeros(model.network.arrays["centres"].rows, np.int64)
-    with workers.stage("encode", intake.rows) as advance:
-        results = workers.map("encode", _encode, context, enumerate(alive[span] for span in spans))
-        for span, (written, spill, some) in zip(spans, results, strict=True):
-            sums.append(written)
-            spills.append(spill)
-            counts += some
-            advance(span.stop - span.start)
-    arrays = {
-        title: stored(layout, {shard: written[title] for shard, written in enumerate(sums)})
-        for title, layout in layouts.items()
-    }
-    return Encoding(arrays, spills, counts)
-
-
-def _encode(context: _Context, job: tuple[int, Array]) -> tuple[dict[str, FileSum], Spill, Array]:
-    shard, alive = job
-    run, models, reader = context.run, context.models, Reader(context.run.files, context.features)
+def _encode(
+    run: Run, models: Models, segment: RawSegment, arrays: dict[str, StoredArray], shard: int
+) -> EncodedShard:
     run.check_visible()
-    span = context.layouts["codes"].shard_span(shard)
-    made = {
-        name: np.zeros((len(alive), layout.shape[1]), layout.dtype)
-        for name, layout in context.layouts.items()
+    span, features = arrays["codes"].shard_span(shard), Reader(run.files, segment.array("features"))
+    columns = {
+        name: np.zeros((span.stop - span.start, each.shape[1]), each.dtype) for name, each in arrays.items()
     }
-    parts = []
-    step = max(64, _SLAB_VALUES // context.features.shape[1])
-    for start in range(0, len(alive), step):
-        rows = start + np.flatnonzero(alive[start : start + step])
-        vectors = models.vectors(reader.take(span.start + rows))
+    live, step = live_rows(run.files, segment, span), max(64, _SLAB_VALUES // features.array.shape[1])
+    parts: list[Array] = []
+    for rows in np.split(live, np.arange(step, len(live), step)):
+        vectors = models.vectors(features.take(rows))
         inputs = models.inputs(vectors)
-        made["codes"][rows] = models.hasher.encode(inputs)
-        if "vectors" in made:
-            made["vectors"][rows] = vectors
-        parts.append(models.table.entries(inputs, span.start + rows))
+        columns["codes"][rows - span.start] = models.hasher.encode(inputs)
+        if "vectors" in columns:
+            columns["vectors"][rows - span.start] = vectors
+        parts.append(models.table.entries(inputs, rows))
     entries = np.concatenate(parts)
-    entries = entries[np.argsort(entries[:, BIT], kind="stable")]
-    spilled = write_array(run.files, run.work(f"{context.name}-{shard}"), entries)
-    return (
-        {name: write_shard(run.files, context.layouts[name], shard, values) for name, values in made.items()},
-        Spill(spilled, entries[:: spilled.chunk_rows, BIT].copy()),
-        np.bincount(entries[:, BIT], minlength=models.table.network.bits).astype(np.int32),
-    )
+    entries = entries[np.argsort(entries[:, LIST], kind="stable")]
+    return EncodedShard(entries, write_shards(run.files, arrays, shard, columns))
+
+
+def _seal(
+    run: Run,
+    path: str,
+    segment: RawSegment,
+    arrays: dict[str, StoredArray],
+    lists: list[tuple[dict[str, StoredArray], FileSums]],
+) -> Segment:
+    arrays = arrays | {name: array for written, _ in lists for name, array in written.items()}
+    encoded = seal_group(run.files, path, arrays, [sums for _, sums in lists])
+    return Segment(items=segment.items, deleted=segment.deleted, encoded=encoded)
+
+
+def _replaced(segments: list[RawSegment], encoded: dict[int, Segment]) -> list[RawSegment]:
+    return [encoded.get(number, segment) for number, segment in enumerate(segments)]

@@ -1,220 +1,225 @@
-"""Fill the new segment: each task describes or copies a run of items, and writes one shard of every array."""
+"""Extract: write the new segments. Each task describes or copies a batch of items, and stores them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
-from twindex.cluster.workers import Workers
-from twindex.descriptors import signature
-from twindex.errors import BadImageError, DamageError
-from twindex.images import Picture, decode
+from twindex.errors import DamageError
+from twindex.images import decode
 from twindex.numerics import Array
 from twindex.numerics.rows import row_problems
-from twindex.sources import ImageSource
-from twindex.sources.features import row_hashes
-from twindex.sources.listing import UNKNOWN_STAMP
-from twindex.sources.pictures import Opener, hashed
-from twindex.stages.access import Access
-from twindex.stages.batches import batch_rows, bundled
+from twindex.numerics.tasks import Pending
+from twindex.sources.listing import UNKNOWN_STAMP, Problem
+from twindex.sources.readers import Decoder, ItemBatch, ItemReader
+from twindex.stages.build import Build, SharedSource
 from twindex.stages.describer import Describer
-from twindex.stages.guard import GuardedDecoder
-from twindex.stages.plan import Plan
-from twindex.stages.stock import NONE, Stock
-from twindex.store.leftovers import Done, find_done, joined, mark_done
-from twindex.store.records import TEXT, Layout, StoredArray
+from twindex.stages.isolation import IsolatedDecoder
+from twindex.stages.ordering import in_source_order
+from twindex.stages.plan import PLAN, WRITES_A_ROW, Action, Plan, with_actions
+from twindex.stages.scan import Scan
+from twindex.stages.stored import StoredRows
+from twindex.stages.tables import NO_ROW
+from twindex.store import manifest
+from twindex.store.leftovers import ShardReceipt, find_receipt, write_receipt
+from twindex.store.manifest import Changes, RawSegment
+from twindex.store.records import TEXT, StoredArray
 from twindex.store.runs import Run
-from twindex.store.writing import write_shards
+from twindex.store.writing import seal_group, write_group, write_shards
 from twindex.version import VERSION
 
-_PICTURES = 64
+_NAMING_ARRAYS = {"keys": ((), TEXT), "labels": ((), TEXT), "stamps": ((), "uint64"), "links": ((), "bool")}
 
 
 @dataclass(frozen=True)
 class Extraction:
-    arrays: dict[str, StoredArray]
-    skipped: dict[int, str]  # rows that hold no item, and why
-    unreadable: dict[int, str]  # rows whose files could not be read; those not skipped hold the old content
+    segments: list[Pending]  # of each new `RawSegment`
+    changes: Changes
+    problems: list[Problem]  # items that were skipped, or could not be read this time
+    unreadable: int
     extracted: int
 
 
 @dataclass(frozen=True)
-class _Context:
+class _Target:
+    """Where the new rows go: row r is in segment r // segment_rows."""
+
     run: Run
-    access: Access
     describer: Describer
-    stock: Stock
-    layouts: dict[str, Layout]
     cosine: bool
+    rows: int
+    segment_rows: int
+    shard_rows: int
+
+    def arrays(self, segment: int) -> dict[str, StoredArray]:
+        rows = min(self.segment_rows, self.rows - segment * self.segment_rows)
+        return {
+            name: StoredArray.plan(
+                self.run.data(f"items-{segment}/{name}"), (rows, *shape), dtype, self.shard_rows
+            )
+            for name, (shape, dtype) in (_NAMING_ARRAYS | self.describer.arrays).items()
+        }
 
 
-@dataclass(frozen=True)
-class _Job:
-    shard: int
-    given: dict[str, Any]  # the arrays that are known before anything is read
-    places: Any
-    donors: Array
-    replaces: Array
-    guarded: bool = False
+def extract(build: Build, found: Scan, plan: Plan, describer: Describer) -> Extraction:
+    executor, rows, segment_rows = build.executor, plan.new_rows, manifest.MAX_SEGMENT_ROWS
+    changes = Changes(removed=plan.actions[Action.REMOVE])
+    if not rows:
+        return Extraction([], changes, [], 0, 0)
+    wanted = [executor.submit("plan-new", with_actions, table, WRITES_A_ROW) for table in plan.tables]
+    ordered = in_source_order(executor, "plan", wanted, PLAN, rows, found.items)
+    step, cosine = min(describer.batch_rows(rows), segment_rows), build.settings.metric == "cosine"
+    target = executor.share("plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step))
 
+    receipts: list[list[Pending]] = [[] for _ in range(0, rows, segment_rows)]
+    for first, count, batch in ordered.batches(step):
+        task = executor.submit(
+            "extract", _extract, target, found.source, plan.stored, batch, first, weight=count
+        )
+        for segment in range(first // segment_rows, (first + count - 1) // segment_rows + 1):
+            receipts[segment].append(task)
+    del wanted, ordered
+    segments = [executor.submit("extract-seal", _seal, target, *each) for each in enumerate(receipts)]
+    totals = executor.gather(
+        [executor.submit("extract-count", _total, *each) for each in enumerate(receipts)]
+    )
 
-def extract(
-    workers: Workers, run: Run, access: Access, describer: Describer, stock: Stock, plan: Plan, cosine: bool
-) -> Extraction:
-    rows = len(plan.keys)
-    layouts = _layouts(run, rows, describer)
-    given: dict[str, Any] = {
-        "keys": plan.keys,
-        "labels": plan.labels,
-        "stamps": plan.stamps,
-        "links": plan.links,
-    }
-
-    def jobs() -> Iterator[_Job]:
-        for shard in range(layouts["keys"].shard_count):
-            span = layouts["keys"].shard_span(shard)
-            values = {name: column[span] for name, column in given.items()}
-            yield _Job(shard, values, plan.places[span], plan.donors[span], plan.replaces[span])
-
-    context = _Context(run, access, describer, stock, layouts, cosine)
-    shards: list[Done] = []
-    with workers.stage("extract", rows) as advance:
-        for bundle in workers.map(
-            "extract", _extract, context, bundled(jobs(), lambda job: job.places), _guard
-        ):
-            for done in bundle:
-                span = layouts["keys"].shard_span(len(shards))
-                shards.append(done)
-                advance(span.stop - span.start)
+    changes = sum((total.changes for total in totals), changes)
     return Extraction(
-        joined(shards),
-        {row: reason for done in shards for row, reason in done.skipped.items()},
-        {row: reason for done in shards for row, reason in done.unreadable.items()},
-        sum(done.extracted for done in shards),
+        segments,
+        changes + Changes(removed=-changes.renamed),
+        [problem for total in totals for problem in total.problems],
+        sum(total.unreadable for total in totals),
+        sum(total.extracted for total in totals),
     )
 
 
-def _layouts(run: Run, rows: int, describer: Describer) -> dict[str, Layout]:
-    columns: dict[str, tuple[tuple[int, ...], str]] = {
-        "keys": ((), TEXT),
-        "labels": ((), TEXT),
-        "stamps": ((), "uint64"),
-        "links": ((), "bool"),
-        "hashes": ((16,), "uint8"),
-        "features": ((describer.width,), describer.dtype),
+def _extract(
+    target: _Target, shared: SharedSource, stored: StoredRows, items: pa.Table, first: int
+) -> list[tuple[int, ShardReceipt]]:
+    """Store the plan's `items` as the new rows from `first` on. Returns each shard's segment and receipt."""
+    run, receipts = target.run, []
+    run.check_visible()
+    # If this task has run before, it may have crashed its worker, so a child process now does the decoding.
+    again = not run.files.create(run.work(f"started-{first}"), b"")
+    with IsolatedDecoder() as isolated, shared.source.reader() as reader:
+        decoder = partial(isolated.decode if again else decode, side=target.describer.side)
+        read = partial(_read_source, shared, reader, decoder, target.describer)
+        for start in range(0, len(items), target.shard_rows):
+            segment, row = divmod(first + start, target.segment_rows)
+            shard = row // target.shard_rows
+            receipt = find_receipt(run, segment, shard) if again else None
+            if receipt is None:
+                batch = items.slice(start, target.shard_rows)
+                receipt = _write_shard(target, read, stored, batch, segment, shard)
+                write_receipt(run, segment, shard, receipt)
+            receipts.append((segment, receipt))
+    return receipts
+
+
+def _read_source(
+    shared: SharedSource, reader: ItemReader, decoder: Decoder, describer: Describer, places: list[bytes]
+) -> ItemBatch:
+    shared.check_visible()
+    return reader.features(places, decoder, describer.describe)
+
+
+def _write_shard(
+    target: _Target,
+    read_source: Callable[[list[bytes]], ItemBatch],
+    stored: StoredRows,
+    items: pa.Table,
+    segment: int,
+    shard: int,
+) -> ShardReceipt:
+    """Write one shard of every array. A skipped item keeps its row, of zeros, so that no other row shifts."""
+    columns = {
+        name: np.zeros((len(items), *shape), kind) for name, (shape, kind) in target.describer.arrays.items()
     }
-    if describer.descriptor:
-        columns["sizes"] = ((2,), "uint32")
-        columns["signatures"] = (signature.SHAPE, "uint8")
-    step = batch_rows(rows, describer)
-    return {
-        name: Layout.plan(run.data(f"items/{name}"), (rows, *shape), dtype, step)
-        for name, (shape, dtype) in columns.items()
-    }
+    copy_from, old_row = items["copy_from"].to_numpy(), items["old_row"].to_numpy()
+    copied = (copy_from != NO_ROW) & (copy_from < stored.first_unfinished)
+    _copy(stored, columns, copy_from, copied)
+    with suppress(DamageError):  # what an unfinished run left may have been damaged or collected since
+        _copy(stored, columns, copy_from, copy_from >= stored.first_unfinished)
+        copied = copy_from != NO_ROW
 
-
-def _guard(bundle: list[_Job]) -> list[_Job]:
-    """For a task whose worker died: if a file is to blame, this finds it."""
-    return [replace(job, guarded=True) for job in bundle]
-
-
-def _extract(context: _Context, bundle: list[_Job]) -> list[Done]:
-    context.run.check_visible()
-    source = context.access.source
-    with source.reading() if isinstance(source, ImageSource) else nullcontext() as open_item:
-        return [_fill_shard(context, job, open_item) for job in bundle]
-
-
-def _fill_shard(context: _Context, job: _Job, open_item: Opener | None) -> Done:
-    run, layouts, source = context.run, context.layouts, context.access.source
-    if done := find_done(run, job.shard):
-        return done
-    made = {
-        name: np.zeros((len(job.donors), *layout.shape[1:]), layout.dtype)
-        for name, layout in layouts.items()
-        if name not in job.given
-    }
-    stock, donors = context.stock, job.donors.copy()
-    _copy(stock, made, np.where(donors < stock.first_leftover, donors, NONE))
-    try:
-        _copy(stock, made, np.where(donors >= stock.first_leftover, donors, NONE))
-    except DamageError:
-        donors[donors >= stock.first_leftover] = NONE
-
-    fresh = np.flatnonzero(donors == NONE)
     skipped: dict[int, str] = {}
     unreadable: dict[int, str] = {}
-    if len(fresh):
-        context.access.check_visible()
-        if isinstance(source, ImageSource):
-            assert open_item
-            skipped, unreadable = _describe(context, job, open_item, fresh, made)
-        else:
-            made["features"][fresh] = features = source.read(job.places[fresh])
-            made["hashes"][fresh] = row_hashes(features)
+    if len(fresh := np.flatnonzero(~copied)):
+        read = read_source(items["place"].take(fresh).to_pylist())
+        for name, values in read.columns.items():
+            columns[name][fresh] = values
+        skipped = {int(fresh[at]): reason for at, reason in read.skipped.items()}
+        unreadable = {int(fresh[at]): reason for at, reason in read.unreadable.items()}
 
     # An item that cannot be read now keeps its old content, with a stamp that makes the next run try again.
-    stamps, older = job.given["stamps"].copy(), np.full(len(donors), NONE)
-    for row, reason in unreadable.items():
-        stamps[row] = UNKNOWN_STAMP
-        if stock.published and job.replaces[row] != NONE:
-            older[row] = job.replaces[row]
-        else:
-            skipped[row] = reason
-    _copy(stock, made, older)
+    failed = np.isin(np.arange(len(items)), list(unreadable))
+    keeps_old = failed & (old_row != NO_ROW) & stored.reusable
+    _copy(stored, columns, old_row, keeps_old)
+    skipped |= {row: reason for row, reason in unreadable.items() if not keeps_old[row]}
+    skipped = row_problems(columns["features"], target.cosine) | skipped
+    is_skipped = np.isin(np.arange(len(items)), list(skipped))
+    for values in columns.values():
+        values[is_skipped] = 0
 
-    skipped = row_problems(made["features"], context.cosine) | skipped
-    for values in made.values():
-        values[list(skipped)] = 0
-    first = layouts["keys"].shard_span(job.shard).start
-    done = Done(
+    keys, arrays = items["key"].to_pylist(), target.arrays(segment)
+    naming = {
+        "keys": keys,
+        "labels": items["label"].to_pylist(),
+        "stamps": np.where(failed, np.uint64(UNKNOWN_STAMP), items["stamp"].to_numpy()),
+        "links": items["link"].to_numpy(),
+    }
+    done = np.bincount(items["action"].to_numpy()[~is_skipped & ~failed], minlength=len(Action)).tolist()
+    return ShardReceipt(
         twindex=VERSION,
-        feature_kind=context.describer.kind,
-        arrays=write_shards(run.files, layouts, job.shard, job.given | {"stamps": stamps} | made),
-        skipped={first + row: reason for row, reason in sorted(skipped.items())},
-        unreadable={first + row: reason for row, reason in unreadable.items()},
-        extracted=len(set(fresh.tolist()) - skipped.keys() - unreadable.keys()),
+        feature_kind=target.describer.kind,
+        arrays=arrays,
+        sums=write_shards(target.run.files, arrays, shard, naming | columns),
+        skipped=(shard * target.shard_rows + np.flatnonzero(is_skipped)).tolist(),
+        problems={keys[row]: reason for row, reason in (unreadable | skipped).items()},
+        unreadable=len(unreadable),
+        extracted=int((~copied & ~is_skipped & ~failed).sum()),
+        changes=Changes(
+            added=done[Action.ADD],
+            changed=done[Action.CHANGE],
+            renamed=done[Action.RENAME],
+            removed=int((is_skipped & (old_row != NO_ROW)).sum()),
+        ),
     )
-    mark_done(run, job.shard, done)
-    return done
 
 
-def _copy(stock: Stock, made: dict[str, Array], donors: Array) -> None:
-    if (wanted := donors != NONE).any():
-        for name, values in made.items():
-            values[wanted] = stock.take(name, donors[wanted])
+def _copy(stored: StoredRows, columns: dict[str, Array], rows: Array, wanted: Array) -> None:
+    """Fill the `wanted` rows of the columns from those stored `rows`. Every chunk that is read is checked."""
+    if wanted.any():
+        for name, values in columns.items():
+            values[wanted] = stored.take(name, rows[wanted])
 
 
-def _describe(
-    context: _Context, job: _Job, open_item: Opener, rows: Array, made: dict[str, Array]
-) -> tuple[dict[int, str], dict[int, str]]:
-    """Fill those rows from image files. Returns the reasons for the bad ones, and for the unreadable ones."""
-    descriptor = context.describer.descriptor
-    assert descriptor
-    skipped, unreadable = {}, {}
-    with ExitStack() as stack:
-        decoder: Callable[[BinaryIO, int], Picture] = decode
-        if job.guarded:
-            decoder = stack.enter_context(GuardedDecoder()).decode
-        for start in range(0, len(rows), _PICTURES):
-            pictures = {}
-            for row in rows[start : start + _PICTURES].tolist():
-                try:
-                    with open_item(job.places[row]) as file:
-                        digest, content = hashed(file)
-                        picture = pictures[row] = decoder(content, descriptor.side)
-                except BadImageError as error:
-                    skipped[row] = str(error)
-                except OSError as error:
-                    unreadable[row] = f"cannot be read: {error.strerror}"
-                except MemoryError:
-                    unreadable[row] = "cannot be decoded in the worker's memory"
-                else:
-                    made["hashes"][row] = np.frombuffer(digest, np.uint8)
-                    made["sizes"][row] = picture.width, picture.height
-            if pictures:
-                made["features"][list(pictures)] = descriptor.describe(list(pictures.values()))
-                made["signatures"][list(pictures)] = signature.signatures(list(pictures.values()))
-    return skipped, unreadable
+def _seal(target: _Target, segment: int, results: list[list[tuple[int, ShardReceipt]]]) -> RawSegment:
+    run, receipts = target.run, _receipts_of(segment, results)
+    skipped = np.array([row for receipt in receipts for row in receipt.skipped], np.int64)
+    sums = [receipt.sums for receipt in receipts]
+    return RawSegment(
+        items=seal_group(run.files, run.data(f"items-{segment}"), target.arrays(segment), sums),
+        deleted=write_group(run.files, run.data(f"skipped-{segment}"), {"rows": skipped})
+        if len(skipped)
+        else None,
+    )
+
+
+def _total(segment: int, results: list[list[tuple[int, ShardReceipt]]]) -> Extraction:
+    receipts = _receipts_of(segment, results)
+    return Extraction(
+        [],
+        sum((receipt.changes for receipt in receipts), Changes()),
+        [Problem(*problem) for receipt in receipts for problem in receipt.problems.items()],
+        sum(receipt.unreadable for receipt in receipts),
+        sum(receipt.extracted for receipt in receipts),
+    )
+
+
+def _receipts_of(segment: int, results: list[list[tuple[int, ShardReceipt]]]) -> list[ShardReceipt]:
+    return [receipt for result in results for number, receipt in result if number == segment]

@@ -1,62 +1,58 @@
-"""Content hashes of the items whose stamps have changed, which cost far less than describing them."""
+"""Fingerprint: hash the items that are new or whose stamps have changed. It costs far less than describing."""
 
-from contextlib import suppress
-from typing import Any
+import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from twindex.cluster.workers import Workers
-from twindex.errors import BadImageError
-from twindex.numerics import Array
-from twindex.sources import FeatureSource
-from twindex.sources.features import row_hashes
-from twindex.sources.listing import Listing
-from twindex.sources.pictures import hashed
-from twindex.stages.access import Access
-from twindex.stages.batches import batch_rows, bundled, pick
+from twindex.numerics.tasks import Pending
+from twindex.sources.listing import Problem
+from twindex.stages.build import Build, SharedSource
+from twindex.stages.compare import DIFFERENCES, Comparison
 from twindex.stages.describer import Describer
-
-HASH = np.dtype("S16")
-NO_HASH = b""
-
-
-def as_hashes(rows: Array) -> Array:
-    """(n, 16) uint8 as (n,) values that can be compared and sorted."""
-    return np.ascontiguousarray(rows).view(HASH)[:, 0]
+from twindex.stages.ordering import in_source_order
+from twindex.stages.scan import Scan
+from twindex.stages.tables import hash_column, with_columns
 
 
 def fingerprint(
-    workers: Workers, access: Access, describer: Describer, listing: Listing, items: Array
-) -> tuple[Array, dict[int, str]]:
-    """The hashes of those items of the listing, and the reason for each that could not be read."""
-    hashes = np.zeros(len(items), HASH)
-    unreadable: dict[int, str] = {}
-    if not len(items):
-        return hashes, unreadable
-    step = batch_rows(len(items), describer)
-    jobs = (pick(listing.places, items[start : start + step]) for start in range(0, len(items), step))
-    done = 0
-    with workers.stage("fingerprint", len(items)) as advance:
-        for some, reasons in workers.map("fingerprint", _hash, access, bundled(jobs, lambda places: places)):
-            hashes[done : done + len(some)] = some
-            unreadable |= {int(items[done + at]): reason for at, reason in reasons.items()}
-            done += len(some)
-            advance(len(some))
-    return hashes, unreadable
+    build: Build, found: Scan, comparison: Comparison, describer: Describer
+) -> tuple[list[Pending], list[Problem]]:
+    """The comparison's tables with their hashes filled in, and the items that could not be read."""
+    executor, rows = build.executor, comparison.counts.unhashed
+    if not rows:
+        return comparison.tables, []
+    known, unknown = (
+        [executor.submit("compare-split", _whose_hash_is, table, wanted) for table in comparison.tables]
+        for wanted in (True, False)
+    )
+    ordered = in_source_order(executor, "compare", unknown, DIFFERENCES, rows, found.items)
+    hashed = [
+        build.submit_once(f"fingerprint-from{first}", _hash_items, found.source, batch, weight=count)
+        for first, count, batch in ordered.batches(describer.batch_rows(rows))
+    ]
+    problems = executor.gather(
+        [executor.submit("fingerprint-problems", _problems, table) for table in hashed]
+    )
+    return known + hashed, [problem for some in problems for problem in some]
 
 
-def _hash(access: Access, batches: list[Any]) -> tuple[Array, dict[int, str]]:
-    access.check_visible()
-    if isinstance(access.source, FeatureSource):
-        return as_hashes(row_hashes(access.source.read(np.concatenate(batches)))), {}
-    places = [place for batch in batches for place in batch]
-    hashes, reasons = np.zeros(len(places), HASH), {}
-    with access.source.reading() as open_item:
-        for at, place in enumerate(places):
-            # A damaged member gets no hash, so extraction meets it too, and reports it.
-            try:
-                with suppress(BadImageError), open_item(place) as file:
-                    hashes[at] = hashed(file)[0]
-            except OSError as error:
-                reasons[at] = f"cannot be read: {error.strerror}"
-    return hashes, reasons
+def _whose_hash_is(table: pa.Table, known: bool) -> pa.Table:
+    return table.filter(pc.equal(table["hash"].is_valid(), known))
+
+
+def _hash_items(shared: SharedSource, items: pa.Table) -> pa.Table:
+    """A damaged item gets no hash, so extraction meets it too, and reports it."""
+    shared.check_visible()
+    with shared.source.reader() as reader:
+        read = reader.hashes(items["place"].to_pylist())
+    unreadable = np.zeros(len(items), bool)
+    unreadable[list(read.unreadable)] = True
+    problems = [(items["key"][at].as_py(), reason) for at, reason in read.unreadable.items()]
+    items = with_columns(items, hash=hash_column(read.columns["hashes"]), unreadable=unreadable)
+    return items.replace_schema_metadata({"problems": json.dumps(problems)})
+
+
+def _problems(table: pa.Table) -> list[Problem]:
+    return [Problem(*problem) for problem in json.loads(table.schema.metadata[b"problems"])]

@@ -1,135 +1,168 @@
-"""A build from end to end: scan, compare, extract, train, encode, build the table, calibrate, publish."""
+"""A build from end to end. `run_build` follows the diagram in docs/architecture.md, a line for each stage."""
 
 from contextlib import suppress
 from dataclasses import replace
 
-from twindex.cluster.workers import Workers
 from twindex.errors import InputError, StoreError
-from twindex.settings.method import MethodSettings
 from twindex.sources import Source
+from twindex.sources.listing import Problem
+from twindex.stages.build import Build, Segments
+from twindex.stages.compact import compact, due_after_update, due_on_demand
+from twindex.stages.describer import Describer, choose_describer, store_descriptor
 from twindex.stages.extract import Extraction, extract
-from twindex.stages.finish import Draft, finish
-from twindex.stages.intake import NOTHING, Survey, next_intakes, nothing_to_index, survey
-from twindex.stages.plan import guard_removals
-from twindex.stages.report import Report, UnreadableError
-from twindex.stages.scan import Archives, scan
-from twindex.stages.stock import NONE
-from twindex.store.files import Files
-from twindex.store.local import LocalFiles
+from twindex.stages.guards import check_labels, guard_losses
+from twindex.stages.indexing import NextVersion, index_segments
+from twindex.stages.labels import LabelFile, join_labels
+from twindex.stages.plan import Plan, make_plan
+from twindex.stages.report import Compaction, Report, UnreadableError, unchanged_report
+from twindex.stages.scan import Scan, scan
+from twindex.stages.tombstones import update_old_segments
+from twindex.stages.unchanged import LastScan, inputs_digest, remember_scan
+from twindex.store.hints import ArchiveHints
 from twindex.store.manifest import Changes, Manifest
-from twindex.store.runs import start_run
 from twindex.store.verify import check_sizes
-from twindex.store.versions import collected
 
 _MOST_UNREADABLE = 0.25
 
 
-def run_build(
-    workers: Workers,
-    source: Source,
-    files: Files,
-    old: Manifest | None,
-    settings: MethodSettings,
-    allow_removals: bool,
-    dry_run: bool,
-) -> Report:
-    """Bring the index up to date from `old`, its current version."""
-    archives = Archives(workers, files)
-    listing = scan(workers, source, settings, archives)
-    if not listing.keys and not old:
-        raise nothing_to_index(source, listing.refused + listing.unreadable)
+def run_build(build: Build, source: Source, labels_stamp: int, allow_removals: bool) -> Report:
+    """Bring the index up to date with the source."""
+    try:
+        found, describer, plan = _scan_and_plan(build, source)
+        if not allow_removals:
+            guard_losses(build, source.location, plan.changes, plan.comparison)
+    except InputError:
+        build.run.discard()  # it holds nothing but the listing, which is of no use to the next run
+        raise
+    if plan.resumed:
+        build.say(f"Resuming: reusing {plan.resumed:,} items that an unfinished run described.")
 
-    def guard(changes: Changes) -> None:
-        if old and not allow_removals:
-            guard_removals(changes, old.items, source.location)
+    extraction = extract(build, found, plan, describer)
+    if not allow_removals:  # again, as files that turned out to be no images count as removed
+        guard_losses(build, source.location, extraction.changes, plan.comparison)
+    old_segments = update_old_segments(build, plan)
+    segments = Segments.of(
+        build.executor.submit("extract-segments", list, old_segments + extraction.segments), build.executor
+    )
+    report = _report(build, found, plan, extraction)
 
-    if dry_run:
-        seen = survey(workers, source, listing, settings, files, old)
-        try:
-            guard(seen.changes())
-        except InputError as error:
-            workers.progress.say(f"A real run would be refused: {error}.")
-        return replace(
-            _report(workers, seen, old, NOTHING),
-            extracted=int((seen.plan.donors == NONE).sum()),
-            dry_run=True,
+    if _has_news(build, source, describer, extraction.changes):
+        segments = compact(build, segments, due_after_update(segments.records))
+        version = NextVersion(
+            source.location, describer.kind, store_descriptor(build, describer), segments, extraction.changes
         )
-    with start_run(files, old.version if old else 0) as run:
-        if old and old.version in collected(files):
-            raise StoreError(
-                f"another run published a version of {files.location} during the scan, so this one "
-                "published nothing. Run again"
-            )
-        workers.require(run.check_visible)
-        if isinstance(files, LocalFiles):
-            workers.after_failure(run.drop_partials)
-        archives.remember()
-        seen = survey(workers, source, listing, settings, files, old)
-        guard(seen.changes())
-        seen.before.restamp(seen.found.rows[seen.found.touched], listing.stamps[seen.found.touched])
-        if seen.resumed:
-            workers.progress.say(
-                f"Resuming: reusing {seen.resumed:,} items that an unfinished run described."
-            )
-        extraction = NOTHING
-        if seen.plan.keys:
-            cosine = settings.metric == "cosine"
-            extraction = extract(workers, run, seen.access, seen.describer, seen.stock, seen.plan, cosine)
-        changes = seen.changes(extraction)
-        guard(changes)
-        report = _report(workers, seen, old, extraction)
-        marks, (unreadable, total) = seen.leftovers.marks, seen.unreadable(extraction)
-        if _has_news(old, source, settings, seen, changes):
-            intakes = next_intakes(run, seen, extraction)
-            draft = Draft(old, source.location, settings, seen.describer, intakes, changes)
-            del seen, listing  # they hold every key and place: most of the driver's memory
-            manifest, trained = finish(workers, run, draft)
-            with workers.stage("publish"):
-                run.publish(manifest)
-            report = replace(
-                report, version=manifest.version, recall=manifest.recall, published=True, trained=trained
-            )
-        else:
-            run.discard()
-            if not old:
-                raise nothing_to_index(source, report.skipped)
-            check_sizes(files, old)  # "no change" must not be said of an index that has lost files
-        with suppress(StoreError):
-            files.delete(marks)
+        manifest, trained = index_segments(build, version)
+        _publish(build, manifest)
+        report = replace(
+            report, version=manifest.version, recall=manifest.recall, published=True, trained=trained
+        )
+    else:
+        build.run.discard()
+        if build.old is None:
+            raise _nothing_to_index(source, found, report.skipped)
+        manifest = build.old
+        check_sizes(build.files, manifest)  # "no change" must not be said of an index that has lost files
 
+    with suppress(StoreError):
+        build.files.delete(plan.receipts)
+    ArchiveHints(build.files).keep_only(found.archives)
+    if found.stamp_sum is not None and not report.skipped:
+        inputs = inputs_digest(source, manifest, build.settings, labels_stamp)
+        remember_scan(build.files, LastScan(inputs, found.stamp_sum, found.unmatched_labels, found.remarks))
+    _check_readable(source, found, plan, extraction, report)
+    return report
+
+
+def preview_build(build: Build, source: Source, allow_removals: bool) -> Report:
+    """What `run_build` would do, as far as that can be told without decoding. Nothing is written."""
+    found, _, plan = _scan_and_plan(build, source)
+    try:
+        if not allow_removals:
+            guard_losses(build, source.location, plan.changes, plan.comparison)
+    except InputError as error:
+        build.say(f"A real run would be refused: {error}.")
+    expected = Extraction([], plan.changes, [], 0, plan.to_extract)
+    return replace(_report(build, found, plan, expected), dry_run=True)
+
+
+def run_compaction(build: Build) -> Compaction:
+    """Publish the current version's items again, in as few segments as possible and with no deleted rows."""
+    old, records = build.old, build.old_segments
+    assert old
+    if not (due := due_on_demand(records)):
+        return Compaction(old.version, old.items, len(records), 0, published=False, trained=False)
+    segments = compact(build, Segments(records, build.executor.share("compact-segments", records)), due)
+    manifest, trained = index_segments(
+        build, NextVersion(old.source, old.feature_kind, old.descriptor, segments, Changes())
+    )
+    _publish(build, manifest)
+    dropped = sum(segment.rows for segment in records) - old.items
+    return Compaction(manifest.version, manifest.items, len(manifest.segments), dropped, True, trained)
+
+
+def _scan_and_plan(build: Build, source: Source) -> tuple[Scan, Describer, Plan]:
+    label_file = LabelFile.check(
+        build.settings
+    )  # first, so that a mistake in it does not wait for a long scan
+    found = scan(build, source)
+    if not found.items and not build.old:
+        raise _nothing_to_index(source, found, found.refused + found.unreadable)
+    if label_file and found.items:
+        join_labels(build, found, label_file, source.root)
+    describer = choose_describer(build, source, found)
+    plan = make_plan(build, found, describer)
+    if found.items:
+        check_labels(build, source.location, plan.comparison)
+    return found, describer, plan
+
+
+def _has_news(build: Build, source: Source, describer: Describer, changes: Changes) -> bool:
+    if changes != Changes() or (old := build.old) is None:
+        return changes != Changes()
+    return (old.source, old.feature_kind, build.old_settings) != (
+        source.location,
+        describer.kind,
+        build.settings,
+    )
+
+
+def _publish(build: Build, manifest: Manifest) -> None:
+    with build.executor.stage("publish"):
+        build.run.publish(manifest)
+
+
+def _report(build: Build, found: Scan, plan: Plan, extraction: Extraction) -> Report:
+    before, changes = unchanged_report(build.old, build.executor.stages), extraction.changes
+    return replace(
+        before,
+        items=before.items + changes.added - changes.removed,
+        **changes.model_dump(),
+        extracted=extraction.extracted,
+        resumed=plan.resumed,
+        skipped=sorted([*found.refused, *found.unreadable, *plan.unreadable, *extraction.problems]),
+        unmatched_labels=found.unmatched_labels,
+    )
+
+
+def _check_readable(source: Source, found: Scan, plan: Plan, extraction: Extraction, report: Report) -> None:
+    """A folder that could not be listed counts as the items that the index has in it."""
+    unlisted = max(plan.hidden, len(found.unreadable))
+    unreadable, total = unlisted + len(plan.unreadable) + extraction.unreadable, unlisted + found.items
     if unreadable > _MOST_UNREADABLE * total:
         raise UnreadableError(
             f"{unreadable:,} of {total:,} items could not be read; check the permissions and the disk of "
             f"{source.location}. Those that were indexed before are kept, and the next run tries them again",
             report,
         )
-    return report
 
 
-def _has_news(
-    old: Manifest | None, source: Source, settings: MethodSettings, seen: Survey, changes: Changes
-) -> bool:
-    if changes != Changes():
-        return True
-    return old is not None and (
-        (old.source, old.feature_kind) != (source.location, seen.describer.kind)
-        or MethodSettings.checked(**old.settings) != settings
-    )
-
-
-def _report(workers: Workers, seen: Survey, old: Manifest | None, extraction: Extraction) -> Report:
-    changes = seen.changes(extraction)
-    return Report(
-        version=old.version if old else 0,
-        items=(old.items if old else 0) + changes.added - changes.removed,
-        **changes.model_dump(),
-        extracted=extraction.extracted,
-        resumed=seen.resumed,
-        skipped=seen.problems(extraction),
-        unmatched_labels=seen.listing.unmatched_labels,
-        recall=old.recall if old else None,
-        dry_run=False,
-        published=False,
-        trained=False,
-        stages=workers.stages,
-    )
+def _nothing_to_index(source: Source, found: Scan, problems: list[Problem]) -> InputError:
+    if not problems:
+        message = f"{source.location} holds no images or feature rows, so there is nothing to index"
+    else:
+        key, reason = problems[0]
+        message = (
+            f"nothing in {source.location} can be indexed: all {len(problems):,} items were skipped. "
+            f"The first is {key}: {reason}"
+        )
+    return InputError(". ".join([message, *found.remarks]).rstrip("."))

@@ -3,9 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from twindex.cluster.workers import StageReport
+from twindex.cluster.executor import StageReport
 from twindex.errors import TwindexError
 from twindex.sources.listing import Problem
+from twindex.store.manifest import Changes, Manifest
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,33 @@ class UnreadableError(TwindexError):
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message)
         self.report = report
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """What `twindex compact` did."""
+
+    version: int  # the current one, afterwards
+    items: int
+    segments: int
+    dropped: int  # deleted rows that the current version no longer stores
+    published: bool  # False if there was nothing to do
+    trained: bool  # whether the model is new, as recall had fallen below its target
+
+
+def unchanged_report(old: Manifest | None, stages: dict[str, StageReport]) -> Report:
+    """The report of a run that has done nothing to that version."""
+    return Report(
+        version=old.version if old else 0,
+        items=old.items if old else 0,
+        **Changes().model_dump(),
+        extracted=0,
+        resumed=0,
+        skipped=[],
+        unmatched_labels=0,
+        recall=old.recall if old else None,
+        dry_run=False,
+        published=False,
+        trained=False,
+        stages=stages,
+    )

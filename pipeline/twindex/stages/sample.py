@@ -1,43 +1,122 @@
-"""Samples drawn by a hash of the key, so that they do not depend on the order or the history of the items."""
+"""Sample: draw items by a hash of the key, so that samples depend on neither their order nor their history."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from twindex.numerics import Array
-from twindex.store.columns import Columns
+from twindex.numerics.tasks import Pending, Tasks
+from twindex.stages import batches
+from twindex.store.columns import first_rows, live_rows
+from twindex.store.files import Files
+from twindex.store.manifest import RawSegment
+from twindex.store.reading import Reader
 
-_QUERIES = 1000
+MOST_QUERIES = 1000
 _FEWEST_QUERIES = 100
 _QUERY_BYTES = 32 << 20
+_COUNTING_HASHES = 1 << 18  # distinct contents are counted exactly up to this many, and then to 0.2%
 
 
 @dataclass(frozen=True)
-class Samples:
-    """Every item's row, in four sets. Any prefix of one of the first three is a fair sample."""
+class ItemSample:
+    """Rows of items, in the order of their draws, so any prefix is a fair sample.
 
-    report: Array  # queries whose recall is reported
-    tuning: Array  # queries that set the probes and the shortlist
-    training: Array
-    repeats: Array  # of content that the others have: thousands of one picture must not speak for the rest
+    Repeated content is drawn once: thousands of copies of one picture must not speak for the rest.
+    """
 
-    def distinct(self) -> Array:
-        """For the models on which recall does not depend."""
-        return np.concatenate([self.training, self.tuning, self.report])
+    rows: Array
+    draws: Array  # the seeded hash of each one's key
+    contents: Array  # the first 8 bytes of its content hash
+    labels: Array | None  # only for supervised training
+    least_contents: Array  # the smallest content hashes of the whole collection, which tell how many it has
+    query_limit: int
+
+    @property
+    def distinct_items(self) -> int:
+        """How many different contents the collection has. Hashes spread evenly, so their density tells."""
+        if len(self.least_contents) < _COUNTING_HASHES:
+            return len(self.least_contents)
+        return round((_COUNTING_HASHES - 1) * 2**64 / int(self.least_contents[-1]))
+
+    @property
+    def queries(self) -> int:
+        """The first this many rows measure recall, and the next this many tune the search."""
+        return min(self.query_limit, len(self.rows) // 4)
+
+    def training_order(self) -> Array:
+        """Indices into `rows` with the queries last, for models on which recall does not depend."""
+        count, order = self.queries, np.arange(len(self.rows))
+        return np.concatenate([order[2 * count :], order[count : 2 * count], order[:count]])
 
 
-def shuffled(keys: Iterable[str], seed: int) -> Array:
-    """An order of the keys' places."""
-    draws = np.fromiter((xxh3_64_intdigest(key.encode(), seed) for key in keys), np.uint64)
-    return np.argsort(draws, kind="stable")
+def draw_sample(
+    tasks: Tasks,
+    files: Files,
+    records: Sequence[RawSegment],
+    segments: Pending,
+    size: int,
+    seed: int,
+    labelled: bool,
+) -> Pending:
+    """An `ItemSample` of up to `size` items and, if `labelled`, also of up to `size` that have a label.
+
+    `segments` gives the same list as `records`, on the workers.
+    """
+    parts = [
+        tasks.submit("sample", _draw, files, segments, number, span, size, seed, labelled)
+        for number, span in batches.segment_spans(records, batches.PARTITION_ROWS)
+    ]
+    return batches.merge_in_tree(tasks, "sample-merge", _merged, parts, size)
 
 
-def draw_samples(columns: Columns, seed: int) -> Samples:
-    order = shuffled(columns.read("keys"), seed)
-    first = np.zeros(len(order), bool)
-    first[np.unique(columns.read("hashes").view(np.uint64)[order, 0], return_index=True)[1]] = True
-    rows, row_bytes = columns.rows[order[first]], columns.readers("features")[0].array.row_bytes
-    count = min(_QUERIES, len(rows) // 4, max(_FEWEST_QUERIES, _QUERY_BYTES // row_bytes))
-    return Samples(rows[:count], rows[count : 2 * count], rows[2 * count :], columns.rows[order[~first]])
+def key_draws(keys: Sequence[str], seed: int) -> Array:
+    """A seeded hash of each key. Those with the smallest make a sample."""
+    return np.fromiter((xxh3_64_intdigest(key.encode(), seed) for key in keys), np.uint64, len(keys))
+
+
+def _draw(
+    files: Files, segments: list[RawSegment], number: int, span: slice, size: int, seed: int, labelled: bool
+) -> ItemSample:
+    segment = segments[number]
+    rows = live_rows(files, segment, span)
+
+    def read(name: str) -> Array:
+        return Reader(files, segment.array(name)).read(span)[rows - span.start]  # type: ignore[no-any-return]
+
+    contents = read("hashes").view(np.uint64)[:, 0]
+    everything = ItemSample(
+        rows=first_rows([each.rows for each in segments])[number] + rows,
+        draws=key_draws(read("keys").tolist(), seed),
+        contents=contents,
+        labels=read("labels") if labelled else None,
+        least_contents=contents,
+        query_limit=min(
+            MOST_QUERIES, max(_FEWEST_QUERIES, _QUERY_BYTES // segment.array("features").row_bytes)
+        ),
+    )
+    return _merged([everything], size)
+
+
+def _merged(parts: list[ItemSample], size: int) -> ItemSample:
+    rows, draws, contents, least_contents = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("rows", "draws", "contents", "least_contents")
+    )
+    labels = None if parts[0].labels is None else np.concatenate([part.labels for part in parts])  # type: ignore[arg-type]
+    order = np.argsort(draws, kind="stable")
+    order = order[np.sort(np.unique(contents[order], return_index=True)[1])]
+    kept = np.arange(len(order)) < size
+    if labels is not None:
+        kept[np.flatnonzero(labels[order] != "")[:size]] = True
+    order = order[kept]
+    return ItemSample(
+        rows[order],
+        draws[order],
+        contents[order],
+        None if labels is None else labels[order],
+        np.unique(least_contents)[:_COUNTING_HASHES],
+        parts[0].query_limit,
+    )

@@ -1,103 +1,134 @@
-"""List the source, and give its items their labels. Workers list the archives that have changed."""
+"""Scan: workers list the source, part by part. The items stay with them, and the driver gets counts."""
 
 import json
-import zlib
-from collections.abc import Iterator
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
-from twindex.cluster.workers import Workers
-from twindex.errors import InputError
-from twindex.settings.method import MethodSettings
-from twindex.sources import ImageSource, Source
-from twindex.sources.archives import Contents, Member, list_archive
-from twindex.sources.labels import folder_labels, match_labels
-from twindex.sources.listing import UNKNOWN_STAMP, Listing
-from twindex.sources.sheets import read_sheet
-from twindex.sources.trees import Fault, File, open_tree
-from twindex.stages.access import Access
-from twindex.store import hints
-from twindex.store.files import Files
+import numpy as np
+import pyarrow as pa
 
-FOLDERS = "folders"
+from twindex.numerics.tasks import Pending
+from twindex.settings.method import FOLDERS
+from twindex.sources import Source
+from twindex.sources.labels import folder_labels
+from twindex.sources.left_out import left_out_remarks
+from twindex.sources.listing import Cursor, ListingOptions, Problem
+from twindex.stages import batches
+from twindex.stages.build import Build, SharedSource
+from twindex.stages.tables import concatenated, with_columns
+from twindex.store.hints import ArchiveHints
 
-
-class Archives:
-    """Lists archives, and remembers their members from one run to the next."""
-
-    def __init__(self, workers: Workers, files: Files) -> None:
-        self._workers, self._files = workers, files
-        self._packed: dict[str, str] | None = None  # set when there is something new to remember
-
-    def list(self, source: ImageSource, archives: list[File]) -> Iterator[Contents]:
-        hint = hints.read_hint(self._files, hints.ARCHIVES)
-        known: dict[str, str] = json.loads(zlib.decompress(hint)) if hint else {}
-        names = [f"{archive.stamp}:{archive.path}" for archive in archives]
-        new = [archive.path for archive, name in zip(archives, names, strict=True) if name not in known]
-        access = Access.to(source, new)
-        listed = self._workers.map("scan", _list, access, new) if new else iter(())
-        kept = {}
-        for archive, name in zip(archives, names, strict=True):
-            text = known.get(name) or next(listed)
-            contents = _unpacked(archive.path, text)
-            if archive.stamp != UNKNOWN_STAMP and not any(fault.passing for fault in contents.faults):
-                kept[name] = text
-            yield contents
-        next(listed, None)
-        self._packed = kept if kept.keys() != known.keys() else None
-
-    def remember(self) -> None:
-        if self._packed is not None:
-            hints.write_hint(self._files, hints.ARCHIVES, zlib.compress(json.dumps(self._packed).encode(), 1))
-            self._packed = None
+LISTED = pa.schema(
+    {
+        "key": pa.large_string(),
+        "label": pa.large_string(),  # "" for none
+        "link": pa.bool_(),  # reached through a symbolic link
+        "stamp": pa.uint64(),  # while it stays the same, so does the content
+        "place": pa.large_binary(),  # what the source needs to read the item
+        "stream": pa.uint64(),  # the compressed tar that holds the item, or 0
+        "position": pa.int64(),  # in the source's order, which is the best for reading
+    }
+)
+_KNOWN_FILES = 16
 
 
-def scan(workers: Workers, source: Source, settings: MethodSettings, archives: Archives) -> Listing:
-    # Read first, so that a mistake in it does not wait for a long scan.
-    try:
-        sheet = read_sheet(settings.labels) if settings.labels and settings.labels != FOLDERS else None
-    except InputError as error:
-        raise InputError(f"{error}. --labels takes a CSV file, `{FOLDERS}` or `none`") from None
-    with workers.stage("scan"):
-        if isinstance(source, ImageSource):
-            listing = source.scan(lambda found: archives.list(source, found))
-        else:
-            listing = source.scan(labelled=not settings.labels)
-    for remark in listing.remarks:
-        workers.progress.say(remark)
-    if settings.labels == FOLDERS:
-        listing.labels = folder_labels(listing.keys)
-        if listing.keys and not any(listing.labels):
-            workers.progress.say(
-                f"No item gets a label from its folder: {source.location} has no subfolders of items."
-            )
-    elif sheet and listing.keys:
-        root = source.root if isinstance(source, ImageSource) else source.path
-        listing.labels, unmatched = match_labels(sheet, listing.keys, root)
-        listing.unmatched_labels = len(unmatched)
-        if unmatched:
-            workers.progress.say(
-                f"Rows of {settings.labels} that match no item: {len(unmatched):,}, such as {unmatched[0]!r}."
-            )
-    if settings.supervised and listing.keys and len(set(listing.labels or ()) - {""}) < 2:
-        raise InputError(
-            "supervised training needs items of two labels or more. Give --labels folders or "
-            "--labels FILE.csv, put a `labels` dataset in the HDF5 file, or use --no-supervised"
-        )
-    return listing
+@dataclass
+class Scan:
+    """What the source holds."""
+
+    source: Pending  # of a `SharedSource`
+    tables: list[Pending] = field(default_factory=list)  # LISTED
+    items: int = 0
+    refused: list[Problem] = field(default_factory=list)  # named like items, but none
+    unreadable: list[Problem] = field(default_factory=list)  # for now; a key ending in "/" is a whole folder
+    remarks: list[str] = field(default_factory=list)  # on what is left out
+    stamp_sum: int | None = 0  # see `unchanged`; None if some file's stamp cannot be trusted
+    archives: set[str] = field(default_factory=set)  # the archive hints that are still of use
+    unmatched_labels: int = 0  # rows of the label file that name no item
 
 
-def _list(access: Access, path: str) -> str:
-    assert isinstance(access.source, ImageSource)
-    access.check_visible()
-    members, faults = list_archive(open_tree(access.source.root), path)
-    return json.dumps([{name: member[1:] for name, member in members.items()}, faults], separators=(",", ":"))
+def scan(build: Build, source: Source) -> Scan:
+    """List the source. Each wave of tasks finds the folders and archives that the next one lists."""
+    executor, labels = build.executor, build.settings.labels
+    first_files = filter(source.has_file, (path for path, _ in source.file_stamps()))
+    shared = executor.share("scan-source", SharedSource(source, list(islice(first_files, _KNOWN_FILES))))
+    options = ListingOptions(not labels, ArchiveHints(build.files, writable=build.writer is not None))
+
+    parts: list[tuple[dict[str, Any], Pending]] = []
+    visited: list[Cursor] = []
+    cursors = source.first_cursors()
+    while cursors:
+        tables = [
+            build.submit_once(f"scan-list{number}", _list_part, shared, cursor, options, labels == FOLDERS)
+            for number, cursor in enumerate(cursors, len(visited))
+        ]
+        summaries = executor.gather([executor.submit("scan-summary", _summary, table) for table in tables])
+        parts += zip(summaries, tables, strict=True)
+        visited += cursors
+        cursors = source.next_cursors([each for part in summaries for each in part.pop("further")], visited)
+    parts.sort(key=lambda part: part[0]["order"])
+
+    # From here on, workers look for files from all over the source, as its first may be deleted meanwhile.
+    known = [path for summary, _ in parts for path in summary["some_files"]]
+    visible = SharedSource(source, known[:: max(1, len(known) // _KNOWN_FILES)])
+    executor.require(visible.check_visible)
+    found = Scan(executor.share("scan-source", visible))
+    waiting: list[Pending] = []
+    first = 0
+    for number, (summary, table) in enumerate(parts, 1):
+        waiting.append(table)
+        found.items += summary["items"]
+        if found.items - first >= batches.PARTITION_ROWS or number == len(parts):
+            found.tables.append(executor.submit("scan-number", _numbered, waiting, first))
+            waiting, first = [], found.items
+    _add_up(found, [summary for summary, _ in parts], source)
+    for remark in found.remarks:
+        build.say(remark)
+    return found
 
 
-def _unpacked(path: str, text: str) -> Contents:
-    members, faults = json.loads(text)
-    return Contents(
-        {
-            name: Member(path, offset, size, streamed, zipped and tuple(zipped))
-            for name, (offset, size, streamed, zipped) in members.items()
-        },
-        [Fault(*fault) for fault in faults],
-    )
+def _add_up(found: Scan, summaries: list[dict[str, Any]], source: Source) -> None:
+    left_out: Counter[str] = Counter()
+    for summary in summaries:
+        found.refused += [Problem(*problem) for problem in summary["refused"]]
+        found.unreadable += [Problem(*problem) for problem in summary["unreadable"]]
+        found.remarks += summary["remarks"]
+        found.archives.update(summary["cached"])
+        left_out.update(summary["left_out"])
+    found.remarks = [*dict.fromkeys(found.remarks), *left_out_remarks(left_out, found.items, source.location)]
+    trusted = all(summary["stamps_trusted"] for summary in summaries)
+    found.stamp_sum = sum(summary["stamp_sum"] for summary in summaries) % 2**64 if trusted else None
+
+
+def _list_part(shared: SharedSource, cursor: Cursor, options: ListingOptions, by_folder: bool) -> pa.Table:
+    """One part's items. All else that the listing says of the part is in the table's metadata, as JSON."""
+    listing = shared.source.list_part(cursor, options)
+    shared.check_visible()  # a disk that has just been unmounted looks like an empty folder
+    count = len(listing.keys)
+    labels = folder_labels(listing.keys) if by_folder else listing.labels
+    places = shared.source.pack_places(listing.places)
+    columns = {
+        "key": listing.keys,
+        "label": labels or pa.repeat(pa.scalar("", pa.large_string()), count),
+        "link": listing.links,
+        "stamp": listing.stamps,
+        "place": places,
+        "stream": np.zeros(count, np.uint64) if listing.streams is None else listing.streams,
+        "position": np.arange(count),
+    }
+    names = "further", "order", "refused", "unreadable", "remarks", "left_out", "cached", "stamp_sum"
+    summary = {name: getattr(listing, name) for name in (*names, "stamps_trusted")} | {"items": count}
+    summary["some_files"] = list(map(shared.source.file_of, places[:: max(1, count // _KNOWN_FILES)]))
+    return pa.table(columns, LISTED.with_metadata({"summary": json.dumps(summary)}))
+
+
+def _summary(table: pa.Table) -> Any:
+    return json.loads(table.schema.metadata[b"summary"])
+
+
+def _numbered(parts: list[pa.Table], first: int) -> pa.Table:
+    """Consecutive parts as one table, whose first item has that position in the whole source."""
+    table = concatenated(parts, LISTED)
+    return with_columns(table, position=np.arange(first, first + len(table)))

@@ -1,163 +1,162 @@
-"""Train a model on samples of the stored features: the reduction, the table, and the hasher."""
+"""Train: fit PCA on a sample of the stored features, and then the IVF table and the hasher side by side."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from twindex import hashing
-from twindex.cluster.workers import Workers
-from twindex.descriptors import Descriptor
+from twindex import descriptors, hashing
 from twindex.descriptors.reduction import Reduction, fit_reduction
 from twindex.hashing.checks import FEWEST_LABELLED
-from twindex.numerics import Array, Floats
+from twindex.numerics import Array
+from twindex.numerics.tasks import Pending
 from twindex.search.models import model_inputs
 from twindex.settings.method import MethodSettings
-from twindex.settings.twin import TwinSettings
-from twindex.stages.sample import Samples
+from twindex.stages.build import Build, Segments
+from twindex.stages.sample import MOST_QUERIES, ItemSample
 from twindex.store.columns import Columns
-from twindex.store.manifest import Intake, Model
-from twindex.store.records import Group
+from twindex.store.manifest import Changes, Model, RawSegment
+from twindex.store.reading import read_group
+from twindex.store.records import ArrayGroup
 from twindex.store.runs import Run
 from twindex.store.writing import write_group
-from twindex.surrogate.frame import fit_frame
-from twindex.surrogate.lists import LOCAL_BITS
-from twindex.surrogate.network import Network
-from twindex.surrogate.table import Table
+from twindex.surrogate.training import default_list_count, fit_table, training_sample_size
 
 _PCA_ROWS = 16_384
-_SAMPLE_VALUES = 1 << 24
-_SLAB_VALUES = 1 << 21
-_FEWEST_ROWS = 256
+_HASHER_VALUES = 1 << 25  # rows of the hasher's sample times their width
+_FEWEST_HASHER_ROWS = 256
 _NO_CLASS = -1
-
-# The lists' distance estimate needs neurons that point evenly in all directions, and a pool in orthogonal
-# blocks does that best untouched: every tuning stage lowered the recall of a shortlist.
-LIST_NEURONS = TwinSettings(pool=LOCAL_BITS, fast=False, pso=False, ga=False, train_weights=False, hidden=0)
+_OUTGROWN = 2.0
 
 
 @dataclass(frozen=True)
-class _Context:
+class _TrainingSet:
     run: Run
-    intakes: list[Intake]
+    segments: list[RawSegment]
+    sample: ItemSample
     settings: MethodSettings
     reduction: Reduction | None = None
 
+    @property
+    def width(self) -> int:
+        return self.segments[0].array("features").shape[1]
+
+    @property
+    def items(self) -> int:
+        return sum(segment.live_rows for segment in self.segments)
+
     def features(self, rows: Array) -> Array:
-        columns = Columns(self.run.files, self.intakes)
+        columns = Columns(self.run.files, self.segments)
         return columns.take(columns.readers("features"), rows)
 
     def inputs(self, rows: Array) -> Array:
+        """Those items as the table and the hasher see them."""
         features = self.features(rows)
         return model_inputs(self.reduction.apply(features) if self.reduction else features, self.settings)
 
-    def rows_within(self, values: int) -> int:
-        """How many rows of features make that many values."""
-        return max(_FEWEST_ROWS, values // self.intakes[0].array("features").shape[1])
+    def classes(self) -> Array | None:
+        """For each item of the sample, the number of its label, or _NO_CLASS. None unless supervised."""
+        if self.sample.labels is None:
+            return None
+        labels = self.sample.labels.tolist()
+        numbers = {label: number for number, label in enumerate(sorted(set(labels) - {""}))}
+        return np.array([numbers.get(label, _NO_CLASS) for label in labels], np.int32)
 
 
-def train(
-    workers: Workers,
-    run: Run,
-    name: str,
-    intakes: list[Intake],
-    samples: Samples,
-    settings: MethodSettings,
-    descriptor: Descriptor | None,
-) -> Model:
-    from twindex.surrogate.training import sample_size, table_bits
+def reason_to_train(build: Build, feature_kind: str, items: int, changes: Changes) -> str | None:
+    """Why the current version's model will not do for the next one, as far as counts can tell."""
+    old, settings = build.old, build.settings
+    assert old
+    if old.feature_kind != feature_kind or not MethodSettings.checked(**old.settings).trains_like(settings):
+        return "the settings or the kind of features changed"
+    if items >= _OUTGROWN * old.model.items:
+        return "the collection has outgrown its model"
+    # Recall says nothing of how well a supervised model knows new classes, so it is renewed sooner.
+    newcomers = old.model.newcomers + changes.added + changes.changed
+    if items and newcomers >= old.model.items * (0.25 if settings.supervised else 1):
+        return "so many items are newer than the model"
+    return None
 
-    context, rows = _Context(run, intakes, settings), samples.distinct()
-    classes = _classes(run, intakes) if settings.supervised else None
-    reduction = None
+
+def sample_size(settings: MethodSettings, items: int) -> int:
+    """How many items training and calibration can use."""
+    table = training_sample_size(settings.table.bits or default_list_count(items))
+    return 2 * MOST_QUERIES + max(table, _PCA_ROWS, hashing.sample_size(settings.hasher, settings.supervised))
+
+
+def train(build: Build, segments: Segments, sample: Pending, descriptor: ArrayGroup | None) -> Pending:
+    """Train a `Model`, and store it. Supplied features have no `descriptor`, and get no PCA."""
+    executor, settings = build.executor, build.settings
+    data = executor.submit("sample-set", _TrainingSet, build.run, segments.pending, sample, settings)
     if descriptor:
-        with workers.stage("reduce"):
-            job = rows[:_PCA_ROWS], descriptor.blocks, descriptor.dimensions
-            reduction = workers.call("reduce", _fit_reduction, context, job)
-        context = _Context(run, intakes, settings, reduction)
+        data = executor.submit("reduce", _with_reduction, data, descriptor)
+    table = executor.submit("network", _fit_table, data)
+    hasher_sample = executor.submit("fitness-sample", _hasher_sample, data)
+    hasher = hashing.submit_fit(
+        executor, settings.hasher, hasher_sample, settings.bits, settings.seed, settings.twin
+    )
+    return executor.submit("fitness-store", _store_model, data, table, hasher)
 
-    with workers.stage("network"):
-        bits = settings.table.bits or table_bits(len(rows))
-        chosen = samples.training[: sample_size(bits)]
-        table_job = name, chosen, None if classes is None else classes[chosen], bits
-        table, network, table_notes = workers.call("network", _fit_table, context, table_job)
 
-    with workers.stage("fitness"):
-        if classes is not None:
-            rows = rows[np.argsort(classes[rows] == _NO_CLASS, kind="stable")]
-        count = min(
-            hashing.sample_size(settings.hasher, settings.supervised), context.rows_within(2 * _SAMPLE_VALUES)
-        )
-        hasher = hashing.fit(
-            settings.hasher,
-            workers.call("sample", _Context.inputs, context, rows[:count]),
-            settings.bits,
-            None if classes is None else classes[rows[:count]],
-            settings.seed,
-            settings=settings.twin,
-            team=workers.team("fitness"),
-        )
-    if classes is not None and not hasher.notes["supervised"]:
-        labelled, kinds = np.count_nonzero(classes != _NO_CLASS), classes.max() + 1
-        workers.progress.say(
+def check_supervision(build: Build, model: Model, sample: Pending) -> None:
+    """Say so if the labels taught the hasher nothing."""
+    if build.settings.supervised and not model.notes["hasher"]["supervised"]:
+        labelled, kinds = build.executor.result(build.executor.submit("sample-labels", _count_labels, sample))
+        build.say(
             f"The hasher ignored the labels: {labelled:,} items with {kinds:,} different labels teach it "
             f"nothing. It needs {FEWEST_LABELLED} labelled items or more, and two that share a label. "
             "Add labels, or use --no-supervised to rank by distance."
         )
-    return Model(
-        hasher=write_group(run.files, run.data(f"{name}/hasher"), hasher.arrays()),
-        table=table,
-        network=network,
-        reduction=write_group(run.files, run.data(f"{name}/reduction"), reduction.arrays())
-        if reduction
-        else None,
-        items=len(rows) + len(samples.repeats),
-        notes={"hasher": hasher.notes, "network": table_notes},
+
+
+def _with_reduction(data: _TrainingSet, stored: ArrayGroup) -> _TrainingSet:
+    descriptor = descriptors.load(data.settings.descriptor, read_group(data.run.files, stored))
+    rows = data.sample.rows[data.sample.training_order()[:_PCA_ROWS]]
+    return replace(
+        data, reduction=fit_reduction(data.features(rows), descriptor.blocks, descriptor.dimensions)
     )
 
 
-def list_neurons(
-    network: Network, points: Floats, seed: int, settings: TwinSettings = LIST_NEURONS
-) -> Floats:
-    """The lists' own twin hasher, fitted to points minus their centres. Each list sets its own thresholds."""
-    offsets = points - network.centres[network.strongest(points, 1)[:, 0]]
-    hasher = hashing.fit("twin", offsets, LOCAL_BITS, seed=seed, settings=settings)
-    assert isinstance(hasher, hashing.LinearHasher)
-    return np.ascontiguousarray(hasher.weights, np.float32)
-
-
-def _classes(run: Run, intakes: list[Intake]) -> Array:
-    """By row: the number of the item's label."""
-    columns = Columns(run.files, intakes)
-    labels = columns.read("labels").tolist()
-    numbers = {label: number for number, label in enumerate(sorted(set(labels) - {""}))}
-    classes = np.full(columns.end, _NO_CLASS, np.int32)
-    classes[columns.rows] = [numbers.get(label, _NO_CLASS) for label in labels]
-    return classes
-
-
-def _fit_reduction(context: _Context, job: tuple[Array, tuple[int, ...], int]) -> Reduction:
-    rows, blocks, dimensions = job
-    return fit_reduction(context.features(rows), blocks, dimensions)
-
-
-def _fit_table(
-    context: _Context, job: tuple[str, Array, Array | None, int]
-) -> tuple[Group, Group, dict[str, Any]]:
-    from twindex.surrogate.training import fit_network
-
-    name, rows, classes, bits = job
-    run, settings = context.run, context.settings
-    frame = fit_frame(context.inputs(rows[: min(_PCA_ROWS, context.rows_within(_SAMPLE_VALUES))]))
-    # Read in row order, so that each chunk is read once; only the narrow points are kept.
-    order, step = np.argsort(rows), context.rows_within(_SLAB_VALUES)
-    slabs = (context.inputs(rows[order[start : start + step]]) for start in range(0, len(rows), step))
-    points = np.concatenate([frame.place(slab)[0] for slab in slabs])[np.argsort(order)]
-    network, notes = fit_network(points, bits, settings.table, classes, settings.seed)
-    neurons = list_neurons(network, points[: hashing.sample_size("twin", False)], settings.seed)
-    table = Table(frame, network, neurons, min(settings.table.filed, network.bits))
+def _fit_table(data: _TrainingSet) -> tuple[ArrayGroup, ArrayGroup, dict[str, Any]]:
+    """The table never sees the queries that measure and tune recall."""
+    run, settings, classes = data.run, data.settings, data.classes()
+    lists = settings.table.bits or default_list_count(min(data.items, data.sample.distinct_items))
+    chosen = slice(2 * data.sample.queries, 2 * data.sample.queries + training_sample_size(lists))
+    rows, classes = data.sample.rows[chosen], None if classes is None else classes[chosen]
+    table, notes = fit_table(data.inputs, rows, data.width, lists, settings.table, classes, settings.seed)
     return (
-        write_group(run.files, run.data(f"{name}/table"), table.arrays()),
-        write_group(run.files, run.data(f"{name}/network"), network.arrays()),
+        write_group(run.files, run.data("model/table"), table.arrays()),
+        write_group(run.files, run.data("model/network"), table.network.arrays()),
         notes,
     )
+
+
+def _hasher_sample(data: _TrainingSet) -> tuple[Array, Array | None]:
+    """Vectors and their classes. Labelled items come first."""
+    order, classes, settings = data.sample.training_order(), data.classes(), data.settings
+    if classes is not None:
+        order = order[np.argsort(classes[order] == _NO_CLASS, kind="stable")]
+    most = max(_FEWEST_HASHER_ROWS, _HASHER_VALUES // data.width)
+    order = order[: min(most, hashing.sample_size(settings.hasher, settings.supervised))]
+    return data.inputs(data.sample.rows[order]), None if classes is None else classes[order]
+
+
+def _store_model(
+    data: _TrainingSet, table: tuple[ArrayGroup, ArrayGroup, dict[str, Any]], hasher: hashing.Hasher
+) -> Model:
+    run, reduction = data.run, data.reduction
+    return Model(
+        hasher=write_group(run.files, run.data("model/hasher"), hasher.arrays()),
+        table=table[0],
+        network=table[1],
+        reduction=write_group(run.files, run.data("model/reduction"), reduction.arrays())
+        if reduction
+        else None,
+        items=data.items,
+        notes={"hasher": hasher.notes, "network": table[2]},
+    )
+
+
+def _count_labels(sample: ItemSample) -> tuple[int, int]:
+    labels = [label for label in ([] if sample.labels is None else sample.labels.tolist()) if label]
+    return len(labels), len(set(labels))

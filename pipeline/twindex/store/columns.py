@@ -7,7 +7,7 @@ import numpy as np
 
 from twindex.numerics import Array
 from twindex.store.files import Files
-from twindex.store.manifest import Intake
+from twindex.store.manifest import RawSegment
 from twindex.store.reading import Reader
 
 _ALIGNMENT = 1 << 14  # no chunk has more rows, so none straddles two segments
@@ -18,8 +18,25 @@ def first_rows(counts: Sequence[int]) -> Array:
     return np.concatenate([[0], np.cumsum(-(-np.array(counts, np.int64) // _ALIGNMENT) * _ALIGNMENT)])
 
 
+def tombstones(files: Files, segment: RawSegment) -> Array:
+    """The ascending rows of a segment that hold no item."""
+    if segment.deleted is None:
+        return np.empty(0, np.int64)
+    return Reader(files, segment.deleted.arrays["rows"]).read()
+
+
+def live_rows(files: Files, segment: RawSegment, span: slice = slice(None)) -> Array:
+    """The ascending rows of a segment, or of a span of it, that hold an item."""
+    start, stop, _ = span.indices(segment.rows)
+    deleted = tombstones(files, segment)
+    low, high = np.searchsorted(deleted, [start, stop])
+    return np.delete(np.arange(start, stop), deleted[low:high] - start)
+
+
 class Columns:
-    def __init__(self, files: Files, segments: Sequence[Intake]) -> None:
+    """Reads the arrays of several segments as if they were one. `firsts` is each segment's first row."""
+
+    def __init__(self, files: Files, segments: Sequence[RawSegment]) -> None:
         self._files, self._segments = files, segments
         bounds = first_rows([segment.rows for segment in segments])
         self.firsts, self.end = bounds[:-1], int(bounds[-1])
@@ -30,8 +47,7 @@ class Columns:
         alive = np.zeros(self.end, bool)
         for first, segment in zip(self.firsts.tolist(), self._segments, strict=True):
             alive[first : first + segment.rows] = True
-            if segment.deleted:
-                alive[first + Reader(self._files, segment.deleted.arrays["rows"]).read()] = False
+            alive[first + tombstones(self._files, segment)] = False
         return alive
 
     @cached_property

@@ -3,13 +3,14 @@
 import json
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
 from xxhash import xxh3_64_hexdigest
 
 from twindex.errors import StoreError
 from twindex.store.files import Files
 from twindex.store.records import Record, damage
 
-FORMAT = 1
+FORMAT = 2
 _Record = TypeVar("_Record", bound=Record)
 
 
@@ -33,7 +34,10 @@ def load(files: Files, path: str, kind: type[_Record]) -> _Record:
         )
     if _sealed(fields) != data:
         raise damage(files, path, "fails its checksum")
-    return kind.model_validate(fields)
+    try:
+        return kind.model_validate(fields)
+    except ValidationError:
+        raise damage(files, path, "is not the kind of document that belongs there") from None
 
 
 def _sealed(fields: dict[str, Any]) -> bytes:

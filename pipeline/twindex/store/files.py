@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from twindex.locations import Location, absolute, is_s3
-
 Bytes = bytes | memoryview
 
 
@@ -45,13 +43,11 @@ class Files(Protocol):
     def delete(self, paths: Iterable[str]) -> None:
         """Remove files. One that is gone already is no error."""
 
+    def exists(self) -> bool:
+        """Whether the place itself is there, even if it is empty."""
 
-def open_files(location: Location) -> Files:
-    where = absolute(location)
-    if is_s3(where):
-        from twindex.store.bucket import BucketFiles
+    def delete_partial_files(self, folders: Iterable[str]) -> None:
+        """Remove what writers that were killed left half written below these folders."""
 
-        return BucketFiles(where)
-    from twindex.store.local import LocalFiles
-
-    return LocalFiles(where)
+    def delete_empty_folders(self, including_itself: bool) -> None:
+        """Remove the folders that twindex made here, as far as they hold no file."""

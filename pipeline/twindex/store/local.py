@@ -76,6 +76,18 @@ class LocalFiles:
             with suppress(OSError):
                 Path(self.location, folder).rmdir()
 
+    def exists(self) -> bool:
+        return Path(self.location).exists()
+
+    def delete_partial_files(self, folders: Iterable[str]) -> None:
+        paths = [entry.path for folder in folders for entry in self.walk(folder)]
+        self.delete(path for path in paths if f"/{PARTIAL_PREFIX}" in path)
+
+    def delete_empty_folders(self, including_itself: bool) -> None:
+        for folder in ["leases", "work", "data", "hints", *([""] if including_itself else [])]:
+            with suppress(OSError):
+                Path(self.location, folder).rmdir()
+
     def _write(self, path: str, data: Bytes, give_name: Callable[[Path, Path], None]) -> bool:
         with self._at(path, "write") as target:
             target.parent.mkdir(parents=True, exist_ok=True)

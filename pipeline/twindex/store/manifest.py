@@ -1,30 +1,38 @@
 """One version of an index: everything that it is made of."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from twindex.store.records import FileSum, Group, Record, StoredArray
+from twindex.store.records import ArrayGroup, Record, StoredArray
+
+MAX_SEGMENT_ROWS = 1 << 22
+"""Bounds what any one task needs to hold, such as a segment's tombstones or its list entries."""
 
 
-class Intake(Record):
-    """What one run took in, a row for each item."""
+class RawSegment(Record):
+    """Rows that were stored together, one for each item, before a model has encoded them."""
 
-    items: Group  # keys, stamps, hashes, labels, links and features; for images also sizes and signatures
-    deleted: Group | None = None  # `rows` that were skipped, removed or replaced
+    items: (
+        ArrayGroup  # keys, stamps, hashes, labels, links and features; for images also sizes and signatures
+    )
+    deleted: ArrayGroup | None = None  # tombstones: the `rows` that were skipped, removed or replaced
 
     @property
     def rows(self) -> int:
         return self.items.arrays["keys"].rows
 
+    @property
+    def live_rows(self) -> int:
+        return self.rows - (self.deleted.arrays["rows"].rows if self.deleted else 0)
+
     def array(self, name: str) -> StoredArray:
         return self.items.arrays[name]
 
 
-class Segment(Intake):
-    """An intake, encoded by the version's model."""
+class Segment(RawSegment):
+    """A segment with the codes and IVF lists that the version's model gives its rows."""
 
-    encoded: Group  # codes, lists and list_starts; for images also vectors
+    encoded: ArrayGroup  # codes, lists and list_starts; for images also vectors
 
     def array(self, name: str) -> StoredArray:
         """Supplied features are their own vectors."""
@@ -32,10 +40,10 @@ class Segment(Intake):
 
 
 class Model(Record):
-    hasher: Group
-    table: Group
-    network: Group
-    reduction: Group | None  # supplied features are used as they are
+    hasher: ArrayGroup
+    table: ArrayGroup
+    network: ArrayGroup
+    reduction: ArrayGroup | None  # supplied features are used as they are
     items: int  # in the collection when it was trained
     newcomers: int = 0  # items with new content or a new label since then
     notes: dict[str, Any]  # validation scores of the training stages
@@ -55,6 +63,18 @@ class Changes(Record):
     renamed: int = 0
     removed: int = 0
 
+    def __add__(self, other: "Changes") -> "Changes":
+        return Changes(**{name: count + getattr(other, name) for name, count in self})
+
+
+class KnownNeighbours(Record):
+    """The true neighbours of the queries that measure recall, kept so that a small update need not rescan."""
+
+    group: ArrayGroup  # the `queries`' rows, and their neighbours' `rows` and `distances`
+    segments: dict[str, int]  # the path and the rows of each segment then, which give rows their numbers
+    items: int  # in the collection then
+    variants: int  # how many of a query's nearest are close variants of it, and do not count
+
 
 class Manifest(Record):
     version: int
@@ -66,17 +86,18 @@ class Manifest(Record):
     changes: Changes
     restored: int | None = None  # the version that a rollback brought back
     feature_kind: str  # features can be compared and reused only within one kind
-    descriptor: Group | None  # None for supplied features
+    descriptor: ArrayGroup | None  # None for supplied features
     model: Model
     segments: list[Segment]
     efforts: list[Effort]
     recall: float  # recall@10 of a sample that took no part in training or tuning
     scanned: float  # share of the items that those queries scanned
+    neighbours: KnownNeighbours | None = None
 
-    def files(self) -> Iterator[tuple[str, FileSum]]:
+    def groups(self) -> list[ArrayGroup]:
         model = self.model
         groups = [self.descriptor, model.hasher, model.table, model.network, model.reduction]
+        groups.append(self.neighbours.group if self.neighbours else None)
         for segment in self.segments:
             groups += [segment.items, segment.encoded, segment.deleted]
-        for group in filter(None, groups):
-            yield from group.files()
+        return list(filter(None, groups))

@@ -7,17 +7,19 @@ import numpy as np
 from twindex.numerics import Array
 from twindex.store import shards
 from twindex.store.files import Bytes, Files
-from twindex.store.records import TEXT, Group, StoredArray, damage
+from twindex.store.records import TEXT, ArrayGroup, StoredArray, damage, read_checked, wrong_size
 
 _READ_BYTES = 8 << 20
 
 
 class Reader:
+    """Reads one array. A missing, altered or misplaced file raises a `DamageError` that names it."""
+
     def __init__(self, files: Files, array: StoredArray) -> None:
         self.array = array
         self.dtype = np.dtype(object if array.dtype == TEXT else array.dtype)
         self._files = files
-        self._sized: set[int] = set()
+        self._sizes: dict[int, int] = {}
 
     def read(self, span: slice = slice(None)) -> Array:
         """A run of rows; all of them by default."""
@@ -57,30 +59,51 @@ class Reader:
                     yield number, shards.decode(array, body)
 
     def _fetch(self, shard: int, chunks: Array) -> list[bytes]:
-        array, files = self.array, self._files
-        path, size = array.shard_path(shard), array.shards[shard].size
+        """The checked contents of those chunks of one shard."""
+        array, path = self.array, self.array.shard_path(shard)
+        tag_bytes = shards.TAG_BYTES if array.tagged else 0
         try:
-            if shard not in self._sized and (found := files.size(path)) != size:
-                raise damage(files, path, f"has {found:,} bytes in place of {size:,}")
-            self._sized.add(shard)
+            size = self._checked_size(shard)
             if array.dtype == TEXT:
-                (index,) = files.read_ranges(path, [(size - shards.index_bytes(array), size)])
-                starts, lengths = np.frombuffer(self._check(path, index), "<u8").reshape(-1, 2)[chunks].T
-                ends = starts + lengths
+                (index,) = self._files.read_ranges(path, [(size - shards.index_bytes(array), size)])
+                starts, lengths = np.frombuffer(self._intact(path, index), "<u8").reshape(-1, 2)[chunks].T
+                ends = starts + lengths + tag_bytes
             else:
-                length = array.chunk_rows * array.row_bytes + shards.CRC_BYTES
-                starts, ends = chunks * length, (chunks + 1) * length
-            pieces = files.read_ranges(path, list(zip(starts.tolist(), ends.tolist(), strict=True)))
+                stride = array.chunk_rows * array.row_bytes + shards.CRC_BYTES + tag_bytes
+                starts, ends = chunks * stride, (chunks + 1) * stride
+            pieces = self._files.read_ranges(path, list(zip(starts.tolist(), ends.tolist(), strict=True)))
         except FileNotFoundError:
-            raise damage(files, path, "is missing") from None
-        return [self._check(path, piece) for piece in pieces]
+            raise damage(self._files, path, "is missing") from None
+        bodies = []
+        for chunk, piece in zip(chunks.tolist(), pieces, strict=True):
+            end = len(piece) - tag_bytes
+            bodies.append(self._intact(path, memoryview(piece)[:end]))
+            if array.tagged and piece[end:] != shards.tag(path, chunk):
+                raise damage(self._files, path, "holds data that belongs elsewhere")
+        return bodies
 
-    def _check(self, path: str, piece: Bytes) -> bytes:
+    def _checked_size(self, shard: int) -> int:
+        """The size of a shard's file, after the checks that are made once for each file."""
+        if shard not in self._sizes:
+            array, path = self.array, self.array.shard_path(shard)
+            if array.shards is not None:
+                # Without tags, only the checksum of the whole file shows that it is the right one.
+                size = len(read_checked(self._files, path, array.shards[shard]))
+            else:
+                size = self._files.size(path)
+                if array.dtype != TEXT and size != (expected := shards.shard_bytes(array, shard)):
+                    raise damage(self._files, path, wrong_size(size, expected))
+                if size < shards.index_bytes(array):
+                    raise damage(self._files, path, "is cut short")
+            self._sizes[shard] = size
+        return self._sizes[shard]
+
+    def _intact(self, path: str, piece: Bytes) -> bytes:
         body = shards.checked(piece)
         if body is None:
             raise damage(self._files, path, "fails its checksum")
         return body
 
 
-def read_group(files: Files, group: Group) -> dict[str, Array]:
+def read_group(files: Files, group: ArrayGroup) -> dict[str, Array]:
     return {name: Reader(files, array).read() for name, array in group.arrays.items()}

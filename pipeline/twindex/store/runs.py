@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from twindex.errors import ClusterError, DamageError, StoreError
 from twindex.store import documents, versions
 from twindex.store.files import Files
-from twindex.store.local import PARTIAL_PREFIX
 from twindex.store.manifest import Manifest
 from twindex.store.records import Record
 from twindex.store.verify import check_sizes
@@ -46,18 +45,13 @@ class Run:
 
     def check_visible(self) -> None:
         """On a worker: fail unless the index here is the very one that the driver writes."""
-        try:
-            self.files.size(self.lease_path)
-        except FileNotFoundError:
-            raise ClusterError(
-                f"a worker cannot see the index at {self.files.location}. Mount it at that path "
-                "on every worker, or keep it in S3"
-            ) from None
+        check_visible(self.files, self.lease_path)
 
     def publish(self, manifest: Manifest) -> None:
         """Check that all files are there, sync those of this run, and make them a version."""
         check_sizes(self.files, manifest)
-        own = {path for path, _ in manifest.files() if path.startswith(self.data(""))}
+        groups = [group for group in manifest.groups() if group.path.startswith(self.data(""))]
+        own = {path for group in groups for path in group.paths()}
         self.files.sync(own)
         versions.publish(self.files, manifest)
         with suppress(StoreError):
@@ -66,13 +60,25 @@ class Run:
     def drop_partials(self) -> None:
         """Delete what workers were writing when they were ended. Finished shards stay, for the next run."""
         with suppress(StoreError):
-            self.files.delete(path for path in self._written() if f"/{PARTIAL_PREFIX}" in path)
+            self.files.delete_partial_files([self.work(""), self.data("")])
 
     def discard(self, keep: frozenset[str] | set[str] = frozenset()) -> None:
+        """Delete what this run wrote."""
         self.files.delete(path for path in self._written() if path not in keep)
 
     def _written(self) -> list[str]:
         return [entry.path for folder in (self.work(""), self.data("")) for entry in self.files.walk(folder)]
+
+
+def check_visible(files: Files, path: str) -> None:
+    """On a worker: fail unless the index here has a file that the driver knows it to have."""
+    try:
+        files.size(path)
+    except FileNotFoundError:
+        raise ClusterError(
+            f"a worker cannot see the index at {files.location}. Mount it at that path "
+            "on every worker, or keep it in S3"
+        ) from None
 
 
 @contextmanager
@@ -90,6 +96,7 @@ def start_run(files: Files, reads: int) -> Iterator[Run]:
             with suppress(StoreError):
                 renew()
 
+    existed = files.exists()
     versions.claim(files)
     renew()
     thread = threading.Thread(target=keep_renewing, name="twindex-lease", daemon=True)
@@ -101,6 +108,7 @@ def start_run(files: Files, reads: int) -> Iterator[Run]:
         thread.join()
         with suppress(StoreError):
             files.delete([run.lease_path])
+            versions.unclaim_if_unused(files, remove_place=not existed)
 
 
 def live_leases(files: Files) -> list[Lease]:

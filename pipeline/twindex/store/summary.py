@@ -19,7 +19,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "scanned": manifest.scanned,
         "efforts": [effort.model_dump() for effort in manifest.efforts],
         "segments": len(manifest.segments),
-        "bytes": sum(size for _, (size, _) in manifest.files()),
+        "bytes": sum(group.size for group in manifest.groups()),
         "settings": settings,
         "training": manifest.model.notes,
     }

@@ -1,7 +1,7 @@
 """Going back to an earlier version, and removing the data that no kept version needs.
 
-The two can run at once, and beside a build. A writer takes its lease and then looks for a tombstone; `gc`
-writes its tombstones and then looks for leases. So at least one of them sees the other.
+The two can run at once, and beside a build. A writer takes its lease and then checks that its version is not
+marked as collected; `gc` writes those marks and then looks for leases. So at least one sees the other.
 """
 
 import time
@@ -69,24 +69,25 @@ def collect(
         _require_manifest(files, number)
     if not dry_run:
         for number in doomed:
-            files.create(versions.tombstone_path(number), b"")
-        files.sync(map(versions.tombstone_path, doomed))
+            files.create(versions.collected_path(number), b"")
+        files.sync(map(versions.collected_path, doomed))
 
     # In this order: whatever is listed belongs to a run that still has its lease, or has published by now.
     entries = [entry for folder in ("data", "work", "leases", hints.FOLDER) for entry in files.walk(folder)]
     leases = live_leases(files)
     kept = set(range(1, versions.newest(files) + 1)) - gone - set(doomed)
     kept |= {lease.reads for lease in leases if 1 <= lease.reads <= newest}
-    needed = {f"{hints.FOLDER}/{hints.ARCHIVES}"}
+    needed = {f"{hints.FOLDER}/{hints.LAST_SCAN}"}
     for number in kept:
         manifest = versions.load(files, number)
-        needed.update(path for path, _ in manifest.files())
+        needed.update(path for group in manifest.groups() for path in group.paths())
         needed.update(f"{hints.FOLDER}/{stamps_hint(segment)}" for segment in manifest.segments)
     running = {lease.run for lease in leases}
     unused = [
         entry
         for entry in entries
         if entry.path not in needed
+        and not entry.path.startswith(f"{hints.FOLDER}/{hints.ARCHIVE_PREFIX}")  # each update prunes these
         and entry.modified < cutoff
         and entry.path.split("/")[1].removesuffix(".json") not in running
         and not (entry.path.startswith("leases/") and entry.modified > time.time() - LEASE_SECONDS)

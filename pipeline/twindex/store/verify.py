@@ -1,6 +1,6 @@
 """Checking an index's files against its manifests."""
 
-from collections.abc import Iterator
+import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from twindex.progress import Progress
 from twindex.store import documents, versions
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
-from twindex.store.records import FileSum, damage
+from twindex.store.records import ArrayGroup, FileSum, FileSums, damage, read_checked, wrong_size
 
 _READERS = 4
 
@@ -49,8 +49,13 @@ def verify(files: Files, progress: Progress) -> Verification:
         except DamageError as error:
             faults.append(Fault(versions.manifest_path(number), error.problem, [number]))
             continue
-        for file in manifest.files():
-            users.setdefault(file, []).append(number)
+        for group in manifest.groups():
+            try:
+                sums = file_sums(files, group)
+            except DamageError:  # the list of checksums is then the one file that can be checked, and fails
+                sums = group.listed_sums()
+            for file in sums.items():
+                users.setdefault(file, []).append(number)
 
     size = sum(expected.size for _, expected in users)
     with progress.stage("verify", len(users)) as advance, ThreadPoolExecutor(_READERS) as pool:
@@ -67,26 +72,29 @@ def verify(files: Files, progress: Progress) -> Verification:
 
 def check_sizes(files: Files, manifest: Manifest) -> None:
     """The quick check: raise for the first file that is missing or has another size."""
-    for path, problem in _wrong_sizes(files, manifest):
-        raise damage(files, path, problem)
+
+    def check(group: ArrayGroup) -> None:
+        found = {entry.path: entry.size for entry in files.walk(group.path)}
+        for path, (size, _) in file_sums(files, group).items():
+            if path != group.checksums_path and found.get(path) != size:
+                raise damage(files, path, wrong_size(found[path], size) if path in found else "is missing")
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        list(pool.map(check, manifest.groups()))
 
 
-def _wrong_sizes(files: Files, manifest: Manifest) -> Iterator[tuple[str, str]]:
-    expected = dict(manifest.files())
-    runs = {path.split("/")[1] for path in expected}
-    found = {entry.path: entry.size for run in runs for entry in files.walk(f"data/{run}")}
-    for path, (size, _) in expected.items():
-        if path not in found:
-            yield path, "is missing"
-        elif found[path] != size:
-            yield path, f"has {found[path]:,} bytes in place of {size:,}"
+def file_sums(files: Files, group: ArrayGroup) -> FileSums:
+    """The size and checksum that each file of a group should have."""
+    sums = group.listed_sums()
+    if group.checksums:
+        listed = json.loads(read_checked(files, group.checksums_path, group.checksums))
+        sums |= {path: FileSum(*each) for path, each in listed.items()}
+    return sums
 
 
 def _problem(files: Files, path: str, expected: FileSum) -> str | None:
     try:
-        found = FileSum.of(files.read(path))
-    except FileNotFoundError:
-        return "is missing"
-    if found.size != expected.size:
-        return f"has {found.size:,} bytes in place of {expected.size:,}"
-    return None if found == expected else "fails its checksum"
+        read_checked(files, path, expected)
+    except DamageError as error:
+        return error.problem
+    return None

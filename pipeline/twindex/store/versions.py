@@ -24,7 +24,7 @@ def manifest_path(version: int) -> str:
     return f"versions/{version:09}.json"
 
 
-def tombstone_path(version: int) -> str:
+def collected_path(version: int) -> str:
     return f"versions/{version:09}.collected"
 
 
@@ -40,7 +40,16 @@ def check_usable(files: Files) -> None:
 
 
 def claim(files: Files) -> None:
+    """Mark a place as an index, unless it is one."""
     files.create(MARKER, documents.dump(Marker()))
+
+
+def unclaim_if_unused(files: Files, remove_place: bool) -> None:
+    """Undo `claim` after a first build that stored nothing, such as one that was given a wrong source."""
+    if newest(files) or any(next(files.walk(folder), None) for folder in ("leases", "work", "data")):
+        return
+    files.delete([*(entry.path for entry in files.walk("hints")), MARKER])
+    files.delete_empty_folders(including_itself=remove_place)
 
 
 def mend(files: Files) -> None:

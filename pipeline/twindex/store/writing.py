@@ -1,6 +1,7 @@
 """Writing Zarr arrays: each shard by exactly one task, and the metadata once all shards exist."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,45 +9,59 @@ import numpy as np
 
 from twindex.numerics import Array
 from twindex.store.files import Files
-from twindex.store.records import METADATA, TEXT, FileSum, Group, Layout, StoredArray, write_once
+from twindex.store.records import TEXT, ArrayGroup, FileSums, StoredArray, checksums_path, write_once
 from twindex.store.shards import pack
 
+Values = Array | Sequence[str]
 
-def write_shard(files: Files, layout: Layout, shard: int, values: Array | Sequence[str]) -> FileSum:
-    span = layout.shard_span(shard)
+
+def write_shard(files: Files, array: StoredArray, shard: int, values: Values) -> FileSums:
+    span = array.shard_span(shard)
     if len(values) != span.stop - span.start:
-        raise ValueError(f"{len(values)} rows do not fill {layout.shard_path(shard)}")
-    return write_once(files, layout.shard_path(shard), pack(layout, values))
+        raise ValueError(f"{len(values)} rows do not fill {array.shard_path(shard)}")
+    return write_once(files, array.shard_path(shard), pack(array, shard, values))
 
 
 def write_shards(
-    files: Files, layouts: Mapping[str, Layout], shard: int, columns: Mapping[str, Array | Sequence[str]]
-) -> dict[str, StoredArray]:
+    files: Files, arrays: Mapping[str, StoredArray], shard: int, columns: Mapping[str, Values]
+) -> FileSums:
     """The same shard of several arrays, side by side: most of the time goes in waiting for the disk or S3."""
-    with ThreadPoolExecutor(len(columns)) as pool:
-        sums = pool.map(lambda name: write_shard(files, layouts[name], shard, columns[name]), columns)
-        return {name: stored(layouts[name], {shard: each}) for name, each in zip(columns, sums, strict=True)}
+    with ThreadPoolExecutor(len(arrays)) as pool:
+        return _merged(pool.map(lambda name: write_shard(files, arrays[name], shard, columns[name]), arrays))
 
 
-def stored(layout: Layout, shards: Mapping[int, FileSum]) -> StoredArray:
-    """The array made of these shards, which can be read although it has no metadata yet."""
-    return StoredArray(**layout.model_dump(include=set(Layout.model_fields)), shards=dict(shards))
-
-
-def write_array(files: Files, path: str, values: Array) -> StoredArray:
-    """A small array, as one shard. A scalar is stored as one row."""
+def write_array(files: Files, path: str, values: Array) -> tuple[StoredArray, FileSums]:
+    """Write a small array as one shard. A scalar is stored as one row."""
     values = np.atleast_1d(values)
-    layout = Layout.plan(path, values.shape, values.dtype.name)
-    return stored(layout, {0: write_shard(files, layout, 0, values)} if values.size else {})
+    array = StoredArray.plan(path, values.shape, values.dtype.name)
+    return array, write_shard(files, array, 0, values) if values.size else {}
 
 
-def write_group(files: Files, path: str, arrays: Mapping[str, Array]) -> Group:
+def write_group(files: Files, path: str, arrays: Mapping[str, Array]) -> ArrayGroup:
+    """Write a group of small arrays."""
     written = {name: write_array(files, f"{path}/{name}", values) for name, values in arrays.items()}
-    return seal_group(files, path, written)
+    stored = {name: array for name, (array, _) in written.items()}
+    return seal_group(files, path, stored, [sums for _, sums in written.values()])
 
 
-def seal_group(files: Files, path: str, arrays: Mapping[str, StoredArray]) -> Group:
-    """Write the Zarr metadata of a group whose arrays are complete."""
+def seal_group(
+    files: Files, path: str, arrays: Mapping[str, StoredArray], shard_sums: Iterable[FileSums]
+) -> ArrayGroup:
+    """Complete a group whose shards are all written: add its Zarr metadata and its list of checksums."""
+    metadata = [write_once(files, f"{path}/{name}", text) for name, text in _zarr_metadata(arrays).items()]
+    sums = _merged([*metadata, *shard_sums])
+    listed = json.dumps(sums, sort_keys=True, separators=(",", ":")).encode()
+    (checksums,) = write_once(files, checksums_path(path), listed).values()
+    size = checksums.size + sum(each.size for each in sums.values())
+    return ArrayGroup(path=path, arrays=dict(arrays), checksums=checksums, bytes=size)
+
+
+def _merged(parts: Iterable[FileSums]) -> FileSums:
+    return {path: each for sums in parts for path, each in sums.items()}
+
+
+def _zarr_metadata(arrays: Mapping[str, StoredArray]) -> dict[str, bytes]:
+    """The `zarr.json` files of a group and its arrays, by their paths in the group."""
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
@@ -63,9 +78,4 @@ def seal_group(files: Files, path: str, arrays: Mapping[str, StoredArray]) -> Gr
             compressors=[ZstdCodec(level=3), Crc32cCodec()] if array.dtype == TEXT else [Crc32cCodec()],
             chunk_key_encoding={"name": "default", "separator": "."},
         )
-    sums = {name: write_once(files, f"{path}/{name}", text.to_bytes()) for name, text in documents.items()}
-    sealed = {
-        name: array.model_copy(update={"metadata": sums[f"{name}/{METADATA}"]})
-        for name, array in arrays.items()
-    }
-    return Group(path=path, metadata=sums[METADATA], arrays=sealed)
+    return {name: text.to_bytes() for name, text in documents.items()}

@@ -7,12 +7,14 @@ import sys
 from contextlib import AbstractContextManager, suppress
 from typing import Any, BinaryIO
 
-from twindex.cluster.local import start_python
+from twindex.cluster.processes import start_python
 from twindex.errors import BadImageError
 from twindex.images import Picture, decode
 
 
-class GuardedDecoder(AbstractContextManager["GuardedDecoder"]):
+class IsolatedDecoder(AbstractContextManager["IsolatedDecoder"]):
+    """Starts its child when it is first used."""
+
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -24,7 +26,7 @@ class GuardedDecoder(AbstractContextManager["GuardedDecoder"]):
             self._child = None
 
     def decode(self, file: BinaryIO, side: int) -> Picture:
-        """Like `images.decode`. A file is blamed only when it has also crashed a process all its own."""
+        """Like `images.decode`. A file is blamed only if it crashes again when retried in a new process."""
         request = file.read(), side
         for _ in range(2):
             child = self._child = self._child or start_python(__name__, stdout=subprocess.PIPE)

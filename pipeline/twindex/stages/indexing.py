@@ -1,0 +1,109 @@
+"""From stored features to the next version's manifest: train if that is due, then encode and calibrate."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from twindex.errors import InputError
+from twindex.numerics.tasks import Pending
+from twindex.settings.method import MethodSettings
+from twindex.stages.build import Build, Segments
+from twindex.stages.calibrate import calibrate, can_reuse_neighbours, recheck_recall
+from twindex.stages.encode import encode
+from twindex.stages.sample import MOST_QUERIES, draw_sample
+from twindex.stages.train import check_supervision, reason_to_train, sample_size, train
+from twindex.store.manifest import Changes, Manifest, Model, SearchParameters, Segment
+from twindex.store.records import ArrayGroup
+from twindex.version import VERSION
+
+_RECALL_SLIP = 0.005
+
+
+@dataclass(frozen=True)
+class NextVersion:
+    """What is known of it once its features are stored."""
+
+    source: str
+    feature_kind: str
+    descriptor: ArrayGroup | None
+    segments: Segments
+    changes: Changes
+
+
+def index_segments(build: Build, version: NextVersion) -> tuple[Manifest, bool]:
+    """The manifest to publish, and whether its model is new."""
+    if build.old:
+        reason = reason_to_train(build, version.feature_kind, version.segments.items, version.changes)
+        if reason is None:
+            manifest, good_enough = _with_old_model(build, build.old, version)
+            if good_enough:
+                return manifest, False
+            reason = f"recall fell to {manifest.recall:.3f}"
+        if not version.segments.items:
+            raise InputError(
+                "no item would be left to train on; leave the settings as they are, or add items"
+            )
+        build.say(f"Training again from stored features, as {reason}.")
+    return _with_new_model(build, version), True
+
+
+def _with_new_model(build: Build, version: NextVersion) -> Manifest:
+    segments = version.segments
+    sample = _sample(build, segments, sample_size(build.settings, segments.items), build.settings.supervised)
+    model = train(build, segments, sample, version.descriptor)
+    draft = _draft(build, version, model, encode(build, segments, model, retrained=True), [])
+    manifest: Manifest = build.executor.result(
+        calibrate(build, segments.records, draft, sample, True, "neighbours")
+    )
+    check_supervision(build, manifest.model, sample)
+    return manifest
+
+
+def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[Manifest, bool]:
+    """The manifest, and whether its recall is good enough."""
+    settings, segments, changes = build.settings, version.segments, version.changes
+    same_target = MethodSettings.checked(**old.settings).searches_like(settings) or not segments.items
+    model = old.model.model_copy(update={"newcomers": old.model.newcomers + changes.added + changes.changed})
+    encoded = encode(build, segments, model, retrained=False)
+    draft = _draft(build, version, model, encoded, old.efforts if same_target else [])
+    if same_target and old.neighbours and can_reuse_neighbours(old.neighbours, segments.records):
+        draft = recheck_recall(build, segments.records, draft, old.neighbours)
+    elif segments.items:
+        sample = _sample(build, segments, 4 * MOST_QUERIES, labelled=False)
+        draft = calibrate(build, segments.records, draft, sample, not same_target, "added-neighbours")
+    manifest: Manifest = build.executor.result(draft)
+    # If a new model measured below the target, so would the next, night after night.
+    enough = old.recall - _RECALL_SLIP if same_target and old.recall < settings.recall else settings.recall
+    return manifest, manifest.recall >= enough or bool(settings.table.probed)
+
+
+def _sample(build: Build, segments: Segments, size: int, labelled: bool) -> Pending:
+    seed = build.settings.seed
+    return draw_sample(build.executor, build.files, segments.records, segments.pending, size, seed, labelled)
+
+
+def _draft(
+    build: Build,
+    version: NextVersion,
+    model: Model | Pending,
+    segments: Pending,
+    efforts: list[SearchParameters],
+) -> Pending:
+    """The manifest but for its calibration. Until it has one, it says that searches are exact."""
+    fields = {
+        "version": build.old.version + 1 if build.old else 1,
+        "created": datetime.now(UTC),
+        "twindex": VERSION,
+        "source": version.source,
+        "settings": build.settings.model_dump(mode="json"),
+        "items": version.segments.items,
+        "changes": version.changes,
+        "feature_kind": version.feature_kind,
+        "descriptor": version.descriptor,
+        "efforts": efforts,
+    }
+    return build.executor.submit("calibrate-draft", _manifest, fields, model, segments)
+
+
+def _manifest(fields: dict[str, Any], model: Model, segments: list[Segment]) -> Manifest:
+    return Manifest(**fields, model=model, segments=segments, recall=1.0, scanned=1.0)

@@ -1,0 +1,108 @@
+"""Labels: join the rows of a label file to the items, in partitions that share their file names' stems."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from twindex.numerics import Array
+from twindex.numerics.tasks import Pending
+from twindex.settings.method import FOLDERS, MethodSettings
+from twindex.sources.labels import (
+    LabelRow,
+    match_labels,
+    name_group,
+    no_match_error,
+    probe_groups,
+    read_labels,
+    unmatched_remark,
+)
+from twindex.stages.build import Build
+from twindex.stages.scan import LISTED, Scan
+from twindex.stages.tables import (
+    load_table,
+    partition_count,
+    save_table,
+    shuffle,
+    split_summaries,
+    text_hashes,
+    with_columns,
+)
+
+_SENT_ROWS = 65_536
+_LABEL_ROWS = pa.schema({"line": pa.int64(), "key": pa.large_string(), "label": pa.large_string()})
+
+
+class LabelFile(NamedTuple):
+    path: str
+    telling_groups: set[
+        str
+    ]  # unless its header does, the keys in these name groups show which column is which
+
+    @classmethod
+    def check(cls, settings: MethodSettings) -> "LabelFile | None":
+        """The file that the settings name, if any. Raises if it cannot be read."""
+        if settings.labels is None or settings.labels == FOLDERS:
+            return None
+        return cls(settings.labels, probe_groups(settings.labels, settings.key_column, settings.label_column))
+
+
+def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> None:
+    """Replace the scan's tables by ones whose items have their labels. Keys start at `root`."""
+    executor, settings, (path, groups) = build.executor, build.settings, file
+    probes = [executor.submit("labels-probe", _keys_in, table, groups) for table in found.tables if groups]
+    keys = [key for some in executor.gather(probes) for key in some]
+    rows = list(_send_rows(build, read_labels(path, root, keys, settings.key_column, settings.label_column)))
+    count = partition_count(max(found.items, len(rows) * _SENT_ROWS))
+    results = [
+        executor.submit("labels-match", _match, *sides, path, root)
+        for sides in zip(
+            shuffle(executor, "labels", found.tables, LISTED, _by_name, count),
+            shuffle(executor, "labels", rows, _LABEL_ROWS, _by_name, count),
+            strict=True,
+        )
+    ]
+    found.tables, summaries = split_summaries(executor, "labels", results)
+    labelled, unmatched, first_unmatched, first_keys = zip(*summaries, strict=True)
+    found.unmatched_labels, example = sum(unmatched), min(filter(None, first_keys))[1]
+    if found.unmatched_labels:
+        first = min(filter(None, first_unmatched))
+        build.say(unmatched_remark(path, found.unmatched_labels, first, None if any(labelled) else example))
+    elif not any(labelled):
+        raise no_match_error(path, example)
+
+
+def _send_rows(build: Build, rows: Iterator[LabelRow]) -> Iterator[Pending]:
+    """Only the driver need see the label file. It passes the rows on in batches, through the work folder."""
+    while batch := list(islice(rows, _SENT_ROWS)):
+        table, name = pa.table(list(zip(*batch, strict=True)), _LABEL_ROWS), f"labels-from{batch[0].line}"
+        if build.writer:
+            save_table(build.writer, name, table)
+            yield build.executor.submit(name, load_table, build.writer, name)
+        else:
+            yield build.executor.share(name, table)
+
+
+def _by_name(table: pa.Table) -> Array:
+    return text_hashes([name_group(key).encode() for key in table["key"].to_pylist()])
+
+
+def _keys_in(listed: pa.Table, groups: set[str]) -> list[str]:
+    return [key for key in listed["key"].to_pylist() if name_group(key) in groups]
+
+
+def _match(
+    listed: pa.Table, rows: pa.Table, path: str, root: str
+) -> tuple[pa.Table, tuple[bool, int, LabelRow | None, tuple[int, str] | None]]:
+    """The labelled items; whether any has a label; the count and first of the unmatched rows; the first item."""
+    listed = listed.sort_by("position")
+    keys, columns = listed["key"].to_pylist(), rows.sort_by("line").to_pydict().values()
+    labels, unmatched = match_labels(map(LabelRow, *columns), keys, path, root)
+    first_item = (listed["position"][0].as_py(), keys[0]) if keys else None
+    return with_columns(listed, label=labels), (
+        any(labels),
+        len(unmatched),
+        min(unmatched, default=None),
+        first_item,
+    )

@@ -1,0 +1,84 @@
+"""The start of a run: the shortcut for an unchanged source, and the lease. Heavy imports come after it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from twindex.cluster.executor import Executor
+from twindex.errors import StoreError
+from twindex.settings.method import MethodSettings
+from twindex.sources import Source
+from twindex.stages.build import Build
+from twindex.stages.report import Compaction, Report, unchanged_report
+from twindex.stages.unchanged import inputs_digest, label_file_stamp, matching_scan
+from twindex.store import versions
+from twindex.store.files import Files
+from twindex.store.manifest import Manifest
+from twindex.store.runs import check_visible, start_run
+from twindex.store.verify import check_sizes
+
+
+def build_index(
+    executor: Executor,
+    source: Source,
+    files: Files,
+    old: Manifest | None,
+    settings: MethodSettings,
+    allow_removals: bool,
+    dry_run: bool,
+) -> Report:
+    """Create an index, or bring it up to date from `old`, its current version."""
+    labels_stamp = label_file_stamp(settings)
+    if old:
+        with executor.stage("scan"):
+            last = matching_scan(files, source, inputs_digest(source, old, settings, labels_stamp))
+        if last:
+            _check_not_collected(files, old)
+            check_sizes(files, old)  # "no change" must not be said of an index that has lost files
+            for remark in last.remarks:
+                executor.progress.say(remark)
+            if last.unmatched_labels:
+                executor.progress.say(
+                    f"Rows of {settings.labels} that match no item: {last.unmatched_labels:,}."
+                )
+            report = unchanged_report(old, executor.stages)
+            return replace(report, unmatched_labels=last.unmatched_labels, dry_run=dry_run)
+    executor.warm()  # so that the workers start while this process imports the stages
+    from twindex.stages.pipeline import preview_build, run_build
+
+    if dry_run:
+        if old:
+            executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
+        return preview_build(Build(executor, files, old, settings, None), source, allow_removals)
+    with _writing(executor, files, old, settings) as build:
+        return run_build(build, source, labels_stamp, allow_removals)
+
+
+def compact_index(executor: Executor, files: Files) -> Compaction:
+    """Run the compaction stage on the current version."""
+    from twindex.stages.pipeline import run_compaction
+
+    old = versions.resolve(files)
+    with _writing(executor, files, old, MethodSettings.checked(**old.settings)) as build:
+        return run_compaction(build)
+
+
+@contextmanager
+def _writing(
+    executor: Executor, files: Files, old: Manifest | None, settings: MethodSettings
+) -> Iterator[Build]:
+    with start_run(files, old.version if old else 0) as run:
+        if old:
+            _check_not_collected(files, old)
+        executor.require(run.check_visible)
+        executor.after_failure(run.drop_partials)
+        yield Build(executor, files, old, settings, run)
+
+
+def _check_not_collected(files: Files, old: Manifest) -> None:
+    if old.version in versions.collected(files):
+        raise StoreError(
+            f"another run published a version of {files.location} during the scan, so this one "
+            "published nothing. Run again"
+        )

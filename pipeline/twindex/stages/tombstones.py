@@ -1,0 +1,62 @@
+"""Bring the old segments up to date: tombstones for the rows that leave, and new stamps for those that stay."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from twindex.numerics import Array
+from twindex.numerics.tasks import Pending
+from twindex.stages import batches
+from twindex.stages.build import Build
+from twindex.stages.plan import Action, Plan, with_actions
+from twindex.stages.stored import StoredRows
+from twindex.stages.tables import shuffle
+from twindex.store.columns import first_rows, tombstones
+from twindex.store.manifest import RawSegment
+from twindex.store.runs import Run
+from twindex.store.stamps import add_newer_stamps
+from twindex.store.writing import write_group
+
+_LEAVING = (Action.CHANGE, Action.REWRITE, Action.REMOVE)
+_OLD_ROWS = pa.schema({"action": pa.int8(), "old_row": pa.int64(), "stamp": pa.uint64()})
+
+
+def update_old_segments(build: Build, plan: Plan) -> list[Pending]:
+    """Each of the current version's segments, as the next version will have it."""
+    executor, segments = build.executor, build.old_segments
+    if not segments:
+        return []
+    tables = [executor.submit("tombstones-select", _old_rows, table) for table in plan.tables]
+    few = sum(plan.actions.values()) <= batches.PARTITION_ROWS
+    by_segment = partial(_by_segment, first_rows([segment.rows for segment in segments]))
+    parts = shuffle(executor, "tombstones", tables, _OLD_ROWS, by_segment, 1 if few else len(segments))
+    return [
+        executor.submit(
+            "tombstones-write", _update, build.run, plan.stored, number, parts[0 if few else number]
+        )
+        for number in range(len(segments))
+    ]
+
+
+def _old_rows(plan: pa.Table) -> pa.Table:
+    return with_actions(plan.select(_OLD_ROWS.names), (*_LEAVING, Action.RESTAMP))
+
+
+def _by_segment(firsts: Array, table: pa.Table) -> Array:
+    return np.searchsorted(firsts, table["old_row"].to_numpy(), side="right") - 1
+
+
+def _update(run: Run, stored: StoredRows, number: int, table: pa.Table) -> RawSegment:
+    segment, table = stored.segments[number], table.filter(_by_segment(stored.firsts, table) == number)
+    rows, restamped = (
+        table["old_row"].to_numpy() - stored.firsts[number],
+        table["action"].to_numpy() == Action.RESTAMP,
+    )
+    if restamped.any():
+        add_newer_stamps(run.files, segment, rows[restamped], table["stamp"].to_numpy()[restamped])
+    if restamped.all():
+        return segment
+    deleted = np.union1d(tombstones(run.files, segment), rows[~restamped])
+    group = write_group(run.files, run.data(f"deleted-{number}"), {"rows": deleted})
+    return segment.model_copy(update={"deleted": group})
