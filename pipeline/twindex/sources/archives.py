@@ -2,6 +2,7 @@
 
 import errno
 import io
+import json
 import lzma
 import os
 import posixpath
@@ -9,6 +10,7 @@ import struct
 import tarfile
 import zipfile
 import zlib
+from collections import Counter
 from contextlib import ExitStack
 from typing import IO, BinaryIO, NamedTuple
 
@@ -45,6 +47,7 @@ class Member(NamedTuple):
 class Contents(NamedTuple):
     members: dict[str, Member]  # by name, in the order in which they lie
     faults: list[Fault]  # paths start with the archive's own
+    left_out: Counter[str]  # members in formats that twindex cannot read, by suffix
 
 
 def is_archive(path: str) -> bool:
@@ -53,7 +56,7 @@ def is_archive(path: str) -> bool:
 
 def list_archive(tree: Tree, path: str) -> Contents:
     """What cannot be listed is a passing fault: the archive may be in the middle of being copied."""
-    contents = Contents({}, [])
+    contents = Contents({}, [], Counter())
     try:
         with tree.open(path) as file:
             (_list_zip if path.lower().endswith(".zip") else _list_tar)(file, path, contents)
@@ -68,7 +71,30 @@ def list_archive(tree: Tree, path: str) -> Contents:
                 passing=True,
             )
         )
-    return Contents(dict(sorted(contents.members.items(), key=lambda item: item[1].offset)), contents.faults)
+    return contents._replace(members=dict(sorted(contents.members.items(), key=lambda item: item[1].offset)))
+
+
+def pack_contents(contents: Contents) -> bytes:
+    """An archive's table of contents as compressed JSON, for keeping between runs."""
+    members = {name: member[1:] for name, member in contents.members.items()}
+    text = json.dumps([members, contents.faults, contents.left_out], separators=(",", ":"))
+    return zlib.compress(text.encode(), 1)
+
+
+def unpack_contents(path: str, data: bytes) -> Contents:
+    """The reverse of `pack_contents`, for the archive at `path`. Damaged data raises `ValueError`."""
+    try:
+        members, faults, left_out = json.loads(zlib.decompress(data))
+    except zlib.error as error:
+        raise ValueError(f"the stored table of contents of {path} is damaged") from error
+    return Contents(
+        {
+            name: Member(path, offset, size, streamed, zipped and tuple(zipped))
+            for name, (offset, size, streamed, zipped) in members.items()
+        },
+        [Fault(*fault) for fault in faults],
+        Counter(left_out),
+    )
 
 
 def _wanted(name: str) -> tuple[str, bool | None]:

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 
 from twindex.cluster.workers import Workers
@@ -88,7 +89,7 @@ def scan(workers: Workers, source: Source, settings: MethodSettings, archives: A
 def _list(access: Access, path: str) -> str:
     assert isinstance(access.source, ImageSource)
     access.check_visible()
-    members, faults = list_archive(open_tree(access.source.root), path)
+    members, faults, _ = list_archive(open_tree(access.source.root), path)
     return json.dumps([{name: member[1:] for name, member in members.items()}, faults], separators=(",", ":"))
 
 
@@ -100,4 +101,5 @@ def _unpacked(path: str, text: str) -> Contents:
             for name, (offset, size, streamed, zipped) in members.items()
         },
         [Fault(*fault) for fault in faults],
+        Counter(),
     )
