@@ -4,7 +4,7 @@
 >>> codes = hasher.encode(vectors)  # doctest: +SKIP
 """
 
-from twindex.hashing.methods import NAMES, SUPERVISED, fit, load, sample_size
+from twindex.hashing.methods import NAMES, SUPERVISED, fit, load, sample_size, submit_fit
 from twindex.hashing.models import Hasher, LinearHasher
 
-__all__ = ["NAMES", "SUPERVISED", "Hasher", "LinearHasher", "fit", "load", "sample_size"]
+__all__ = ["NAMES", "SUPERVISED", "Hasher", "LinearHasher", "fit", "load", "sample_size", "submit_fit"]

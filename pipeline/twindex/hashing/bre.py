@@ -13,7 +13,7 @@ from twindex.hashing.bre_kernel import best_flips
 from twindex.hashing.itq import best_rotation
 from twindex.hashing.models import Hasher, KernelHasher
 from twindex.hashing.neighbours import Neighbourhood, squared_distances
-from twindex.hashing.sample import Sample
+from twindex.hashing.sample import TrainingSample
 from twindex.numerics import Array
 from twindex.numerics.linear import principal_axes
 
@@ -38,7 +38,7 @@ class Pairs:
     targets: Array  # distances, as shares of the bits
 
 
-def fit(sample: Sample, bits: int, rng: np.random.Generator) -> Hasher:
+def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
     """Gaussian-kernel neurons, started from ITQ in the kernel's space."""
     space, points = sample.narrowed(bits)
     anchors = points[:_ANCHORS].copy()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from twindex.hashing.models import Hasher, linear_hasher
-from twindex.hashing.sample import Sample
+from twindex.hashing.sample import TrainingSample
 from twindex.numerics import Floats
 from twindex.numerics.linear import orthogonal_blocks
 
@@ -11,7 +11,7 @@ _STEPS = 50
 _FULL_EFFORT_VALUES = 256 * 256
 
 
-def fit(sample: Sample, bits: int, rng: np.random.Generator) -> Hasher:
+def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
     """PCA to `bits` axes, turned so that the points lie close to the corners of the cube."""
     space, points = sample.principal(bits)
     return linear_hasher(space, best_rotation(points, bits, rng))

@@ -3,14 +3,14 @@
 import numpy as np
 
 from twindex.hashing.models import Hasher, linear_hasher
-from twindex.hashing.sample import Sample
+from twindex.hashing.sample import TrainingSample
 from twindex.hashing.space import Space
 from twindex.numerics.linear import orthogonal_blocks
 
 _MOST_WEIGHTS = 1 << 24
 
 
-def fit(sample: Sample, bits: int, rng: np.random.Generator) -> Hasher:
+def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
     """Independent Gaussian hyperplanes through the sample's centre."""
     width, axes = sample.rows.shape[1], None
     if width * bits > _MOST_WEIGHTS:

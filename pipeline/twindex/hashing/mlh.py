@@ -10,7 +10,7 @@ import numpy as np
 from twindex.hashing.itq import best_rotation
 from twindex.hashing.models import Hasher, linear_hasher
 from twindex.hashing.neighbours import Neighbourhood
-from twindex.hashing.sample import Sample
+from twindex.hashing.sample import TrainingSample
 from twindex.numerics import Array
 
 _STEPS = 4000
@@ -22,7 +22,7 @@ _LOSS_SCALE = 0.02  # epsilon: the loss against the neurons' inputs, whose weigh
 _CONSTANT = 0.5  # the extra input whose weights are the thresholds
 
 
-def fit(sample: Sample, bits: int, rng: np.random.Generator) -> Hasher:
+def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
     """Linear neurons, started from ITQ's."""
     space, points = sample.principal(max(bits, 128))
     near = Neighbourhood(points, sample.classes)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twindex.hashing.models import Notes
 from twindex.hashing.space import Space
 from twindex.numerics import Array, Floats
 from twindex.numerics.linear import principal_axes
@@ -16,7 +17,7 @@ _AXES_VALUES = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class TrainingSample:
     """Distinct, ordinary rows in random order, centred, and scaled so that a typical one is about 1 long."""
 
     scaling: Scaling
@@ -25,6 +26,10 @@ class Sample:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def notes(self) -> Notes:
+        """What every fitted hasher records about its sample."""
+        return {"rows": len(self), "supervised": self.classes is not None}
 
     def principal(self, count: int) -> tuple[Space, Floats]:
         """The space of the `count` strongest axes, or as many as are affordable, and the rows in it."""
@@ -40,7 +45,7 @@ class Sample:
         return self.principal(count)
 
 
-def draw_sample(vectors: Array, classes: Array | None, most: int, rng: np.random.Generator) -> Sample:
+def draw_sample(vectors: Array, classes: Array | None, most: int, rng: np.random.Generator) -> TrainingSample:
     """At most `most` of the (n, d) vectors; with classes, of the labelled ones."""
     candidates = np.arange(len(vectors)) if classes is None else np.flatnonzero(classes >= 0)
     count = min(len(candidates), most, _MOST_VALUES // vectors.shape[1])
@@ -58,4 +63,4 @@ def draw_sample(vectors: Array, classes: Array | None, most: int, rng: np.random
         picked, drawn = picked[ordinary], drawn[ordinary]
         scaling = fit_scaling(drawn)
         rows = scaling.apply(drawn)
-    return Sample(scaling, rows, None if classes is None else classes[picked])
+    return TrainingSample(scaling, rows, None if classes is None else classes[picked])

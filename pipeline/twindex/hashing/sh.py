@@ -3,10 +3,10 @@
 import numpy as np
 
 from twindex.hashing.models import Hasher, SpectralHasher
-from twindex.hashing.sample import Sample
+from twindex.hashing.sample import TrainingSample
 
 
-def fit(sample: Sample, bits: int, rng: np.random.Generator) -> Hasher:
+def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
     """The smoothest eigenfunctions of a uniform box around the sample, along its principal axes.
 
     On an axis from a to b the k-th is cos(k pi (x - a) / (b - a)), and its eigenvalue grows with k / (b - a).

@@ -1,6 +1,9 @@
 """Train a model on samples of the stored features: the reduction, the table, and the hasher."""
 
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -56,6 +59,36 @@ class _Context:
         return max(_FEWEST_ROWS, values // self.intakes[0].array("features").shape[1])
 
 
+class _BatchedTasks:
+    """Runs a task graph on the workers, one batch of equally named tasks after another."""
+
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
+        self._calls: list[tuple[str, Future[Any], list[Any]]] = []
+
+    def submit(self, name: str, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
+        self._calls.append((name, Future(), [function, *arguments]))
+        return self._calls[-1][1]
+
+    def result(self, pending: Future[Any]) -> Any:
+        for _, batch in groupby(self._calls, key=lambda call: call[0]):
+            _, futures, calls = zip(*batch, strict=True)
+            results = list(self._workers.map("fitness", _call, None, map(_resolved, calls)))
+            for future, result in zip(futures, results, strict=True):
+                future.set_result(result)
+        return pending.result()
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_resolved(item) for item in value]
+    return value.result() if isinstance(value, Future) else value
+
+
+def _call(_: None, call: list[Any]) -> Any:
+    return call[0](*call[1:])
+
+
 def train(
     workers: Workers,
     run: Run,
@@ -88,14 +121,11 @@ def train(
         count = min(
             hashing.sample_size(settings.hasher, settings.supervised), context.rows_within(2 * _SAMPLE_VALUES)
         )
-        hasher = hashing.fit(
-            settings.hasher,
-            workers.call("sample", _Context.inputs, context, rows[:count]),
-            settings.bits,
-            None if classes is None else classes[rows[:count]],
-            settings.seed,
-            settings=settings.twin,
-            team=workers.team("fitness"),
+        vectors = workers.call("sample", _Context.inputs, context, rows[:count])
+        sample = vectors, None if classes is None else classes[rows[:count]]
+        tasks = _BatchedTasks(workers)
+        hasher = tasks.result(
+            hashing.submit_fit(tasks, settings.hasher, sample, settings.bits, settings.seed, settings.twin)
         )
     if classes is not None and not hasher.notes["supervised"]:
         labelled, kinds = np.count_nonzero(classes != _NO_CLASS), classes.max() + 1

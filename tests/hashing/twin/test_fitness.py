@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 from twindex.evaluation import curves
 from twindex.hashing.neighbours import Neighbourhood
 from twindex.hashing.sample import draw_sample
-from twindex.hashing.twin.fast import Fast, match_pairs, score_table
-from twindex.hashing.twin.fitness import choice_words, draw_trial, fired_words
+from twindex.hashing.twin.fast import FastSelector, match_pairs, score_table
+from twindex.hashing.twin.fitness import choice_words, draw_query_pairs, fired_words
 from twindex.hashing.twin.pool import Choice, draw_weights, measure_pool
 
 SAMPLE = draw_sample(np.random.default_rng(0).normal(size=(900, 6)), None, 900, np.random.default_rng(0))
@@ -32,7 +32,7 @@ def test_both_fitnesses_match_their_definitions(bits, rng):
     choice, fired = random_choice(bits, rng)
     words = choice_words(POOL.levels, choice)
     np.testing.assert_array_equal(words, fired_words(fired))
-    trial = draw_trial(SAMPLE, NEAR, range(700, 900), 0, rng)
+    trial = draw_query_pairs(SAMPLE, NEAR, range(700, 900), 0, rng)
     truth = cdist(SAMPLE.rows[700:], NEAR.points) <= NEAR.radius
     apart = (fired[700:, None] != fired[:700]).sum(axis=2)
     area = curves.curve_area(curves.radius_counts(apart, truth, bits))
@@ -43,7 +43,7 @@ def test_both_fitnesses_match_their_definitions(bits, rng):
 
 def test_sampled_partners_estimate_the_full_fitness_and_never_pair_an_item_with_itself(rng):
     words = choice_words(POOL.levels, random_choice(32, rng)[0])
-    full, sampled = (draw_trial(SAMPLE, NEAR, range(600), partners, rng) for partners in (0, 96))
+    full, sampled = (draw_query_pairs(SAMPLE, NEAR, range(600), partners, rng) for partners in (0, 96))
     assert sampled.partners.shape[1] <= 96
     assert sampled.weights.sum() == 699
     assert sampled.precision(words, 32) == pytest.approx(full.precision(words, 32), abs=0.015)
@@ -68,7 +68,7 @@ def test_fast_takes_the_top_scores_of_equation_5_at_any_thresholds(rng):
     scores = np.where(fired[:, pairs[:, 0]] == fired[:, pairs[:, 1]], 1, -1) @ targets
     table = score_table(POOL.levels, pairs, targets)
     np.testing.assert_array_equal(table[np.arange(150), thresholds.astype(int) + 128], scores)
-    chosen = Fast(table, POOL.levels, 20, None).choose(thresholds).neurons
+    chosen = FastSelector(table, POOL.levels, 20, None).choose(thresholds).neurons
     np.testing.assert_array_equal(scores[chosen], np.sort(scores)[::-1][:20])
 
 
@@ -81,5 +81,5 @@ def test_dropping_correlated_neurons_matches_a_plain_greedy_pick(bits, rng):
     while len(picked) < bits:
         worst = likeness[np.ix_(left, picked)].max(axis=1, initial=0)
         picked.append(left.pop(int(np.argmax(worst <= 0.4) if worst.min() <= 0.4 else worst.argmin())))
-    fast = Fast(np.tile(scores[:, None], 256), POOL.levels, bits, 0.4)
+    fast = FastSelector(np.tile(scores[:, None], 256), POOL.levels, bits, 0.4)
     assert fast.choose(np.zeros(150, dtype=np.int8)).neurons.tolist() == picked

@@ -1,6 +1,3 @@
-import pickle
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 
@@ -68,27 +65,3 @@ def test_the_paper_preset_keeps_the_weights_of_its_pool():
     for weights in pool:
         np.testing.assert_allclose((weights.T @ everything).max(axis=1), 1, atol=1e-5)
     assert not np.array_equal(*pool)
-
-
-def test_the_result_does_not_depend_on_how_a_team_runs_the_jobs():
-    sent, calls = [], []
-
-    @contextmanager
-    def remote(shared):
-        sent.append(pickle.dumps(shared))
-        copy = pickle.loads(sent[-1])
-
-        def spread(function, jobs):
-            calls.append((function.__name__, len(jobs)))
-            function, jobs = pickle.loads(pickle.dumps((function, jobs)))
-            function(copy, jobs[0])  # a retry
-            return [pickle.loads(pickle.dumps(function(copy, job))) for job in jobs[::-1]][::-1]
-
-        yield spread
-
-    settings = TwinSettings(train_weights=False, pso_steps=5, generations=30)
-    here = hashing.fit("twin", VECTORS, 16, settings=settings)
-    there = hashing.fit("twin", VECTORS, 16, settings=settings, team=remote)
-    np.testing.assert_equal((here.arrays(), here.notes), (there.arrays(), there.notes))
-    assert len(sent) == 1
-    assert calls == [("fly_island", 4)] * 2 + [("evolve_island", 4)] * 2

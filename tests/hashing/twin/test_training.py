@@ -9,7 +9,7 @@ def test_gradients_match_finite_differences_of_the_loss():
     points, classes = rng.normal(size=(12, 3)), rng.integers(3, size=12)
     neighbours = classes[:, None] == classes
     shapes = [(3, 4), (4,), (3, 5), (5,), (5, 4)]
-    network, cut = training.Network(*(rng.normal(0, 0.4, shape) for shape in shapes)), np.array([0.3])
+    network, cut = training.TwinNetwork(*(rng.normal(0, 0.4, shape) for shape in shapes)), np.array([0.3])
 
     def loss():
         soft = np.tanh(1.7 * network.forward(points)[1])

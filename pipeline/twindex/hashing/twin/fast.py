@@ -44,7 +44,7 @@ def score_table(levels: Array, pairs: Array, targets: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Fast:
+class FastSelector:
     """Chooses `bits` neurons, for any thresholds."""
 
     table: Array  # (J, 256)

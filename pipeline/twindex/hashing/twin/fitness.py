@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from twindex.hashing.neighbours import Neighbourhood, squared_distances
-from twindex.hashing.sample import Sample
+from twindex.hashing.sample import TrainingSample
 from twindex.hashing.twin import kernels
+from twindex.hashing.twin.fast import FastSelector
 from twindex.hashing.twin.pool import Choice
 from twindex.numerics import Array
+from twindex.settings.twin import TwinSettings
 
 _MOST_ITEMS = 5000
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class QueryPairs:
     """Pairs of Q consecutive queries with K training items each: L of Eq. 10, or a sample of it."""
 
     first_query: int
@@ -49,9 +51,26 @@ class Trial:
         return counts
 
 
-def draw_trial(
-    sample: Sample, near: Neighbourhood, queries: range, partners: int, rng: np.random.Generator
-) -> Trial:
+@dataclass(frozen=True, eq=False)
+class Fitness:
+    """The function that PSO and the GA maximise, with all the data that their islands share.
+
+    It counts in integers and calls no BLAS, so every worker gives the same score.
+    """
+
+    fast: FastSelector
+    pairs: QueryPairs
+    settings: TwinSettings
+
+    def score(self, choice: Choice) -> float:
+        """From 0 to 1; higher is better."""
+        measure = self.pairs.precision if self.settings.fitness == "precision" else self.pairs.agreement
+        return measure(choice_words(self.fast.levels, choice), len(choice.neurons))
+
+
+def draw_query_pairs(
+    sample: TrainingSample, near: Neighbourhood, queries: range, partners: int, rng: np.random.Generator
+) -> QueryPairs:
     """Pair each query with about `partners` other training items, or with all of them for 0.
 
     The training items, those of `near`, are the sample's first rows. One partner is drawn from each band
@@ -77,7 +96,7 @@ def draw_trial(
     else:
         relevant = sample.classes[chosen] == sample.classes[own, None]
         rank = max(1, int((relevant * weights).sum()) // len(own))
-    return Trial(queries.start, chosen.astype(np.uint16), relevant.astype(np.uint8), weights, rank)
+    return QueryPairs(queries.start, chosen.astype(np.uint16), relevant.astype(np.uint8), weights, rank)
 
 
 def choice_words(levels: Array, choice: Choice) -> Array:

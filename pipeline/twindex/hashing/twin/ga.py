@@ -1,70 +1,65 @@
-"""The genetic algorithm that picks M of the J neurons (section 3.2).
+"""The genetic algorithm (GA) that selects M of the J neurons in the pool (section 3.2).
 
 A chromosome is a permutation of 0 to J - 1, and neuron j is in the code when gene j is below M. So neither
 crossover nor mutation can change the code's length.
 """
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from twindex.hashing.twin.arena import Arena, split_steps
+from twindex.hashing.twin.fitness import Fitness
 from twindex.hashing.twin.pool import Choice
 from twindex.numerics import Array
-from twindex.numerics.team import Map
 
 
 @dataclass(frozen=True, eq=False)
-class Island:
-    """One population and its next job."""
+class Population:
+    """The chromosomes of one `Island`."""
 
-    chromosomes: Array  # (population, J)
-    thresholds: Array  # (J,)
-    bits: int
-    generations: int = 0
-    seed: int = 0
+    chromosomes: Array  # (population, J), fittest first once it has evolved
+    thresholds: Array  # (J,) int8, which the GA leaves as they are
+    bits: int  # M
+    top_fitness: float = -np.inf
 
-    def choice(self, chromosome: Array) -> Choice:
-        """The code that a chromosome stands for."""
+    @classmethod
+    def draw(cls, fitness: Fitness, start: Choice, rng: np.random.Generator) -> Self:
+        """Random chromosomes, of which the first selects the same neurons as `start`."""
+        neurons = len(start.thresholds)
+        chromosomes = np.array([rng.permutation(neurons) for _ in range(fitness.settings.chromosomes)])
+        unused = np.setdiff1d(np.arange(neurons), start.neurons)
+        selected_first = np.concatenate([rng.permutation(start.neurons), rng.permutation(unused)])
+        chromosomes[0, selected_first] = range(neurons)
+        return cls(chromosomes, start.thresholds, len(start.neurons))
+
+    def evolve(self, fitness: Fitness, steps: int, rng: np.random.Generator) -> Self:
+        """In each of `steps` generations, two children of two parents replace the two weakest chromosomes."""
+        settings = fitness.settings
+        chromosomes = self.chromosomes.copy()
+        scores = np.array([fitness.score(self._choice(chromosome)) for chromosome in chromosomes])
+        for _ in range(steps):
+            mother, father = chromosomes[roulette(scores, rng)]
+            children = [mother, father]
+            if rng.random() < settings.crossover:
+                start, stop = sorted(rng.integers(len(mother) + 1, size=2))
+                children = [crossover(mother, father, start, stop), crossover(father, mother, start, stop)]
+            for weakest, child in zip(np.argsort(scores, kind="stable")[:2], children, strict=True):
+                chromosomes[weakest] = mutate(child, settings.mutation, rng)
+                scores[weakest] = fitness.score(self._choice(chromosomes[weakest]))
+        order = np.argsort(-scores, kind="stable")
+        return replace(self, chromosomes=chromosomes[order], top_fitness=float(scores.max()))
+
+    def receive(self, leader: Self) -> Self:
+        """The population, with the leader's fittest chromosome in place of its own weakest."""
+        return replace(self, chromosomes=np.vstack([self.chromosomes[:-1], leader.chromosomes[0]]))
+
+    def best_choice(self, fitness: Fitness) -> Choice:
+        """The neurons that the fittest chromosome selects."""
+        return self._choice(self.chromosomes[0])
+
+    def _choice(self, chromosome: Array) -> Choice:
         return Choice(np.flatnonzero(chromosome < self.bits), self.thresholds)
-
-
-def select_neurons(
-    arena: Arena, spread: Map, start: Choice, generations: int, rng: np.random.Generator
-) -> Choice:
-    """The fittest neurons found under the thresholds of `start`, which is one chromosome of each island."""
-    settings = arena.settings
-    islands = [_new_island(start, settings.chromosomes, rng) for _ in range(settings.islands)]
-    for share in split_steps(generations, settings.rounds):
-        jobs = [replace(island, generations=share, seed=int(rng.integers(2**63))) for island in islands]
-        results = spread(evolve_island, jobs)
-        leader, _ = max(results, key=lambda result: result[1])
-        best = leader.chromosomes[0]
-        islands = [
-            island
-            if island is leader
-            else replace(island, chromosomes=np.vstack([island.chromosomes[:-1], best]))
-            for island, _ in results
-        ]
-    return leader.choice(best)
-
-
-def evolve_island(arena: Arena, island: Island) -> tuple[Island, float]:
-    """The island some generations later, fittest chromosome first, and that one's fitness."""
-    settings, rng = arena.settings, np.random.default_rng(island.seed)
-    chromosomes = island.chromosomes.copy()
-    fitness = np.array([arena.fitness(island.choice(chromosome)) for chromosome in chromosomes])
-    for _ in range(island.generations):
-        mother, father = chromosomes[roulette(fitness, rng)]
-        children = [mother, father]
-        if rng.random() < settings.crossover:
-            start, stop = sorted(rng.integers(len(mother) + 1, size=2))
-            children = [crossover(mother, father, start, stop), crossover(father, mother, start, stop)]
-        for weakest, child in zip(np.argsort(fitness, kind="stable")[:2], children, strict=True):
-            chromosomes[weakest] = mutate(child, settings.mutation, rng)
-            fitness[weakest] = arena.fitness(island.choice(chromosomes[weakest]))
-    order = np.argsort(-fitness, kind="stable")
-    return replace(island, chromosomes=chromosomes[order]), float(fitness.max())
 
 
 def roulette(fitness: Array, rng: np.random.Generator) -> Array:
@@ -91,11 +86,3 @@ def mutate(chromosome: Array, rate: float, rng: np.random.Generator) -> Array:
     child = chromosome.copy()
     child[left], child[right] = chromosome[right], chromosome[left]
     return child
-
-
-def _new_island(start: Choice, population: int, rng: np.random.Generator) -> Island:
-    neurons = len(start.thresholds)
-    chromosomes = np.array([rng.permutation(neurons) for _ in range(population)])
-    unused = np.setdiff1d(np.arange(neurons), start.neurons)
-    chromosomes[0, np.concatenate([rng.permutation(start.neurons), rng.permutation(unused)])] = range(neurons)
-    return Island(chromosomes, start.thresholds, len(start.neurons))

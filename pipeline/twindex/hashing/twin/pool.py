@@ -1,7 +1,6 @@
 """The pool of random neurons (Eq. 1 to 3), and their inputs over the sample."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,8 @@ LEVELS_PER_DEVIATION = 32
 _BATCH_NEURONS = 512
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Choice:
     """A code: which neurons of the pool, and at what thresholds."""
 
     neurons: Array  # (M,) int64
@@ -20,7 +20,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
+class NeuronPool:
     """J neurons. Thresholds lie on a grid, so that one byte tells exactly on which side an item falls."""
 
     weights: Floats  # (k, J)
@@ -43,7 +43,7 @@ def draw_weights(width: int, count: int, orthogonal: bool, rng: np.random.Genera
     return rng.standard_normal((width, count), dtype=np.float32)
 
 
-def measure_pool(weights: Floats, points: Floats) -> Pool:
+def measure_pool(weights: Floats, points: Floats) -> NeuronPool:
     """The pool of these (k, J) weights over (n, k) centred points."""
     steps = np.empty(weights.shape[1], dtype=np.float32)
     levels = np.empty((len(steps), len(points)), dtype=np.int8)
@@ -52,4 +52,4 @@ def measure_pool(weights: Floats, points: Floats) -> Pool:
         inputs = weights[:, batch].T @ points.T
         steps[batch] = np.maximum(inputs.std(axis=1), 1e-12) / LEVELS_PER_DEVIATION
         levels[batch] = np.clip(np.floor(inputs / steps[batch, None]), -128, 127)
-    return Pool(weights, steps, levels)
+    return NeuronPool(weights, steps, levels)

@@ -26,7 +26,7 @@ _TOWARDS, _AWAY = 0.25, 0.17  # how far a point moves to one of its neighbours, 
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class TwinNetwork:
     """inputs = x @ direct + gain * relu(x @ layer + offsets)^2 @ mixing - thresholds. H may be 0."""
 
     direct: Floats  # (k, M)
@@ -64,10 +64,10 @@ class Network:
 
 def start_network(
     weights: Floats, thresholds: Floats, points: Floats, hidden: int, rng: np.random.Generator
-) -> Network:
+) -> TwinNetwork:
     """A network that fires exactly as these (k, M) neurons do, with inputs of deviation 1."""
     deviations = np.maximum((points[:2000] @ weights).std(axis=0), 1e-6)
-    return Network(
+    return TwinNetwork(
         weights / deviations,
         thresholds / deviations,
         rng.standard_normal((len(weights), hidden), dtype=np.float32),
@@ -76,9 +76,11 @@ def start_network(
     )
 
 
-def train(start: Network, near: Neighbourhood, steps: int, batch: int, rng: np.random.Generator) -> Network:
+def train(
+    start: TwinNetwork, near: Neighbourhood, steps: int, batch: int, rng: np.random.Generator
+) -> TwinNetwork:
     """The network after `steps` batches of the neighbourhood's points."""
-    network = Network(*(np.array(parameter, order="C") for parameter in start.parameters()))
+    network = TwinNetwork(*(np.array(parameter, order="C") for parameter in start.parameters()))
     cut = np.array([0.5], dtype=np.float32)
     optimiser, cut_optimiser = Adam(network.parameters()), Adam([cut])
     for step in range(steps):
