@@ -119,3 +119,24 @@ def test_a_file_that_is_not_there(tmp_path):
     for path in (tmp_path / "none.toml", tmp_path):
         with pytest.raises(InputError, match="cannot read the job file"):
             load_job(path)
+
+
+@pytest.mark.parametrize("depth", [250, 2000])
+@pytest.mark.parametrize(
+    "form",
+    [("x = ", "[", "", "]"), ("x = ", "{a = ", "1", "}"), ("", "a.", "a = 1", ""), ("[", "a.", "a]", "")],
+)
+def test_deep_nesting_is_named(load, form, depth):
+    start, opening, middle, closing = form
+    with pytest.raises(InputError, match="nests its arrays or tables too deeply"):
+        load(LEAST + start + opening * depth + middle + closing * depth)
+
+
+def test_a_huge_number_is_refused(load):
+    with pytest.raises(InputError, match="not valid TOML"):
+        load(LEAST + "[method]\nseed = " + "9" * 5000)
+
+
+def test_columns_are_not_taken_for_paths(load):
+    job = load(LEAST + '[method]\nkey_column = "id"\nlabel_column = "breed"\n')
+    assert job.given_method == {"key_column": "id", "label_column": "breed"}

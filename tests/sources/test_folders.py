@@ -10,7 +10,7 @@ from tests.support import noise_picture
 from twindex.errors import InputError
 from twindex.sources import open_source
 from twindex.sources.keys import key_of, name_of
-from twindex.sources.sheets import read_sheet
+from twindex.sources.sheets import read_lines
 
 
 def keys(folder):
@@ -100,5 +100,5 @@ def test_a_pipe_with_a_slow_writer_is_read_to_its_end():
     reader, writer = os.pipe()
     os.write(writer, b"path,")
     threading.Timer(0.1, lambda: (os.write(writer, b"label"), os.close(writer))).start()
-    assert read_sheet(f"/dev/fd/{reader}").text == "path,label"
+    assert list(read_lines(f"/dev/fd/{reader}")) == ["path,label"]
     os.close(reader)

@@ -96,7 +96,7 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
         given["labels"] = absolute(given["labels"]) if str(given["labels"]) != "none" else None
     if isinstance(given.get("descriptor"), str):
         given["descriptor"] = descriptors.anchored(given["descriptor"])
-    settings = MethodSettings.checked(**stored | given)
+    settings = MethodSettings.checked(**stored | given | _label_columns(stored, given))
     # Each raises for a name that it does not know.
     descriptors.side_of(settings.descriptor)
     hashing.sample_size(settings.hasher, settings.supervised)
@@ -106,6 +106,19 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
             f"{', '.join(hashing.SUPERVISED)}, or use --no-supervised"
         )
     return settings
+
+
+def _label_columns(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The stored columns carry over to another label file, and go when no file is used. "" drops one."""
+    from twindex.stages.scan import FOLDERS
+
+    merged, names = stored | given, ("key_column", "label_column")
+    if merged.get("labels") not in (None, FOLDERS):
+        return {name: None for name in names if merged.get(name) == ""}
+    for name in names:
+        if given.get(name):
+            raise InputError(f"--{name.replace('_', '-')} names a column of a label file; give --labels FILE")
+    return dict.fromkeys(names)
 
 
 def _starter(settings: ClusterSettings, client: "Client | None") -> "Start":

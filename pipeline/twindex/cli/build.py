@@ -51,8 +51,14 @@ def index(
         typer.Option(case_sensitive=False, help="The distance.  [default: l2]"),
     ] = None,
     labels: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(metavar="folders|FILE|none", help="Label items by folder, or from a CSV file."),
+    ] = None,
+    key_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="The label file's column that names the items.")
+    ] = None,
+    label_column: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="The label file's column that holds the labels.")
     ] = None,
     supervised: Annotated[bool | None, typer.Option(help="Train on the labels.", show_default=False)] = None,
     recall: Annotated[
@@ -86,7 +92,9 @@ def index(
             hasher=hasher,
             bits=bits,
             metric=metric,
-            labels=labels,
+            labels=_once("--labels", labels),
+            key_column=_once("--key-column", key_column),
+            label_column=_once("--label-column", label_column),
             supervised=supervised,
             recall=recall,
             seed=seed,
@@ -94,6 +102,13 @@ def index(
         cluster=_given(workers=workers, scheduler=scheduler, wait=wait),
     )
     run_and_report(lambda: run_job(job, dry_run=dry_run, progress=progress_display()), as_json)
+
+
+def _once(option: str, values: list[str] | None) -> str | None:
+    """The value of an option that one might repeat in the hope of using several."""
+    if values and len(set(values)) > 1:
+        raise typer.BadParameter(f"give {option} once: an item has one label, from one column of one file")
+    return values[0] if values else None
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -32,7 +32,10 @@ def search(
         int | None, typer.Option(min=0, metavar="R", help="Find all items within this Hamming distance.")
     ] = None,
     label: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Search only the items with this label.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Search only the items with this label. Repeat it for any of several."
+        ),
     ] = None,
     version: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Search an earlier version.")

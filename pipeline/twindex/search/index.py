@@ -1,6 +1,7 @@
 """An open index."""
 
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,7 +90,7 @@ class Index:
         *,
         rank: Rank | None = None,
         exact: bool = False,
-        label: str | None = None,
+        label: str | Iterable[str] | None = None,
         threads: int | None = None,
         thumbnails: bool = False,
     ) -> Hits:
@@ -97,7 +98,7 @@ class Index:
 
         `queries` are paths of images, folders or feature files, or an (n, d) array of features. `rank` is
         "distance" unless the index is supervised, when it is "hamming". `exact` measures the distance to
-        every item, and so does `label`, to every item with that label.
+        every item, and so does `label`, to every item with that label, or with any of several.
         A large batch uses all cores, unless `threads` says otherwise.
         """
         k = _whole("k", k, 1)
@@ -125,7 +126,12 @@ class Index:
             return Hits(self._keys[rows], distances, rows, batch.names, batch.skipped, batch.thumbnails)
 
     def within(
-        self, queries: Queries, radius: int, *, label: str | None = None, thumbnails: bool = False
+        self,
+        queries: Queries,
+        radius: int,
+        *,
+        label: str | Iterable[str] | None = None,
+        thumbnails: bool = False,
     ) -> Matches:
         """All items whose codes differ from each query's in at most `radius` bits, nearest first."""
         radius = _whole("radius", radius, 0)
@@ -149,15 +155,27 @@ class Index:
                 ) from None
             raise
 
-    def _labelled(self, label: str | None) -> Array | None:
+    def _labelled(self, label: str | Iterable[str] | None) -> Array | None:
+        """The ascending rows of the items that have the label, or any of several. Each must be in use."""
         if label is None:
             return None
-        rows: Array = self.snapshot.columns.rows[self._labels == str(label)]
-        if not len(rows):
+        several = isinstance(label, Iterable) and not isinstance(label, str | bytes)
+        wanted = [str(each) for each in label] if several else [str(label)]
+        if not wanted:
+            raise InputError("the list of labels is empty; name one, or pass None to search all items")
+        chosen = np.zeros(len(self._labels), bool)
+        for name in wanted:
+            # An accent may be stored as a character of its own, as in the names of macOS folders.
+            spellings = {name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))}
+            has_label = np.any([self._labels == spelling for spelling in spellings], axis=0)
+            chosen |= has_label
+            if has_label.any():
+                continue
             known = sorted(set(self._labels.tolist()) - {""})
             some = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
             advice = f"its labels are {some}" if known else "it has none: run `twindex index` with --labels"
-            raise InputError(f"no item of this index has the label {label!r}; {advice}")
+            raise InputError(f"no item of this index has the label {name!r}; {advice}")
+        rows: Array = self.snapshot.columns.rows[chosen]
         return rows
 
     @cached_property

@@ -54,14 +54,26 @@ def load_job(location: str | os.PathLike[str]) -> Job:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}{_line_of(error, text)}") from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:  # a number with thousands of digits
+        raise InputError(f"{path} is not valid TOML: {str(error).partition(';')[0]}") from None
     try:
         Job.model_validate_json(document, strict=True)  # or `true` would pass for 1
     except ValidationError as error:
+        if "recursion limit" in error.errors()[0]["msg"]:  # pydantic's parser has a lower one than Python
+            raise _too_deep(path) from None
         raise InputError(f"{path}: {'; '.join(map(_explained, error.errors()))}") from None
 
     values = json.loads(document)
     _anchor(values, path)
     return Job.checked(**values)
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(
+        f"{path} nests its arrays or tables too deeply; no setting lies deeper than those of [cluster.slurm]"
+    )
 
 
 def _anchor(values: dict[str, Any], file: Path) -> None:

@@ -19,6 +19,10 @@ class MethodSettings(Settings):
     metric: Metric = "l2"
     labels: str | None = None
     """`folders`, or the path of a CSV file. Without it, a feature file's own labels are used."""
+    key_column: str | None = None
+    """The title of the label file's column that names the items. Without it, the file must make it plain."""
+    label_column: str | None = None
+    """The same for the column of labels."""
     supervised: bool = False
     recall: float = Field(default=0.95, gt=0, le=1)
     seed: int = Field(default=0, ge=0, lt=2**63)
@@ -28,10 +32,11 @@ class MethodSettings(Settings):
     def trains_like(self, other: "MethodSettings") -> bool:
         """Whether a model trained under `other` is one that these settings could give."""
         free: dict[str, bool | set[str]] = {"recall": True, "table": {"probed"}}
+        free |= {"key_column": True, "label_column": True}
         if not self.supervised:
             free["labels"] = True
         return self.model_dump(exclude=free) == other.model_dump(exclude=free)
 
     def searches_like(self, other: "MethodSettings") -> bool:
-        """Whether efforts tuned under `other` are right for these settings."""
+        """Whether the numbers of probes that were tuned under `other` suit these settings."""
         return (self.recall, self.table.probed) == (other.recall, other.table.probed)

@@ -1,26 +1,41 @@
-"""Labels for items: from their folders, or from a CSV file. A label is always text, even `007` or `NA`."""
+"""Labels for items: from their folders, or from a CSV file. A label is always text, even `007` or `NA`.
 
-from collections.abc import Sequence
+A label file is matched in three steps, none of which needs all the keys or all the rows at once:
+
+1. `probe_groups` says which keys are needed to choose the file's columns.
+2. `read_labels` streams the rows.
+3. `match_labels` joins rows to keys. Both may be partitioned by `name_group`.
+"""
+
+import unicodedata
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 from twindex.errors import InputError
-from twindex.sources.names import Names
-from twindex.sources.sheets import PATH_TITLES, SEPARATORS, Row, Sheet, head, title
+from twindex.sources.label_columns import ColumnChooser
+from twindex.sources.names import Names, name_group
+from twindex.sources.sheets import first_lines, parse_rows, read_lines
 
-_LABEL_TITLES = (
-    {"label", "labels", "labelname"},
-    {"class", "classname", "category", "categoryname", "tag", "target", "group", "kind", "type"},
-)
-_HEADER_ROWS = 30
-_SAMPLE_ROWS = 5000
+__all__ = [
+    "LabelRow",
+    "folder_labels",
+    "match_labels",
+    "name_group",
+    "no_match_error",
+    "probe_groups",
+    "read_labels",
+    "unmatched_remark",
+]
 
 
-class _Shape(NamedTuple):
-    separator: str
-    header_line: int  # rows up to this line hold no data
-    width: int
-    key: int
-    label: int
+class LabelRow(NamedTuple):
+    line: int
+    name: str  # of an item, as the file spells it
+    label: str  # "" for none
 
 
 def folder_labels(keys: Sequence[str]) -> list[str]:
@@ -28,95 +43,79 @@ def folder_labels(keys: Sequence[str]) -> list[str]:
     return [key.rpartition("/")[0].rpartition("/")[2] for key in keys]
 
 
-def match_labels(sheet: Sheet, keys: Sequence[str], root: str) -> tuple[list[str], list[str]]:
-    """Each key's label, or "", and the names in the file that match no key."""
-    names = Names(keys, root)
-    shape = _titled_shape(sheet) or _shape_from_keys(sheet, names, keys[0])
-    labels, unmatched = [""] * len(keys), []
-    lines: dict[int, int] = {}
-    for row in sheet.rows(shape.separator):
-        if row.line <= shape.header_line:
+def probe_groups(path: str, key_column: str | None = None, label_column: str | None = None) -> set[str]:
+    """The name groups whose keys `read_labels` needs; none if the header or the options settle the columns.
+
+    Raises for a file that cannot be read or is not text, and for titles that tie or are missing.
+    """
+    lines = read_lines(path)
+    try:
+        chooser = ColumnChooser(path, first_lines(lines), key_column, label_column)
+    except InputError as error:
+        raise InputError(f"{error}. --labels takes a CSV file, `folders` or `none`") from None
+    deque(lines, maxlen=0)
+    if Path(path).is_fifo():
+        raise InputError(f"{path} is a pipe, which can be read only once; save the labels to a file")
+    return set(map(name_group, chooser.cells_to_look_up()))
+
+
+def read_labels(
+    path: str, root: str, keys: Sequence[str], key_column: str | None = None, label_column: str | None = None
+) -> Iterator[LabelRow]:
+    """The data rows of a label file; none if nothing in it tells the columns.
+
+    `root` is the folder at which keys start. `keys` must hold all those in the groups of `probe_groups`.
+    """
+    lines, names = read_lines(path), Names(keys, root, path)
+    first = first_lines(lines)
+    is_item = cache(lambda cell: names.find(cell) is not None)
+    columns = ColumnChooser(path, first, key_column, label_column).choose(is_item)
+    if columns is None:
+        return
+    for row in parse_rows(path, chain(first, lines), columns.separator):
+        if row.line <= columns.header_line:
             continue
-        name, label = row.cell(shape.key), row.cell(shape.label).strip()
-        if any(cell.strip() for cell in row.cells[shape.width :]):
+        label = unicodedata.normalize("NFC", row.cell(columns.label).strip())
+        if "".join(row.cells[columns.width :]).strip():
             raise InputError(
-                f"{sheet.path}, line {row.line}: more than the {shape.width} cells of the other rows; "
-                f"put quotes around a name or a label that holds {shape.separator!r}"
+                f"{path}, line {row.line}: more than the {columns.width} cells of the other rows; "
+                f"put quotes around a name or a label that holds {columns.separator!r}"
             )
-        if label.count("\n") + label.count("\r") and shape.separator in label:
-            raise InputError(f"{sheet.path}, line {row.line}: a quote is never closed")
-        if (place := names.find(name)) is None:
-            unmatched.append(name)
-        elif labels[place] not in ("", label) and label:
+        if columns.separator in label and ("\n" in label or "\r" in label):
+            raise InputError(f"{path}, line {row.line}: a quote is never closed")
+        yield LabelRow(row.line, row.cell(columns.key), label)
+
+
+def match_labels(
+    rows: Iterable[LabelRow], keys: Sequence[str], path: str, root: str
+) -> tuple[list[str], list[LabelRow]]:
+    """Each key's label, or "", and the rows that name no key. Raises if an item is given two labels."""
+    names = Names(keys, root, path)
+    labels, lines, unmatched = [""] * len(keys), [0] * len(keys), []
+    for row in rows:
+        if (place := names.find(row.name)) is None:
+            unmatched.append(row)
+        elif row.label and labels[place] not in ("", row.label):
             raise InputError(
-                f"{sheet.path}, lines {lines[place]} and {row.line}: {keys[place]} has two labels, "
-                f"{labels[place]!r} and {label!r}; keep one"
+                f"{path}, lines {lines[place]} and {row.line}: {keys[place]} has two labels, "
+                f"{labels[place]!r} and {row.label!r}; keep one"
             )
-        elif label:
-            labels[place], lines[place] = label, row.line
-    if not lines:
-        raise _no_match(sheet, keys[0])
+        elif row.label:
+            labels[place], lines[place] = row.label, row.line
     return labels, unmatched
 
 
-def _titled_shape(sheet: Sheet) -> _Shape | None:
-    """From a header that names exactly one column of each kind."""
-    for separator in SEPARATORS:
-        for row in head(sheet, separator, _HEADER_ROWS):
-            keys = [column for column, cell in enumerate(row.cells) if title(cell) in PATH_TITLES]
-            if len(keys) == 1 and (label := _label_column(row)) is not None:
-                return _Shape(separator, row.line, len(row.cells), keys[0], label)
-    return None
+def unmatched_remark(path: str, count: int, first: LabelRow, example_key: str | None = None) -> str:
+    """What a run says of its unmatched rows. Give `example_key` if no item got a label."""
+    remark = f"Rows of {path} that match no item: {count:,}, such as {first.name!r} on line {first.line}."
+    if example_key is None:
+        return remark
+    return f"{remark} No item has a label. Keys look like {example_key!r}; --key-column names their column."
 
 
-def _shape_from_keys(sheet: Sheet, names: Names, example: str) -> _Shape:
-    """The column of keys is the one that names the most items."""
-    tries = []
-    for separator in SEPARATORS:
-        rows = head(sheet, separator, _SAMPLE_ROWS)
-        width = max((len(row.cells) for row in rows), default=0)
-        for column in range(width if width > 1 else 0):
-            named = {names.find(row.cell(column)) for row in rows} - {None}
-            tries.append((len(named), separator, column, rows))
-    count, separator, key, rows = max(tries, key=lambda found: found[0], default=(0, "", 0, []))
-    if not count:
-        raise _no_match(sheet, example)
-    first = next(place for place, row in enumerate(rows) if names.find(row.cell(key)) is not None)
-    data = [row for row in rows[first:] if names.find(row.cell(key)) is not None]
-    width = max(len(row.cells) for row in data)
-    header = next((row for row in rows[:first] if _label_column(row) not in (None, key)), None)
-    if header and (label := _label_column(header)) is not None:
-        return _Shape(separator, header.line, len(header.cells), key, label)
-    others = [
-        column for column in range(width) if column != key and any(row.cell(column).strip() for row in data)
-    ]
-    rivals = sum(found[:2] == (count, separator) for found in tries)
-    if len(others) != 1 or rivals > 1:
-        raise InputError(
-            f"cannot tell which columns of {sheet.path} hold the items and their labels; "
-            "give it a header row that names them `path` and `label`"
-        )
-    # Above the first known item, a row that looks like the data is data, and any other is a title or header.
-    form = _form(data[0], key, others[0])
-    above = [row for row in rows[:first] if _form(row, key, others[0]) != form]
-    return _Shape(separator, above[-1].line if above else 0, width, key, others[0])
-
-
-def _form(row: Row, key: int, label: int) -> tuple[bool, ...]:
-    name = row.cell(key).strip()
-    return "." in name, name.isdigit(), title(name) in PATH_TITLES, bool(row.cell(label).strip())
-
-
-def _label_column(header: Row) -> int | None:
-    for titles in _LABEL_TITLES:
-        columns = [column for column, cell in enumerate(header.cells) if title(cell) in titles]
-        if columns:
-            return columns[0] if len(columns) == 1 else None
-    return None
-
-
-def _no_match(sheet: Sheet, example: str) -> InputError:
+def no_match_error(path: str, example_key: str) -> InputError:
+    """For a file that gave neither a label nor an unmatched row: it is empty, or is no label file."""
     return InputError(
-        f"no row of {sheet.path} gives a label to an item. It needs two columns, `path` and `label`, "
-        f"with paths such as {example}"
+        f"no row of {path} gives a label to an item. It needs two columns, `path` and `label`, "
+        f"with paths such as {example_key}"
     )

@@ -10,9 +10,16 @@ from twindex.errors import InputError
 from twindex.settings.method import MethodSettings
 from twindex.sources import ImageSource, Source
 from twindex.sources.archives import Contents, Member, list_archive
-from twindex.sources.labels import folder_labels, match_labels
+from twindex.sources.labels import (
+    folder_labels,
+    match_labels,
+    name_group,
+    no_match_error,
+    probe_groups,
+    read_labels,
+    unmatched_remark,
+)
 from twindex.sources.listing import UNKNOWN_STAMP, Listing
-from twindex.sources.sheets import read_sheet
 from twindex.sources.trees import Fault, File, open_tree
 from twindex.stages.access import Access
 from twindex.store import hints
@@ -53,10 +60,9 @@ class Archives:
 
 def scan(workers: Workers, source: Source, settings: MethodSettings, archives: Archives) -> Listing:
     # Read first, so that a mistake in it does not wait for a long scan.
-    try:
-        sheet = read_sheet(settings.labels) if settings.labels and settings.labels != FOLDERS else None
-    except InputError as error:
-        raise InputError(f"{error}. --labels takes a CSV file, `{FOLDERS}` or `none`") from None
+    label_file = settings.labels if settings.labels != FOLDERS else None
+    columns = settings.key_column, settings.label_column
+    groups = probe_groups(label_file, *columns) if label_file else set()
     with workers.stage("scan"):
         if isinstance(source, ImageSource):
             listing = source.scan(lambda found: archives.list(source, found))
@@ -70,14 +76,17 @@ def scan(workers: Workers, source: Source, settings: MethodSettings, archives: A
             workers.progress.say(
                 f"No item gets a label from its folder: {source.location} has no subfolders of items."
             )
-    elif sheet and listing.keys:
+    elif label_file and listing.keys:
         root = source.root if isinstance(source, ImageSource) else source.path
-        listing.labels, unmatched = match_labels(sheet, listing.keys, root)
+        probed = [key for key in listing.keys if name_group(key) in groups] if groups else []
+        rows = read_labels(label_file, root, probed, *columns)
+        listing.labels, unmatched = match_labels(rows, listing.keys, label_file, root)
+        if not (unmatched or any(listing.labels)):
+            raise no_match_error(label_file, listing.keys[0])
         listing.unmatched_labels = len(unmatched)
         if unmatched:
-            workers.progress.say(
-                f"Rows of {settings.labels} that match no item: {len(unmatched):,}, such as {unmatched[0]!r}."
-            )
+            example = None if any(listing.labels) else listing.keys[0]
+            workers.progress.say(unmatched_remark(label_file, len(unmatched), unmatched[0], example))
     if settings.supervised and listing.keys and len(set(listing.labels or ()) - {""}) < 2:
         raise InputError(
             "supervised training needs items of two labels or more. Give --labels folders or "
