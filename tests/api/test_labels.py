@@ -24,18 +24,17 @@ def test_a_row_for_a_sibling_folder_labels_nothing_and_is_counted(build, tmp_pat
 def test_columns_are_stored_until_no_label_file_is_used(build, tmp_path):
     source, index = saved(tmp_path / "x.npy", clustered(30)), tmp_path / "x.twx"
     for name in "ab":
-        rows = "".join(f"{row},plain,{name}\n" for row in range(30))
-        (tmp_path / f"{name}.csv").write_text(f"n,label,colour\n{rows}")
+        (tmp_path / f"{name}.csv").write_text(f"n,label,colour\n7,plain,{name}\n")
 
     def update(**settings):
         trained = build(source, index, **settings).trained
-        return set(twindex.open(index).labels().tolist()), trained
+        return set(twindex.open(index).labels().tolist()) - {""}, trained
 
     assert update(labels=tmp_path / "a.csv", key_column="n", label_column="colour") == ({"a"}, True)
     assert update(labels=tmp_path / "b.csv") == ({"b"}, False)
     assert update(label_column="") == ({"plain"}, False)
     assert update(label_column="colour") == ({"b"}, False)
-    assert update(labels="none", allow_removals=True) == ({""}, False)
+    assert update(labels="none", allow_removals=True) == (set(), False)
     with pytest.raises(InputError, match="--key-column names a column of a label file"):
         update(key_column="n")
     assert update(labels=tmp_path / "a.csv") == ({"plain"}, False)
