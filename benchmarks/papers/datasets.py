@@ -73,7 +73,7 @@ class DataSets:
         return Split(items, items, queries, *np.split(labels[order], 2))
 
     def labelled_mnist_split(self, run: int) -> Split:
-        """1,000 queries against 69,000 items, of which 20,000 are fitted to, after PCA to 128."""
+        """1,000 queries against 69,000 items, after PCA to 128. Hashers train on the first 20,000 items."""
         pixels, labels = self.mnist
         order = np.random.default_rng(run).permutation(len(pixels))
         vectors = reduced(pixels[order], 20_000, 128)

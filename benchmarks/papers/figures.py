@@ -32,7 +32,9 @@ def by_length(summary: dict) -> Figure:
     for axes, measure in zip(np.ravel(figure.subplots(1, len(measures))), measures, strict=True):
         for method in methods:
             axes.errorbar(
-                list(summary), *_spread(case[method][measure] for case in summary.values()), capsize=2
+                list(summary),
+                *_means_and_deviations(case[method][measure] for case in summary.values()),
+                capsize=2,
             )
         axes.set(ylabel=measure)
     axes.legend(methods)
@@ -44,11 +46,11 @@ def bars(summary: dict) -> Figure:
     [(title, case)] = summary.items()
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
-    means, deviations = _spread(scores["class mAP"] for scores in case.values())
+    means, deviations = _means_and_deviations(scores["class mAP"] for scores in case.values())
     axes.barh(list(case), means, xerr=deviations, capsize=3)
     axes.set(title=title, xlabel="class mAP", xlim=(0, 1))
     return figure
 
 
-def _spread(scores) -> np.ndarray:
+def _means_and_deviations(scores) -> np.ndarray:
     return np.array([(score["mean"], score["std"]) for score in scores]).T

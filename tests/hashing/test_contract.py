@@ -101,12 +101,12 @@ def test_type_and_scale_change_no_code(name, change):
 
 
 @every_hasher
-def test_an_offset_wild_rows_and_copies_do_no_harm(name):
-    wild = [np.full(12, 1e300), np.full(12, -1e30), np.full(12, 1e12 + 2000)]
-    vectors = np.vstack([VECTORS + 1e12, wild, np.tile(VECTORS[0] + 1e12, (2000, 1))])
+def test_an_offset_outliers_and_copies_do_no_harm(name):
+    outliers = [np.full(12, 1e300), np.full(12, -1e30), np.full(12, 1e12 + 2000)]
+    vectors = np.vstack([VECTORS + 1e12, outliers, np.tile(VECTORS[0] + 1e12, (2000, 1))])
     hasher = hashing.fit(name, vectors, 21)
     assert hasher.notes["rows"] == 120
-    assert hasher.encode(wild).shape == (3, 3)
+    assert hasher.encode(outliers).shape == (3, 3)
     assert class_map(hasher.encode(UNSEEN + 1e12), CLUSTERS[120:]) > 0.7
 
 

@@ -14,7 +14,8 @@ def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
     """Independent Gaussian hyperplanes through the sample's centre."""
     width, axes = sample.rows.shape[1], None
     if width * bits > _MOST_WEIGHTS:
-        # The model could reach a gigabyte. A random subspace, of 256 dimensions or more, nearly keeps angles.
+        # The weights could take a gigabyte, so project first. A random subspace of 256 dimensions or more
+        # nearly preserves angles.
         axes = orthogonal_blocks(width, _MOST_WEIGHTS // width, rng)
         width = axes.shape[1]
     return linear_hasher(Space(sample.scaling, axes), rng.standard_normal((width, bits), dtype=np.float32))

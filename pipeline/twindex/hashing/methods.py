@@ -26,8 +26,8 @@ _VectorsAndLabels = tuple[ArrayLike, ArrayLike | None]
 
 
 class _Method(NamedTuple):
-    rows: int
-    labelled_rows: int = 0  # 0: the method has no use for labels
+    rows: int  # the most that it trains on without labels
+    labelled_rows: int = 0  # the most with labels; 0 if the method cannot use them
 
 
 _METHODS = {
@@ -44,7 +44,7 @@ SUPERVISED = tuple(name for name, method in _METHODS.items() if method.labelled_
 
 
 def sample_size(name: str, supervised: bool) -> int:
-    """The most rows that `fit` uses."""
+    """The most rows that `fit` trains the named method on, with or without labels."""
     method = _method(name)
     return method.labelled_rows if supervised and method.labelled_rows else method.rows
 
@@ -96,7 +96,7 @@ def submit_fit(
 
 
 def load(name: str, arrays: Mapping[str, Array]) -> Hasher:
-    """The hasher whose `arrays()` these are. It encodes as the original did, but has no notes."""
+    """Rebuild a hasher from its `arrays()`. It encodes as the original did, but has no notes."""
     _method(name)
     return from_arrays(arrays)
 

@@ -15,22 +15,22 @@ from twindex.numerics import Array
 
 _STEPS = 4000
 _PAIRS = 128  # of each kind, in one step
-_CANDIDATES = 20  # rows from which each pair of strangers takes the hardest
+_CANDIDATES = 20  # random rows, among which each item finds its hardest non-neighbour
 _RATE = 0.08
 _MOMENTUM = 0.9
-_LOSS_SCALE = 0.02  # epsilon: the loss against the neurons' inputs, whose weights have length 1
+_LOSS_SCALE = 0.02  # epsilon: scales the loss to the inputs of neurons whose weights have length 1
 _CONSTANT = 0.5  # the extra input whose weights are the thresholds
 
 
 def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
-    """Linear neurons, started from ITQ's."""
+    """Fit linear neurons by stochastic gradient descent with momentum, starting from ITQ's."""
     space, points = sample.principal(max(bits, 128))
     near = Neighbourhood(points, sample.classes)
     lifted = np.column_stack([points, np.full(len(points), _CONSTANT, dtype=np.float32)])
     weights = np.zeros((lifted.shape[1], bits), dtype=np.float32)
     weights[: min(bits, points.shape[1])] = best_rotation(points[:, :bits], bits, rng)
     losses = _LOSS_SCALE * np.repeat(hinge_losses(bits), _PAIRS, axis=0)
-    # Between drawing items evenly and drawing neighbour pairs evenly.
+    # The square root is a compromise between drawing items uniformly and drawing neighbour pairs uniformly.
     chances = np.sqrt(near.degrees - 0.99).cumsum()
     velocity = np.zeros_like(weights)
     steps = round(_STEPS * min(1.0, 64 / bits) * min(1.0, len(points) / 2000))
@@ -49,7 +49,7 @@ def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
 
 
 def hinge_losses(bits: int) -> Array:
-    """(2, bits + 1): the loss of neighbours, then of strangers, at each Hamming distance."""
+    """(2, bits + 1): the loss of neighbours, then of non-neighbours, at each Hamming distance."""
     rho = max(1, round(bits / 3 - 0.7 * bits**0.5))
     past = np.arange(bits + 1, dtype=np.float32) - rho
     return np.maximum([1 + past, 1 - past], 0)
@@ -73,7 +73,12 @@ def loss_adjusted(left: Array, right: Array, losses: Array) -> tuple[Array, Arra
 
 
 def _pairs(inputs: Array, near_candidates: Array) -> tuple[Array, Array]:
-    """Each item with its partner, then with the stranger whose code is closest: most others cost nothing."""
+    """The two ends of a step's pairs, as rows of `inputs`: first the neighbours, then the hard negatives.
+
+    `inputs` holds the neuron inputs of the items, of one neighbour of each, and of the candidates.
+    `near_candidates` is (items, candidates), and says which are neighbours. An item's hard negative is the
+    non-neighbour with the closest code; most other non-neighbours have no loss, and would teach nothing.
+    """
     signs = np.copysign(np.float32(1), inputs)
     likeness = np.where(near_candidates, -np.inf, signs[:_PAIRS] @ signs[2 * _PAIRS :].T)
     own = np.arange(_PAIRS)

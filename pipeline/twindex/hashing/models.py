@@ -21,7 +21,11 @@ _FEWEST_BATCH_ROWS = 64
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Hasher(ABC):
-    """Turns vectors into codes. `notes` records how fitting went, as JSON numbers and booleans."""
+    """Turns vectors into binary codes. `fit` and `load` make one.
+
+    `notes` records how fitting went, as JSON numbers and booleans: `rows` trained on, whether it was
+    `supervised`, and for the twin hasher each stage's validation score and whether the stage was kept.
+    """
 
     space: Space
     neurons: Array  # (inputs, bits)
@@ -34,7 +38,11 @@ class Hasher(ABC):
         return len(self.thresholds)
 
     def encode(self, vectors: ArrayLike) -> Codes:
-        """(n, d) vectors to (n, ceil(bits / 8)) bytes. Bit i is bit i % 8 of byte i // 8, as in faiss."""
+        """Encode (n, d) finite vectors of any real type as (n, ceil(bits / 8)) uint8 codes.
+
+        Bit i is bit i % 8 of byte i // 8, as in faiss, and spare bits are 0. A row's code does not depend on
+        the other rows.
+        """
         rows = as_vectors(vectors)
         if rows.shape[1] != self.space.width:
             raise InputError(
@@ -44,7 +52,8 @@ class Hasher(ABC):
         codes = np.empty((len(rows), (self.bits + 7) // 8), dtype=np.uint8)
         step = max(_FEWEST_BATCH_ROWS, _BATCH_VALUES // max(self.space.width, *self.neurons.shape))
         for start in range(0, len(rows), step):
-            # In float32, a row's rounding depends on the rows beside it and on BLAS threads, and bits flip.
+            # The points are float64. In float32, rounding would vary enough with the batch and with BLAS
+            # threads to flip bits.
             fired = self._inputs(self.space.apply(rows[start : start + step])) >= self.thresholds
             codes[start : start + step] = np.packbits(fired, axis=1, bitorder="little")
         return codes
@@ -63,7 +72,7 @@ class Hasher(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearHasher(Hasher):
-    """Each bit is a side of a hyperplane."""
+    """Each bit says on which side of a hyperplane a vector lies."""
 
     @property
     def weights(self) -> Array:
@@ -76,7 +85,10 @@ class LinearHasher(Hasher):
 
 
 def linear_hasher(space: Space, neurons: Array, thresholds: Array | None = None) -> LinearHasher:
-    """A hasher from (k, bits) neurons of any length, in whichever form is cheaper to apply."""
+    """A hasher from (k, bits) weights, which need not have length 1, and (bits,) thresholds or zeros.
+
+    The space's PCA is multiplied into the weights if that makes encoding cheaper.
+    """
     lengths = np.maximum(np.linalg.norm(neurons, axis=0), 1e-30)
     neurons = np.ascontiguousarray(neurons / lengths, dtype=np.float32)
     thresholds = np.zeros(len(lengths)) if thresholds is None else thresholds / lengths
@@ -87,7 +99,7 @@ def linear_hasher(space: Space, neurons: Array, thresholds: Array | None = None)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LayeredHasher(Hasher):
-    """The neurons see a point, and then a layer of squared rectified units over it."""
+    """The twin hasher with a hidden layer. A neuron's inputs are the point itself and H squared ReLUs."""
 
     layer: Array  # (k, H)
     offsets: Array  # (H,)
@@ -100,9 +112,9 @@ class LayeredHasher(Hasher):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class KernelHasher(Hasher):
-    """The neurons see exp(-gamma * squared distance) from a point to each anchor."""
+    """BRE's hasher. A neuron's inputs are exp(-gamma * squared distance) from the point to each anchor."""
 
-    anchors: Array  # (s, k)
+    anchors: Array  # (s, k): rows of the training sample, as points of the space
     gamma: Array  # (1,)
 
     def _inputs(self, points: Array) -> Array:
@@ -112,7 +124,7 @@ class KernelHasher(Hasher):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpectralHasher(Hasher):
-    """Each bit is the sign of a wave along one axis."""
+    """Spectral hashing's hasher. Each bit is the sign of a cosine wave along one principal axis."""
 
     phases: Array  # (bits,)
 

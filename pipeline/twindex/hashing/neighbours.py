@@ -11,7 +11,10 @@ _RADIUS_QUERIES = 1000
 
 
 def squared_distances(left: Array, right: Array) -> Array:
-    """(n, m) squared L2 distances between (n, d) and (m, d) rows that lie near the origin."""
+    """(n, m) squared L2 distances between (n, d) and (m, d) rows.
+
+    They come from a matrix product, which loses precision unless the rows are centred.
+    """
     squares: Array = (-2 * left) @ right.T
     squares += np.einsum("ij,ij->i", left, left)[:, None]
     squares += np.einsum("ij,ij->i", right, right)
@@ -20,7 +23,10 @@ def squared_distances(left: Array, right: Array) -> Array:
 
 
 def within(left: Floats, right: Floats, radius: float) -> Array:
-    """(n, m) booleans: `squared_distances` is at most radius squared, in fewer passes over the pairs."""
+    """(n, m) booleans: which of the (n, d) and (m, d) rows lie within `radius` of each other.
+
+    Quicker than comparing `squared_distances`, as it makes fewer passes over the pairs.
+    """
     products = left @ np.ascontiguousarray(right.T)
     products -= np.einsum("ij,ij->i", right, right) / 2
     inside: Array = products >= ((np.einsum("ij,ij->i", left, left) - radius**2) / 2)[:, None]
@@ -29,15 +35,15 @@ def within(left: Floats, right: Floats, radius: float) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
-    """Neighbours share a class. Without classes, they lie within `radius` of each other."""
+    """Which points should get similar codes: those of one class or, without classes, within `radius`."""
 
     points: Floats  # (n, k)
     classes: Array | None  # (n,)
-    wanted: int = 50
+    wanted: int = 50  # the paper's C: about how many neighbours a point has, without classes
 
     @property
     def rank(self) -> int:
-        """C, lowered in a small sample so that neighbours stay a minority."""
+        """C: `wanted`, but lowered in a small sample so that most pairs are not neighbours."""
         return max(1, min(self.wanted, len(self.points) // 7))
 
     @cached_property
@@ -56,18 +62,19 @@ class Neighbourhood:
 
     def partners(self, rows: Array, rng: np.random.Generator) -> Array:
         """A random neighbour of each row, which may be the row itself."""
-        members, starts, stops = self._lists
+        members, starts, stops = self._adjacency
         found: Array = members[rng.integers(starts[rows], stops[rows])]
         return found
 
     @cached_property
     def degrees(self) -> Array:
         """(n,) how many neighbours each point has, itself included."""
-        _, starts, stops = self._lists
+        _, starts, stops = self._adjacency
         return np.asarray(stops - starts)
 
     @cached_property
-    def _lists(self) -> tuple[Array, Array, Array]:
+    def _adjacency(self) -> tuple[Array, Array, Array]:
+        """(members, starts, stops): the neighbours of point i are `members[starts[i] : stops[i]]`."""
         if self.classes is not None:
             members = np.argsort(self.classes, kind="stable")
             ordered = self.classes[members]

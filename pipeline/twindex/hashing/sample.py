@@ -11,14 +11,14 @@ from twindex.numerics.linear import principal_axes
 from twindex.numerics.scaling import Scaling, fit_scaling
 
 _MOST_VALUES = 1 << 25
-_WILD = 10
+_OUTLIER_RATIO = 10  # an outlier is this many times as far from the centre as nine rows in ten
 _FEWEST_AXES, _MOST_AXES = 128, 1024
 _AXES_VALUES = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSample:
-    """Distinct, ordinary rows in random order, centred, and scaled so that a typical one is about 1 long."""
+    """Distinct rows in random order, without outliers, centred, and scaled to a typical length of 1."""
 
     scaling: Scaling
     rows: Floats  # (n, d)
@@ -32,13 +32,16 @@ class TrainingSample:
         return {"rows": len(self), "supervised": self.classes is not None}
 
     def principal(self, count: int) -> tuple[Space, Floats]:
-        """The space of the `count` strongest axes, or as many as are affordable, and the rows in it."""
+        """PCA to k axes: the space that applies it, and the sample's (n, k) points in that space.
+
+        k is `count`, but at most d and 1,024, and less for very wide rows so that the model stays small.
+        """
         affordable = min(_MOST_AXES, _AXES_VALUES // self.rows.shape[1])
         axes, _ = principal_axes(self.rows, min(count, affordable))
         return Space(self.scaling, axes), self.rows @ axes
 
     def narrowed(self, bits: int) -> tuple[Space, Floats]:
-        """The rows as they are, unless they have far more dimensions than the code can describe."""
+        """As `principal`, to the larger of `bits` and 128 axes. Rows that are no wider skip the PCA."""
         count = max(bits, _FEWEST_AXES)
         if self.rows.shape[1] <= count:
             return Space(self.scaling), self.rows
@@ -46,7 +49,10 @@ class TrainingSample:
 
 
 def draw_sample(vectors: Array, classes: Array | None, most: int, rng: np.random.Generator) -> TrainingSample:
-    """At most `most` of the (n, d) vectors; with classes, of the labelled ones."""
+    """Draw at most `most` of the (n, d) vectors, then drop exact copies and outliers.
+
+    With (n,) `classes`, where -1 means unlabelled, only labelled rows are drawn.
+    """
     candidates = np.arange(len(vectors)) if classes is None else np.flatnonzero(classes >= 0)
     count = min(len(candidates), most, _MOST_VALUES // vectors.shape[1])
     picked = rng.choice(candidates, count, replace=False)
@@ -58,9 +64,9 @@ def draw_sample(vectors: Array, classes: Array | None, most: int, rng: np.random
     scaling = fit_scaling(drawn)
     rows = scaling.apply(drawn)
     lengths = np.linalg.norm(rows, axis=1)
-    ordinary = lengths <= _WILD * max(1.0, float(np.quantile(lengths, 0.9, method="lower")))
-    if ordinary.any() and not ordinary.all():
-        picked, drawn = picked[ordinary], drawn[ordinary]
+    inliers = lengths <= _OUTLIER_RATIO * max(1.0, float(np.quantile(lengths, 0.9, method="lower")))
+    if inliers.any() and not inliers.all():
+        picked, drawn = picked[inliers], drawn[inliers]
         scaling = fit_scaling(drawn)
         rows = scaling.apply(drawn)
     return TrainingSample(scaling, rows, None if classes is None else classes[picked])

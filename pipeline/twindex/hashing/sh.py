@@ -7,9 +7,10 @@ from twindex.hashing.sample import TrainingSample
 
 
 def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
-    """The smoothest eigenfunctions of a uniform box around the sample, along its principal axes.
+    """Model the sample as a uniform box along its principal axes, and take the box's smoothest waves.
 
-    On an axis from a to b the k-th is cos(k pi (x - a) / (b - a)), and its eigenvalue grows with k / (b - a).
+    These are its Laplacian's eigenfunctions. On an axis from a to b the k-th is cos(k pi (x - a) / (b - a)),
+    and its eigenvalue grows with k / (b - a). Each bit is the sign of one wave.
     """
     space, points = sample.principal(bits)
     lows = points.min(axis=0)

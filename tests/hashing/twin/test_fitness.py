@@ -32,13 +32,13 @@ def test_both_fitnesses_match_their_definitions(bits, rng):
     choice, fired = random_choice(bits, rng)
     words = choice_words(POOL.levels, choice)
     np.testing.assert_array_equal(words, fired_words(fired))
-    trial = draw_query_pairs(SAMPLE, NEAR, range(700, 900), 0, rng)
+    pairs = draw_query_pairs(SAMPLE, NEAR, range(700, 900), 0, rng)
     truth = cdist(SAMPLE.rows[700:], NEAR.points) <= NEAR.radius
     apart = (fired[700:, None] != fired[:700]).sum(axis=2)
     area = curves.curve_area(curves.radius_counts(apart, truth, bits))
-    assert trial.precision(words, bits) == pytest.approx(area)
+    assert pairs.precision(words, bits) == pytest.approx(area)
     cut = np.sort(apart, axis=1)[:, 19].mean()
-    assert trial.agreement(words, bits) == pytest.approx(((apart <= cut) == truth).mean())
+    assert pairs.agreement(words, bits) == pytest.approx(((apart <= cut) == truth).mean())
 
 
 def test_sampled_partners_estimate_the_full_fitness_and_never_pair_an_item_with_itself(rng):

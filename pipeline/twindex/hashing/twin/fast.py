@@ -1,4 +1,7 @@
-"""FAST: rank neurons by how well they keep close pairs together and far pairs apart (Eq. 4 and 5)."""
+"""FAST, the paper's quick way to select neurons (Eq. 4 and 5).
+
+Each neuron is scored on its own, by how often it gives close pairs the same bit and far pairs different bits.
+"""
 
 from dataclasses import dataclass
 
@@ -14,9 +17,11 @@ _CORRELATION_ITEMS = 512
 
 
 def match_pairs(rows: Floats, classes: Array | None, matches: int) -> tuple[Array, Array]:
-    """(P, 2) pairs of each item with its nearest and farthest matches, and their (P,) targets T of 1 and -1.
+    """Pair each of the (n, d) rows with its `matches` nearest rows, and with as many farthest ones.
 
-    With classes, the nearest are of the item's own class and the farthest of another.
+    Returns (P, 2) row numbers and (P,) targets, the paper's T: 1 for a near pair and -1 for a far one. With
+    classes, the nearest are of the row's own class and the farthest of another. Only the first 3,000 rows
+    are used.
     """
     squares = squared_distances(rows[:_PAIRED_ITEMS], rows[:_PAIRED_ITEMS])
     items = np.arange(len(squares))
@@ -36,7 +41,11 @@ def match_pairs(rows: Floats, classes: Array | None, matches: int) -> tuple[Arra
 
 
 def score_table(levels: Array, pairs: Array, targets: Array) -> Array:
-    """(J, 256): S of Eq. 5 for each neuron at each threshold from -128 up, so that PSO only looks it up."""
+    """(J, 256) FAST's score, S of Eq. 5, for each neuron at each threshold from -128 to 127.
+
+    `levels` is the pool's (J, n), and the pairs are those of `match_pairs`. PSO needs the scores for every
+    particle at every step, and with this table only looks them up.
+    """
     changes = np.zeros((len(levels), 257), dtype=np.int32)
     kernels.mark_partings(levels, pairs, targets, changes)
     table: Array = int(targets.sum()) - 2 * changes[:, :256].cumsum(axis=1, dtype=np.int32)
@@ -45,15 +54,15 @@ def score_table(levels: Array, pairs: Array, targets: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class FastSelector:
-    """Chooses `bits` neurons, for any thresholds."""
+    """Selects `bits` neurons of the pool by FAST, under any thresholds."""
 
-    table: Array  # (J, 256)
-    levels: Array  # (J, n)
+    table: Array  # (J, 256), from `score_table`
+    levels: Array  # (J, n) int8: the pool's
     bits: int
-    max_correlation: float | None
+    max_correlation: float | None  # between two selected neurons' outputs; None for no limit
 
     def choose(self, thresholds: Array) -> Choice:
-        """The best neurons, passing over any too correlated with a better one."""
+        """The top-scoring neurons under (J,) int8 thresholds, skipping near-copies of a better one."""
         scores = self.table[np.arange(len(self.table)), thresholds.astype(np.intp) + 128]
         order = np.argsort(-scores, kind="stable")
         if self.max_correlation is None:

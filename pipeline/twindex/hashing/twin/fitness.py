@@ -1,4 +1,7 @@
-"""How well Hamming distances between queries and training items tell neighbours from the rest."""
+"""Scores for a code: how well its Hamming distances tell a query's neighbours from the other items.
+
+Codes are passed as "words": a (ceil(M / 64), n) uint64 array, with one column for each row of the sample.
+"""
 
 from dataclasses import dataclass
 
@@ -17,23 +20,27 @@ _MOST_ITEMS = 5000
 
 @dataclass(frozen=True, eq=False)
 class QueryPairs:
-    """Pairs of Q consecutive queries with K training items each: L of Eq. 10, or a sample of it."""
+    """Q queries, each paired with K training items: the paper's matrix L (Eq. 10), or a sample of it."""
 
-    first_query: int
-    partners: Array  # (Q, K) uint16
-    relevant: Array  # (Q, K) uint8
+    first_query: int  # the queries are Q consecutive rows of the sample
+    partners: Array  # (Q, K) uint16: rows of the sample
+    relevant: Array  # (Q, K) uint8: 1 where the partner is a neighbour of the query
     weights: Array  # (K,) int64: how many training items each partner stands for
-    rank: int  # C
+    rank: int  # C: about how many neighbours a query has
 
     def precision(self, words: Array, bits: int) -> float:
-        """Average precision over Hamming radius, pooled over the queries, of (words, n) uint64 codes."""
+        """The area under the precision-recall curve as the Hamming radius grows, pooled over the queries."""
         counts = self._counts(self._distances(words), bits)
         hits = counts[:, 1]
         precisions = hits.cumsum() / np.maximum(counts.sum(axis=1).cumsum(), 1)
         return float((precisions * hits).sum() / max(hits.sum(), 1))
 
     def agreement(self, words: Array, bits: int) -> float:
-        """Eq. 11 as a share: the pairs on which the two spaces agree, each cut at its mean C-th distance."""
+        """The paper's fitness (Eq. 11), as the share of pairs that the codes classify correctly.
+
+        The codes call a pair neighbours if it is within the queries' mean Hamming distance to their C-th
+        nearest item, just as true neighbours are within the mean L2 distance to the C-th nearest.
+        """
         distances = self._distances(words)
         reach = kernels.total_reach(distances, self.weights, self.rank, np.zeros(bits + 1, dtype=np.int64))
         inside = reach // len(distances) + 1
@@ -46,6 +53,7 @@ class QueryPairs:
         return distances
 
     def _counts(self, distances: Array, bits: int) -> Array:
+        """(bits + 1, 2) weighted pairs at each Hamming distance: non-neighbours, then neighbours."""
         counts = np.zeros((bits + 1, 2), dtype=np.int64)
         kernels.tally(distances, self.relevant, self.weights, counts)
         return counts
@@ -73,9 +81,10 @@ def draw_query_pairs(
 ) -> QueryPairs:
     """Pair each query with about `partners` other training items, or with all of them for 0.
 
-    The training items, those of `near`, are the sample's first rows. One partner is drawn from each band
-    of distance ranks, and weighs as much as its band. Without classes the bands are narrow among the
-    nearest, where both the neighbours and the false alarms are.
+    The training items, those of `near`, are the sample's first rows. This is stratified sampling: a query's
+    items are sorted by distance and cut into bands, and one partner is drawn from each band and weighted by
+    the band's size. Without classes, the bands are narrowest among the nearest items, because both the
+    neighbours and most false positives are there.
     """
     own, items = np.array(queries), min(len(near.points), _MOST_ITEMS)
     squares = squared_distances(sample.rows[own], near.points[:items])

@@ -63,14 +63,21 @@ class Population:
 
 
 def roulette(fitness: Array, rng: np.random.Generator) -> Array:
-    """Two parents, drawn in proportion to their lead over the weakest: raw fitnesses differ too little."""
+    """The indices of two parents, drawn by roulette wheel from the (population,) fitnesses.
+
+    A chromosome's chance is in proportion to its lead over the weakest, as raw fitnesses differ too little.
+    """
     wheel = np.cumsum(fitness - fitness.min() + 1e-12)
     parents: Array = np.searchsorted(wheel, rng.random(2) * wheel[-1])
     return parents
 
 
 def crossover(kept: Array, other: Array, start: int, stop: int) -> Array:
-    """Order-1 crossover: a stretch of one parent, then the missing genes in the other's order from `stop`."""
+    """Order-1 crossover of two (J,) permutations, whose child is a permutation too.
+
+    The child has `kept[start:stop]` in place. The missing genes follow from `stop`, wrapping round, in the
+    order in which `other` has them from `stop`.
+    """
     missing = np.ones(len(kept), dtype=bool)
     missing[kept[start:stop]] = False
     turned = np.concatenate([other[stop:], other[:stop]])

@@ -13,7 +13,7 @@ _BATCH_NEURONS = 512
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """A code: which neurons of the pool, and at what thresholds."""
+    """A candidate code: M neurons of the pool, and a threshold for every neuron, selected or not."""
 
     neurons: Array  # (M,) int64
     thresholds: Array  # (J,) int8, in levels
@@ -21,14 +21,18 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class NeuronPool:
-    """J neurons. Thresholds lie on a grid, so that one byte tells exactly on which side an item falls."""
+    """J random neurons, with their inputs over the sample quantised to one byte, a level.
+
+    Thresholds are whole levels too. So comparing two bytes tells exactly whether a neuron fires for an item,
+    and trying a code needs no matrix product.
+    """
 
     weights: Floats  # (k, J)
-    steps: Floats  # (J,) the size of one level
-    levels: Array  # (J, n) int8: each neuron's input for each item, rounded down
+    steps: Floats  # (J,) the size of one level: 1/32 of the standard deviation of the neuron's input
+    levels: Array  # (J, n) int8: each neuron's input for each item, in levels, rounded down
 
     def untuned(self, bits: int) -> Choice:
-        """The first neurons as they were drawn."""
+        """The first `bits` neurons, with thresholds of zero: hyperplanes through the sample's centre."""
         return Choice(np.arange(bits), np.zeros(len(self.steps), dtype=np.int8))
 
     def neurons(self, choice: Choice) -> tuple[Floats, Floats]:
@@ -37,7 +41,7 @@ class NeuronPool:
 
 
 def draw_weights(width: int, count: int, orthogonal: bool, rng: np.random.Generator) -> Floats:
-    """(width, count) random weights."""
+    """(width, count) random weights: independent Gaussians, or orthonormal in blocks of `width` neurons."""
     if orthogonal:
         return orthogonal_blocks(width, count, rng)
     return rng.standard_normal((width, count), dtype=np.float32)

@@ -1,8 +1,9 @@
 """Weight training, which the paper leaves as future work.
 
-Both twins are one network with tanh in place of the threshold, sharpened as training goes on. The chance
-that two items are neighbours is modelled as sigmoid(slope * (y_i . y_j - cut * M)) of their soft codes y,
-and Adam lowers its logistic loss over all pairs of a batch.
+Both items of a pair go through the same network, as in a Siamese network. To make the codes differentiable,
+tanh replaces the threshold, and is made steeper as training goes on. The chance that two items are neighbours
+is modelled as sigmoid(slope * (y_i . y_j - cut * M)) of these soft codes y, where the cut is learned. Adam
+lowers the logistic loss over all pairs of a batch.
 """
 
 from dataclasses import dataclass
@@ -18,16 +19,22 @@ _DECAY = 0.02
 _CUT_RATE = 0.01
 _WARM_UP_STEPS = 50
 _FIRST_SHARPNESS, _LAST_SHARPNESS = 1.5, 6.0
-# The slope is this over the root of M. If learned, it grows until few pairs give any gradient.
+# The slope is this over sqrt(M). It is fixed: a learned slope grows until few pairs give any gradient.
 _SLOPE = 2.1
 _HIDDEN_GAIN = 2.0
-_OFFSET_SPREAD = 0.5
-_TOWARDS, _AWAY = 0.25, 0.17  # how far a point moves to one of its neighbours, and from another
+_OFFSET_DEVIATION = 0.5
+_TOWARDS, _AWAY = (
+    0.25,
+    0.17,
+)  # augmentation: how far a point moves towards one neighbour, and away from another
 
 
 @dataclass(frozen=True, eq=False)
 class TwinNetwork:
-    """inputs = x @ direct + gain * relu(x @ layer + offsets)^2 @ mixing - thresholds. H may be 0."""
+    """M neurons that see both a point x and a hidden layer of H units over it. H may be 0.
+
+    A neuron fires where `x @ direct + gain * relu(x @ layer + offsets)^2 @ mixing - thresholds` is 0 or more.
+    """
 
     direct: Floats  # (k, M)
     thresholds: Floats  # (M,)
@@ -37,7 +44,7 @@ class TwinNetwork:
 
     @property
     def gain(self) -> float:
-        """Lets one learning rate serve a hidden layer of any width."""
+        """Scales the hidden layer's output, so that one learning rate serves any width."""
         return float(_HIDDEN_GAIN / np.sqrt(max(1, len(self.offsets))))
 
     def parameters(self) -> list[Floats]:
@@ -55,7 +62,7 @@ class TwinNetwork:
         return ramps, inputs
 
     def gradients(self, points: Floats, ramps: Array, errors: Array) -> list[Array]:
-        """Gradients of the parameters, from the (n, M) gradient of the neuron inputs."""
+        """Backpropagate the (n, M) gradient of the neuron inputs. `ramps` is `forward`'s first result."""
         back = errors @ (2 * self.gain * self.mixing.T)
         back *= ramps
         mixing = self.gain * (np.square(ramps).T @ errors)
@@ -65,13 +72,16 @@ class TwinNetwork:
 def start_network(
     weights: Floats, thresholds: Floats, points: Floats, hidden: int, rng: np.random.Generator
 ) -> TwinNetwork:
-    """A network that fires exactly as these (k, M) neurons do, with inputs of deviation 1."""
+    """A network that fires exactly as these (k, M) neurons do, because its hidden layer has no weight yet.
+
+    Each neuron is rescaled so that its input has a standard deviation of 1 over the (n, k) points.
+    """
     deviations = np.maximum((points[:2000] @ weights).std(axis=0), 1e-6)
     return TwinNetwork(
         weights / deviations,
         thresholds / deviations,
         rng.standard_normal((len(weights), hidden), dtype=np.float32),
-        _OFFSET_SPREAD * rng.standard_normal(hidden, dtype=np.float32),
+        _OFFSET_DEVIATION * rng.standard_normal(hidden, dtype=np.float32),
         np.zeros((hidden, len(thresholds)), dtype=np.float32),
     )
 
@@ -79,7 +89,7 @@ def start_network(
 def train(
     start: TwinNetwork, near: Neighbourhood, steps: int, batch: int, rng: np.random.Generator
 ) -> TwinNetwork:
-    """The network after `steps` batches of the neighbourhood's points."""
+    """A trained copy of `start`, after `steps` Adam steps on `batch` of the neighbourhood's points each."""
     network = TwinNetwork(*(np.array(parameter, order="C") for parameter in start.parameters()))
     cut = np.array([0.5], dtype=np.float32)
     optimiser, cut_optimiser = Adam(network.parameters()), Adam([cut])
@@ -104,7 +114,7 @@ def _batch(near: Neighbourhood, size: int, rng: np.random.Generator) -> tuple[Fl
         rows = rng.choice(len(near.points), size // 2, replace=False)
         rows = np.concatenate([rows, near.partners(rows, rng)])
         return near.points[rows], near.between(rows, rows)
-    # Distance tells the truth about any two points, so made-up ones near the sample's can stop overfitting.
+    # Without classes, distance labels any pair of points. So the points can be moved, against overfitting.
     rows = rng.choice(len(near.points), size, replace=False)
     points = near.points[rows]
     towards, away = (near.points[near.partners(rows, rng)] - points for _ in range(2))
@@ -113,7 +123,11 @@ def _batch(near: Neighbourhood, size: int, rng: np.random.Generator) -> tuple[Fl
 
 
 def pair_gradients(inputs: Array, neighbours: Array, sharpness: float, cut: float) -> tuple[Array, float]:
-    """Gradients of the loss, summed over distinct pairs, by the (n, M) neuron inputs and by the cut."""
+    """Gradients of a batch's loss with respect to the (n, M) neuron inputs, and to the cut.
+
+    The loss is summed over all distinct pairs. `neighbours` is (n, n) booleans, and `sharpness` multiplies
+    the inputs inside tanh.
+    """
     bits = inputs.shape[1]
     slope = _SLOPE / bits**0.5
     soft = np.tanh(sharpness * inputs)
