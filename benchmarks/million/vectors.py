@@ -11,7 +11,7 @@ import numpy as np
 import twindex
 from benchmarks.measuring import command, show, stage_seconds
 from benchmarks.million.curves import Contest, K, Point, front, speed_at
-from twindex.store.manifest import Effort
+from twindex.store.manifest import SearchParameters
 
 BATCH = 2000
 TARGET = 0.95
@@ -52,17 +52,17 @@ def hnsw_points(contest: Contest, items: np.ndarray) -> tuple[list[Point], float
 
 
 def own_points(path: Path) -> list[Point]:
-    """The default first, then the same index with less and more effort. All go through `index.search`."""
+    """The default first, then the same index with less and more parameters. All go through `index.search`."""
     index = twindex.open(path)
-    tuned = index.rankings.effort(K)
+    tuned = index.rankings.parameters(K)
 
     def point(share: float) -> Point:
-        effort = Effort(
+        parameters = SearchParameters(
             k=K, probes=round(share * tuned.probes), shortlist=round(share**0.5 * tuned.shortlist)
         )
         return Point(
-            f"{effort.probes} probes, shortlist {effort.shortlist}",
-            partial(index.snapshot.manifest.efforts.__setitem__, 0, effort),
+            f"{parameters.probes} probes, shortlist {parameters.shortlist}",
+            partial(index.snapshot.manifest.efforts.__setitem__, 0, parameters),
             lambda queries, threads: index.search(queries, K, threads=threads).rows,
         )
 

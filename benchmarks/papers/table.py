@@ -105,8 +105,8 @@ def table(path: Path, items: np.ndarray, queries: np.ndarray, rank: str) -> Meth
     """An item counts as visited once, however many of the probed lists hold it."""
     index = twindex.open(path)
     model = index.snapshot.models.table
-    filed = model.network.strongest(model.frame.place(items)[0], model.filed)
-    probed = model.network.strongest(model.frame.place(queries)[0], index.rankings.effort(K).probes)
+    filed = model.network.best_lists(model.projection.project(items), model.filed)
+    probed = model.network.best_lists(model.projection.project(queries), index.rankings.parameters(K).probes)
     visited = np.mean([np.isin(filed, bits).any(axis=1).mean() for bits in probed])
     return lambda: index.search(queries, K, rank=rank, threads=1).keys, float(visited)
 

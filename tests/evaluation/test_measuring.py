@@ -68,7 +68,7 @@ def test_recall_is_that_of_real_searches_for_as_many_neighbours(hard):
     assert found.recall == pytest.approx(index.recall, abs=0.01)
     # The build counts items. A search also reads the padding that fills each list's last block.
     padding = (found.scanned - index.snapshot.manifest.scanned) * len(index)
-    assert -1 < padding < LANES * index.rankings.effort(10).probes
+    assert -1 < padding < LANES * index.rankings.parameters(10).probes
     assert 0 < found.headline.error < 0.02
 
 

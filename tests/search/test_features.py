@@ -112,7 +112,9 @@ def test_hamming_rank_and_radius_match_a_count_of_bits(labelled):
 
 def test_the_surrogate_rank_is_the_papers_score(labelled):
     table = labelled.snapshot.models.table
-    items, queries = (table.network.activations(table.frame.place(rows)[0]) for rows in (ITEMS, QUERIES[:20]))
+    items, queries = (
+        table.network.activations(table.projection.project(rows)) for rows in (ITEMS, QUERIES[:20])
+    )
     for query, distances in zip(
         queries, labelled.search(QUERIES[:20], 3, rank="surrogate").distances, strict=True
     ):

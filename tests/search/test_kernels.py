@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -14,18 +13,18 @@ from scipy.spatial.distance import cdist
 
 import twindex
 from tests.support import clustered, recall_of, saved
-from twindex.search.kernels.product import ROWS, Factor, multiply, panels_of
+from twindex.search.calibration import _shortest, lower_bound, measure
+from twindex.search.ground_truth import DEPTH, CalibrationQueries, family_size
+from twindex.search.kernels.product import ROWS, BatchIndependentProduct, multiply, panels_of
 from twindex.search.kernels.ranks import PASSED_OVER
 from twindex.search.kernels.select import NEVER, smallest
+from twindex.search.kernels.simd import LENIENCY
 from twindex.search.kernels.state import WIDENING, room_for
-from twindex.search.kernels.vectors import LENIENCY
-from twindex.search.truth import DEPTH, Sample, family_size
-from twindex.search.tuning import _shortest, lower_bound, measure
-from twindex.store.manifest import Effort
+from twindex.store.manifest import SearchParameters
 from twindex.surrogate.lists import (
-    BIT,
     CODE_WORDS,
     LANES,
+    LIST,
     LOCAL_BITS,
     RADIUS,
     ROW,
@@ -60,14 +59,17 @@ def test_smallest_matches_a_stable_sort(blocks, count, spread, vacant):
 
 @given(st.lists(st.integers(0, 70), min_size=1, max_size=8), st.integers(1, 5))
 def test_lists_laid_out_in_pieces_hold_every_entry_once(counts, step):
-    entries = np.zeros((sum(counts), BIT + 1), np.uint32)
-    entries[:, BIT], entries[:, ROW] = np.repeat(np.arange(len(counts)), counts), np.arange(len(entries))
+    entries = np.zeros((sum(counts), LIST + 1), np.uint32)
+    entries[:, LIST], entries[:, ROW] = np.repeat(np.arange(len(counts)), counts), np.arange(len(entries))
     starts = list_starts(np.array(counts))
     spans = [slice(start, min(start + step, starts[-1])) for start in range(0, max(1, starts[-1]), step)]
     blocks = np.concatenate([lay_out(entries, starts, span) for span in spans])
-    for bit in range(len(counts)):
-        own = blocks[starts[bit] : starts[bit + 1]]
-        assert own[:, ROW][own[:, RADIUS] != VACANT].tolist() == entries[entries[:, BIT] == bit, ROW].tolist()
+    for list_id in range(len(counts)):
+        own = blocks[starts[list_id] : starts[list_id + 1]]
+        assert (
+            own[:, ROW][own[:, RADIUS] != VACANT].tolist()
+            == entries[entries[:, LIST] == list_id, ROW].tolist()
+        )
 
 
 @given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 200))
@@ -85,15 +87,15 @@ def test_multiply_matches_numpy_and_gives_a_row_the_same_sums_in_any_batch(rows,
 
 
 @given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 200))
-def test_a_factor_multiplies_any_number_of_rows_in_any_layout(rows, depth, columns):
+def test_the_product_takes_any_number_of_rows_in_any_layout(rows, depth, columns):
     rng = np.random.default_rng(rows * depth * columns)
     inputs, weights = (rng.normal(size=(depth, size)).astype(np.float32) for size in (rows, columns))
-    np.testing.assert_allclose(inputs.T @ Factor(weights), inputs.T @ weights, atol=1e-4)
+    np.testing.assert_allclose(BatchIndependentProduct(weights)(inputs.T), inputs.T @ weights, atol=1e-4)
 
 
 def plain_estimates(table, point, entries):
-    offsets = point - table.network.centres[entries[:, BIT]]
-    projected = offsets @ table.neurons
+    offsets = point - table.network.centroids[entries[:, LIST]]
+    projected = offsets @ table.rotation
     codes = np.unpackbits(entries[:, :CODE_WORDS].copy().view(np.uint8), axis=1, bitorder="little")
     q, r = np.linalg.norm(offsets, axis=1), entries[:, RADIUS].view(np.float32)
     unlike = np.maximum((codes != (projected > 0)).sum(axis=1) - LENIENCY, 0)
@@ -101,48 +103,47 @@ def plain_estimates(table, point, entries):
     return [q**2 + r**2 - 2 * q * r * cosine for cosine in (np.cos(np.pi * unlike / LOCAL_BITS), by_values)]
 
 
-def plain_search(index, query, effort):
+def plain_search(index, query, parameters):
     table = index.snapshot.models.table
     entries = table.entries(ITEMS, np.arange(len(ITEMS)))
-    point = table.frame.place(query[None])[0]
-    strongest = table.network.strongest(point, 1)[0, 0]
-    others = set(table.network.strongest(point, effort.probes)[0]) - {strongest}
-    held, bar = [], np.inf
-    for bit in (strongest, *sorted(others)):
-        listed = entries[entries[:, BIT] == bit]
+    point = table.projection.project(query[None])
+    strongest = table.network.best_lists(point, 1)[0, 0]
+    others = set(table.network.best_lists(point, parameters.probes)[0]) - {strongest}
+    held, cutoff = [], np.inf
+    for list_id in (strongest, *sorted(others)):
+        listed = entries[entries[:, LIST] == list_id]
         first, second = plain_estimates(table, point, listed)
-        candidates = np.argsort(first)[: WIDENING * effort.shortlist]
-        held += [(second[at], listed[at, ROW]) for at in candidates if max(first[at], second[at]) < bar]
-        if len(held) > room_for(effort.shortlist):
-            held = sorted(held)[: effort.shortlist]
-            bar = held[-1][0]
-    rows = np.unique([row for _, row in sorted(held)[: effort.shortlist]])
-    return rows[np.argsort(np.linalg.norm(ITEMS[rows] - query, axis=1))[: effort.k]]
+        candidates = np.argsort(first)[: WIDENING * parameters.shortlist]
+        held += [(second[at], listed[at, ROW]) for at in candidates if max(first[at], second[at]) < cutoff]
+        if len(held) > room_for(parameters.shortlist):
+            held = sorted(held)[: parameters.shortlist]
+            cutoff = held[-1][0]
+    rows = np.unique([row for _, row in sorted(held)[: parameters.shortlist]])
+    return rows[np.argsort(np.linalg.norm(ITEMS[rows] - query, axis=1))[: parameters.k]]
 
 
 def test_the_fused_kernel_matches_the_plain_steps(index):
-    # Too little effort to find the true neighbours, so agreement comes from the same steps.
-    effort = Effort(k=5, probes=4, shortlist=13 if index.snapshot.models.table.filed > 1 else 6)
-    rows = index.rankings.with_effort(QUERIES, effort, 1)[1]
+    # Too few probes to find the true neighbours, so agreement comes from the same steps.
+    parameters = SearchParameters(k=5, probes=4, shortlist=13 if index.snapshot.models.table.filed > 1 else 6)
+    rows = index.rankings.with_parameters(QUERIES, parameters, 1)[1]
     assert recall_of(rows, index.search(QUERIES, 5, exact=True).rows) < 0.97
-    assert recall_of(rows, np.array([plain_search(index, query, effort) for query in QUERIES])) >= 0.99
+    assert recall_of(rows, np.array([plain_search(index, query, parameters) for query in QUERIES])) >= 0.99
 
 
 def test_recall_from_ranks_is_that_of_a_real_search(index):
     own, filed = np.arange(200), index.snapshot.models.table.filed
     true = index.search(ITEMS[own], 11, exact=True).rows[:, 1:]
-    effort = Effort(k=10, probes=filed + 1, shortlist=10 * filed)
+    parameters = SearchParameters(k=10, probes=filed + 1, shortlist=10 * filed)
     claimed, _ = measure(
-        index.rankings.prober,
-        Sample(ITEMS[own], own[:, None], true, np.zeros(len(own), np.float32)),
-        effort,
-        len(ITEMS),
+        index.rankings.searcher,
+        CalibrationQueries(ITEMS[own], own[:, None], true, np.zeros(len(own), np.float32)),
+        parameters,
     )
     # A real search spends places on the query itself.
-    real = effort.model_copy(update={"k": 11, "shortlist": effort.shortlist + filed})
+    real = parameters.model_copy(update={"k": 11, "shortlist": parameters.shortlist + filed})
     assert claimed < 0.97
     assert claimed == pytest.approx(
-        recall_of(index.rankings.with_effort(ITEMS[own], real, 1)[1], true), abs=0.003
+        recall_of(index.rankings.with_parameters(ITEMS[own], real, 1)[1], true), abs=0.003
     )
 
 
@@ -159,8 +160,8 @@ def test_a_batch_keeps_to_the_cache_size(build, tmp_path):
     build(saved(tmp_path / "x.npy", clustered(20_000)), tmp_path / "x.twx")
     starved, queries = twindex.open(tmp_path / "x.twx", cache_bytes=400_000), clustered(600, seed=2)
     rankings = starved.rankings
-    rankings.with_effort(queries, Effort(k=5, probes=2, shortlist=8), 1)
-    assert rankings.pages.view.pool.nbytes + rankings.prober._lists.view.pool.nbytes <= 400_000
+    rankings.with_parameters(queries, SearchParameters(k=5, probes=2, shortlist=8), 1)
+    assert rankings.pages.view.pool.nbytes + rankings.lists.view.pool.nbytes <= 400_000
 
 
 @pytest.mark.parametrize(
@@ -168,23 +169,22 @@ def test_a_batch_keeps_to_the_cache_size(build, tmp_path):
 )
 def test_a_query_alone_gives_what_it_gives_in_a_batch(build, tmp_path, width, table):
     build(saved(tmp_path / "x.npy", clustered(1500, width)), tmp_path / "x.twx", table=table)
-    prober, queries = twindex.open(tmp_path / "x.twx").rankings.prober, clustered(20, width, seed=1)
+    searcher, queries = twindex.open(tmp_path / "x.twx").rankings.searcher, clustered(20, width, seed=1)
     # Rounding changes a result too seldom to be seen in one, so this compares what the kernel is given.
-    ((_, _, batch, _),) = prober._tiles(queries, 2, 16)
+    ((_, _, batch, _),) = searcher.tiles(queries, 2, 16)
     for at, query in enumerate(queries):
-        ((_, _, alone, _),) = prober._tiles(query[None], 2, 16)
+        ((_, _, alone, _),) = searcher.tiles(query[None], 2, 16)
         np.testing.assert_array_equal(alone.inputs[0], batch.inputs[at])
-        assert alone.lost[0] == batch.lost[at]
+        assert alone.discarded[0] == batch.discarded[at]
 
 
 @pytest.mark.parametrize("start", [32, 100, 190, 400])
 def test_tuning_finds_a_short_shortlist_though_a_longer_one_flatters_the_ranks(start):
-    def ranks(_sample, _probes, shortlist):
+    def ranks(shortlist):
         return np.full((500, 1), 90 if shortlist >= 110 else PASSED_OVER), None
 
-    sample = Sample(None, None, np.zeros((500, 1), np.int64), None)
-    prober = SimpleNamespace(ranks=ranks)
-    assert 110 <= _shortest(prober, sample, 1, start, ranks(sample, 1, start)[0], 0.96, 16) <= 121
+    sample = CalibrationQueries(None, None, np.zeros((500, 1), np.int64), None)
+    assert 110 <= _shortest(ranks, sample, start, ranks(start)[0], 0.96, 16) <= 121
 
 
 @pytest.mark.parametrize(("width", "variants"), [(2, 1), (24, 1), (24, 4), (24, 18)])

@@ -16,9 +16,9 @@ def test_clusters_are_as_tight_as_plain_k_means(count):
     points = cloud(8000)
     clusters = fit_clusters(points, count, np.random.default_rng(0))
     plain, _ = kmeans2(points, count, iter=15, minit="points", rng=0)
-    squares = cdist(points, clusters.centres, "sqeuclidean")
+    squares = cdist(points, clusters.centroids, "sqeuclidean")
     assert squares.min(axis=1).mean() < 1.02 * cdist(points, plain, "sqeuclidean").min(axis=1).mean()
-    assert (squares.argmin(axis=1) == clusters.owners).mean() > 0.95
+    assert (squares.argmin(axis=1) == clusters.assignments).mean() > 0.95
     np.testing.assert_array_equal(clusters.nearby[:, 0], np.arange(count))
 
 
@@ -27,7 +27,7 @@ def test_outliers_do_not_hold_on_to_clusters():
     points = rng.standard_normal((4000, 64), np.float32) * np.exp(
         0.4 * rng.standard_normal((4000, 1), np.float32)
     )
-    ours = np.bincount(fit_clusters(points, 32, rng).owners)
+    ours = np.bincount(fit_clusters(points, 32, rng).assignments)
     plain = np.bincount(kmeans2(points, 32, iter=13, minit="points", rng=0)[1])
     assert np.square(ours).sum() < 0.8 * np.square(plain).sum()
 
@@ -36,9 +36,9 @@ def test_outliers_do_not_hold_on_to_clusters():
 def test_neighbours_are_the_nearest_points_of_the_probed_clusters(probed):
     points, queries = cloud(300), cloud(60, seed=1)
     clusters = fit_clusters(points, 40, np.random.default_rng(0))
-    probes = np.argsort(cdist(queries, clusters.centres), axis=1)[:, :probed]
+    probes = np.argsort(cdist(queries, clusters.centroids), axis=1)[:, :probed]
     distances = cdist(queries, points)
-    distances[~(clusters.owners[None, :, None] == probes[:, None]).any(axis=2)] = np.inf
+    distances[~(clusters.assignments[None, :, None] == probes[:, None]).any(axis=2)] = np.inf
     expected = np.argsort(distances, axis=1)[:, :8]
     expected[np.isinf(np.take_along_axis(distances, expected, 1))] = -1
     np.testing.assert_array_equal(find_neighbours(points, clusters, queries, probes, 8), expected)

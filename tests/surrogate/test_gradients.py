@@ -21,9 +21,9 @@ def test_gradients_of_the_hybrid_network():
     rng = np.random.default_rng(0)
     shapes = [(3, 2), (2,), (5, 3 + 2 + 1), (5, 4 + 3), (4 + 3,), (4, 3), (3,)]
     weights = hybrid.Weights(*(rng.standard_normal(shape) for shape in shapes))
-    batch = hybrid.Batch(
+    batch = hybrid.MiniBatch(
         points=rng.standard_normal((2, 4, 3)),
-        bits=np.array([[0, 1, 2], [2, 4, 1]]),
+        lists=np.array([[0, 1, 2], [2, 4, 1]]),
         targets=rng.random((2, 4, 3)) / 3,
         priors=rng.standard_normal((2, 3)),
         classes=np.array([[0, 1, -1, 2], [2, 2, 0, -1]]),

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import expit, softmax
 
-from twindex.surrogate.network import Network
+from twindex.surrogate.network import QuantizerNetwork
 from twindex.surrogate.ranking import surrogate_scores
 
 
@@ -14,9 +14,9 @@ def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
 
 
-def random_network(bits, hidden):
-    shapes = [(bits, 6), (6, bits), (bits,), (6, hidden), (hidden,), (hidden, bits)]
-    return Network(*(normal(*shape) for shape in shapes))
+def random_network(list_count, hidden):
+    shapes = [(list_count, 6), (6, list_count), (list_count,), (6, hidden), (hidden,), (hidden, list_count)]
+    return QuantizerNetwork(*(normal(*shape) for shape in shapes))
 
 
 @pytest.mark.parametrize("hidden", [0, 4])
@@ -24,10 +24,10 @@ def test_strengths_and_activations_follow_their_formulas(hidden):
     network, points = random_network(9, hidden), normal(50, 6)
     expected = points @ network.weights + network.bias
     expected += expit(points @ network.hidden_weights + network.hidden_bias) @ network.hidden_out
-    strengths = network.strengths(np.asfortranarray(points))
-    assert strengths.dtype == np.float32
-    assert strengths.flags.c_contiguous
-    np.testing.assert_allclose(strengths, expected, atol=1e-5)
+    scores = network.scores(np.asfortranarray(points))
+    assert scores.dtype == np.float32
+    assert scores.flags.c_contiguous
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
     np.testing.assert_allclose(network.activations(points), softmax(expected, axis=1), atol=1e-5)
     np.testing.assert_allclose(
         replace(network, competitive=False).activations(points), expit(expected), atol=1e-5
@@ -38,27 +38,27 @@ def test_strengths_and_activations_follow_their_formulas(hidden):
 @pytest.mark.parametrize("count", [1, 3, 256, 257, 1000])
 def test_strongest_is_a_stable_sort_of_the_strengths(count):
     # Small whole numbers: many exact ties, and no rounding.
-    network = Network.affine(normal(300, 6), normal(6, 300).round(), normal(300).round())
+    network = QuantizerNetwork.affine(normal(300, 6), normal(6, 300).round(), normal(300).round())
     points = normal(1900, 6).round()
     weights, bias = network.linear
     expected = np.argsort(-(points @ weights + bias), axis=1, kind="stable")[:, :count]
-    np.testing.assert_array_equal(network.strongest(points, count), expected.astype(np.int32), strict=True)
-    assert network.strongest(points[:0], count).shape == (0, min(count, 300))
+    np.testing.assert_array_equal(network.best_lists(points, count), expected.astype(np.int32), strict=True)
+    assert network.best_lists(points[:0], count).shape == (0, min(count, 300))
 
 
 def test_the_start_files_under_the_nearest_centre():
-    centres, points = normal(20, 6), normal(500, 6)
-    filed = Network.nearest(centres, 7.0).strongest(points, 1)[:, 0]
-    np.testing.assert_array_equal(filed, cdist(points, centres).argmin(axis=1))
+    centroids, points = normal(20, 6), normal(500, 6)
+    filed = QuantizerNetwork.nearest(centroids, 7.0).best_lists(points, 1)[:, 0]
+    np.testing.assert_array_equal(filed, cdist(points, centroids).argmin(axis=1))
 
 
 @pytest.mark.parametrize(("hidden", "competitive"), [(0, True), (4, False)])
 def test_a_network_survives_storage_and_pickling(hidden, competitive):
     network, points = replace(random_network(9, hidden), competitive=competitive), normal(20, 6)
     assert all(array.size and array.dtype.kind in "fu" for array in network.arrays().values())
-    for copy in (Network.from_arrays(network.arrays()), pickle.loads(pickle.dumps(network))):
+    for copy in (QuantizerNetwork.from_arrays(network.arrays()), pickle.loads(pickle.dumps(network))):
         np.testing.assert_array_equal(copy.activations(points), network.activations(points))
-        np.testing.assert_array_equal(copy.centres, network.centres)
+        np.testing.assert_array_equal(copy.centroids, network.centroids)
 
 
 def test_the_papers_ranking_weighs_the_querys_two_strongest_bits():

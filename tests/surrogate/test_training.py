@@ -9,10 +9,10 @@ from twindex.numerics.scaling import fit_scaling
 from twindex.settings.table import TableSettings
 from twindex.surrogate import paper, tuning
 from twindex.surrogate.clusters import fit_clusters
-from twindex.surrogate.network import Network
+from twindex.surrogate.network import QuantizerNetwork
 from twindex.surrogate.sample import label_classes
-from twindex.surrogate.training import cheapest, fit_network, sample_size, table_bits
-from twindex.surrogate.validation import make_trial, share_scanned
+from twindex.surrogate.training import cheapest, default_list_count, fit_network, training_sample_size
+from twindex.surrogate.validation import make_validation_set, share_scanned
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -25,12 +25,12 @@ def cloud(rows, width=12):
 
 
 def sizes(network, points):
-    return np.bincount(network.strongest(points, 1)[:, 0], minlength=network.bits)
+    return np.bincount(network.best_lists(points, 1)[:, 0], minlength=network.list_count)
 
 
 def test_the_table_and_its_sample_grow_with_the_collection():
-    assert [table_bits(items) for items in (0, 1, 5, 10**6, 10**12)] == [1, 1, 1, 2048, 65_536]
-    assert all(sample_size(bits) >= 32 * bits for bits in (1, 500, 2048, 65_536))
+    assert [default_list_count(items) for items in (0, 1, 5, 10**6, 10**12)] == [1, 1, 1, 2048, 65_536]
+    assert all(training_sample_size(list_count) >= 32 * list_count for list_count in (1, 500, 2048, 65_536))
 
 
 @EITHER
@@ -49,13 +49,25 @@ def test_the_table_and_its_sample_grow_with_the_collection():
         np.float32(1e-30) * cloud(900),
         1 + np.float32(1e-7) * cloud(900),
     ],
-    ids=["1", "2", "3", "line", "same", "copies", "wild", "many wild", "mostly wild", "tiny", "near copies"],
+    ids=[
+        "1",
+        "2",
+        "3",
+        "line",
+        "same",
+        "copies",
+        "outliers",
+        "many outliers",
+        "mostly outliers",
+        "tiny",
+        "near copies",
+    ],
 )
 def test_awkward_samples_give_a_usable_network(points, settings):
-    for bits in (1, 10, 70):
-        network, notes = fit_network(points, bits, settings)
-        assert 1 <= network.bits <= bits
-        assert network.centres.shape == (network.bits, points.shape[1])
+    for list_count in (1, 10, 70):
+        network, notes = fit_network(points, list_count, settings)
+        assert 1 <= network.list_count <= list_count
+        assert network.centroids.shape == (network.list_count, points.shape[1])
         assert all(np.isfinite(array).all() for array in network.arrays().values())
         assert {array.dtype.name for array in network.arrays().values()} == {"float32", "uint8"}
         activations = network.activations(np.vstack([points, np.full_like(points[:1], 1e12)]))
@@ -81,7 +93,7 @@ def test_the_seed_fixes_the_network(settings):
     first, again, other = (fit_network(cloud(3000), 70, settings, seed=seed) for seed in (1, 1, 2))
     assert first[1] == again[1]
     np.testing.assert_equal(first[0].arrays(), again[0].arrays())
-    assert not np.array_equal(first[0].centres, other[0].centres)
+    assert not np.array_equal(first[0].centroids, other[0].centroids)
 
 
 @EITHER
@@ -102,32 +114,34 @@ def test_only_the_commonest_labels_become_classes():
 def test_fine_tuning_starts_at_k_means_and_trains_both_heads_and_the_hidden_path():
     points, rng = cloud(4000), np.random.default_rng(0)
     clusters = fit_clusters(points, 100, rng)
-    start = tuning.start_network(points, clusters.centres)
-    lessons = tuning.make_lessons(points, clusters, clusters.cells[clusters.owners])
+    start = tuning.start_network(points, clusters.centroids)
+    examples = tuning.make_examples(points, clusters, clusters.cells[clusters.assignments])
     for network in tuning.networks(
-        tuning.fine_tune(start, clusters.nearby, lessons, 0, rng)[0], start.centres
+        tuning.fine_tune(start, clusters.nearby, examples, 0, rng)[0], start.centroids
     ):
-        np.testing.assert_allclose(network.strengths(points), start.strengths(points), atol=1e-4)
-    weights, history = tuning.fine_tune(start, clusters.nearby, lessons, 100, rng)
+        np.testing.assert_allclose(network.scores(points), start.scores(points), atol=1e-4)
+    weights, history = tuning.fine_tune(start, clusters.nearby, examples, 100, rng)
     before, after = np.array(history[0]), np.mean(history[-10:], axis=0)
     assert (after[1:] < 0.7 * before[1:]).all()
-    linear, whole = tuning.networks(weights, start.centres)
+    linear, whole = tuning.networks(weights, start.centroids)
     assert whole.hidden_out.any()
-    at_centres = [network.strengths(start.centres).diagonal() for network in (linear, whole)]
-    np.testing.assert_allclose(*at_centres, atol=1e-4)
+    at_centroids = [network.scores(start.centroids).diagonal() for network in (linear, whole)]
+    np.testing.assert_allclose(*at_centroids, atol=1e-4)
 
 
 def test_fine_tuning_repairs_a_damaged_start():
     points, queries, rng = cloud(7000)[:6000], cloud(7000)[6000:], np.random.default_rng(0)
     clusters = fit_clusters(points, 50, rng)
-    good = tuning.start_network(points, clusters.centres)
-    damaged = Network.affine(good.centres, good.weights, good.bias + rng.standard_normal(50))
-    lessons = tuning.make_lessons(points, clusters, clusters.owners)
-    tuned = tuning.networks(tuning.fine_tune(damaged, clusters.nearby, lessons, 150, rng)[0], good.centres)[0]
-    trial = make_trial(points, clusters, queries)
-    best, worst = share_scanned(good, trial), share_scanned(damaged, trial)
+    good = tuning.start_network(points, clusters.centroids)
+    damaged = QuantizerNetwork.affine(good.centroids, good.weights, good.bias + rng.standard_normal(50))
+    examples = tuning.make_examples(points, clusters, clusters.assignments)
+    tuned = tuning.networks(
+        tuning.fine_tune(damaged, clusters.nearby, examples, 150, rng)[0], good.centroids
+    )[0]
+    validation = make_validation_set(points, clusters, queries)
+    best, worst = share_scanned(good, validation), share_scanned(damaged, validation)
     assert worst > 1.1 * best
-    assert share_scanned(tuned, trial) < (best + worst) / 2
+    assert share_scanned(tuned, validation) < (best + worst) / 2
 
 
 @pytest.mark.parametrize(
@@ -141,8 +155,8 @@ def test_fine_tuning_repairs_a_damaged_start():
     ],
 )
 def test_tuning_is_kept_only_if_it_pays_for_its_cost(shares, kept):
-    start = Network.nearest(cloud(2048, 128))
-    whole = tuning.networks(tuning.start_weights(start, 1, np.random.default_rng(0)), start.centres)[1]
+    start = QuantizerNetwork.nearest(cloud(2048, 128))
+    whole = tuning.networks(tuning.start_weights(start, 1, np.random.default_rng(0)), start.centroids)[1]
     assert cheapest([start, start, whole], [0.005 * share for share in shares], 2048) == kept
 
 
@@ -154,9 +168,9 @@ def test_the_papers_network_learns_and_spreads_its_bits():
     network, notes = fit_network(points, 10, TableSettings(preset="paper"), labels)
     assert notes["error"] < untrained["error"] / 4
     assert network.linear is None
-    assert (network.strongest(points, 1)[:, 0] == label_classes(labels)).mean() > 0.99
+    assert (network.best_lists(points, 1)[:, 0] == label_classes(labels)).mean() > 0.99
     assert network.activations(points).sum(axis=1).mean() < 2
-    masks = (1 << network.strongest(points, 2)).sum(axis=1)
+    masks = (1 << network.best_lists(points, 2)).sum(axis=1)
     meet, alike = (masks[:, None] & masks) > 0, labels[:, None] == labels
     assert meet[alike].mean() > 0.95
     assert meet[~alike].mean() < 0.5
@@ -177,9 +191,9 @@ def test_mnist_needs_under_three_percent_scanned_for_a_recall_of_95(data):
     axes = principal_axes(scaling.apply(pixels[:5000]), 64)[0]
     points = np.vstack([scaling.apply(part) @ axes for part in np.split(pixels, 20)])
     points, queries = points[:60_000], points[60_000:]
-    network, _ = fit_network(points, table_bits(60_000), DEFAULT)
+    network, _ = fit_network(points, default_list_count(60_000), DEFAULT)
     neighbours = np.argpartition(cdist(queries, points), 10, axis=1)[:, :10]
-    filed, probes = network.strongest(points, 1)[:, 0], network.strongest(queries, 10)
+    filed, probes = network.best_lists(points, 1)[:, 0], network.best_lists(queries, 10)
     lengths = sizes(network, points)
     assert (filed[neighbours][:, :, None] == probes[:, None]).any(axis=2).mean() > 0.95
     assert lengths[probes].sum(axis=1).mean() < 0.03 * 60_000

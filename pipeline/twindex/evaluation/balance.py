@@ -9,8 +9,8 @@ from twindex.search.index import Index
 
 def list_sizes(index: Index) -> Array:
     """(table bits,) the items in each list, without those that have been removed."""
-    prober = index.rankings.prober
-    return np.array([len(prober.listed(bit)) for bit in range(prober.bits)])
+    lists = index.rankings.lists
+    return np.array([len(lists.rows_in(list_id)) for list_id in range(lists.count)])
 
 
 def balance(sizes: Array) -> Balance:

@@ -17,7 +17,7 @@ def distance_rows(snapshot: Snapshot, queries: Queries) -> Iterator[Array]:
     A row is valid until the next one is asked for. Equal items must get equal values, although a matrix
     product rounds each column in its own way. So the sums are in float64, and that noise is rounded away.
     """
-    scaling, rows = snapshot.models.table.frame.scaling, snapshot.columns.rows
+    scaling, rows = snapshot.models.table.projection.scaling, snapshot.columns.rows
 
     def points(vectors: Array) -> tuple[Array, Array]:
         moved = scaling.apply(snapshot.models.inputs(vectors)).astype(np.float64)

@@ -24,7 +24,7 @@ _MOST_PAIRS = 200_000_000  # every query sorts the whole collection
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _SortedDistances:
     """One query's ascending distances: to the items of its label, to all labelled ones, and to all."""
 
     relevant: Array
@@ -98,14 +98,14 @@ def _by_distance(
     for at, distances in enumerate(distance_rows(index.snapshot, queries)):
         everything, own = np.sort(distances), classes == classes[queries.places[at]]
         known = everything if complete else np.sort(distances[labelled])
-        judge = _Judge(np.sort(distances[own])[:-1], known[:-1], everything[:-1])
-        averages.append(judge.average_precision())
-        unordered = np.array([chances[at], 1]) * len(judge.labelled) / len(judge.everything)
+        ordered = _SortedDistances(np.sort(distances[own])[:-1], known[:-1], everything[:-1])
+        averages.append(ordered.average_precision())
+        unordered = np.array([chances[at], 1]) * len(ordered.labelled) / len(ordered.everything)
         for depth, k in enumerate(ks):
             places, settled = (values[at] for values in surrogate[depth])
-            sums["exact"][depth] += judge.shares(everything[:k]).sum(axis=1)
-            sums["distance"][depth] += judge.shares(distances[table[depth][at]]).sum(axis=1)
-            sums["surrogate"][depth] += judge.shares(distances[places[settled]]).sum(axis=1)
+            sums["exact"][depth] += ordered.shares(everything[:k]).sum(axis=1)
+            sums["distance"][depth] += ordered.shares(distances[table[depth][at]]).sum(axis=1)
+            sums["surrogate"][depth] += ordered.shares(distances[places[settled]]).sum(axis=1)
             sums["surrogate"][depth] += unordered * (~settled).sum()
     # Asked for every item, the default way is exact search.
     whole = float(np.mean(averages))
@@ -123,7 +123,9 @@ def _surrogate(
     A tie that goes on past the k-th is not. Storage order cuts it, so its members count as chance.
     """
     models, search = index.snapshot.models, index.rankings.by_surrogate
-    strongest = models.table.network.strongest(models.table.frame.place(models.inputs(queries.vectors))[0], 1)
+    strongest = models.table.network.best_lists(
+        models.table.projection.project(models.inputs(queries.vectors)), 1
+    )
     # Two more: the query itself, and one to see past the cut.
     depths = [min(k + 2, len(index)) for k in ks]
     deepest = search(queries.vectors, max(depths))

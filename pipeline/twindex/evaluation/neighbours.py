@@ -45,10 +45,10 @@ def against_exact(
 
 
 def through_table(index: Index, queries: Queries, k: int) -> tuple[Array, Array]:
-    """(q, k) distances and rows of other items, found with no more effort than a search for k spends."""
-    # Simply asking for one more, to make room for the query itself, would get the effort of a larger k.
-    effort = index.rankings.effort(k).model_copy(update={"k": k + 1})
-    distances, rows, _ = index.rankings.with_effort(queries.vectors, effort, None)
+    """(q, k) distances and rows of other items, found with no more parameters than a search for k spends."""
+    # Simply asking for one more, to make room for the query itself, would get the parameters of a larger k.
+    parameters = index.rankings.parameters(k).model_copy(update={"k": k + 1})
+    distances, rows, _ = index.rankings.with_parameters(queries.vectors, parameters, None)
     return without_selves(distances, rows, queries)
 
 

@@ -1,8 +1,6 @@
 """Check what the caller gave, and present it to the kernels as 64-bit words."""
 
-import operator
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -33,13 +31,6 @@ def checked_codes(codes: Codes, queries: Codes) -> tuple[Codes, Codes]:
     if not 1 <= codes.shape[1] <= MAX_BITS // 8:
         raise InputError(f"codes must be 1 to {MAX_BITS // 8} bytes wide, not {codes.shape[1]}")
     return codes, queries
-
-
-def checked_count(name: str, value: Any, least: int) -> int:
-    """`value` as a plain integer of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return operator.index(value)
 
 
 def as_words(codes: Codes) -> Array:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from twindex.checks import whole_number
 from twindex.hamming import direct, sliced
-from twindex.hamming.inputs import as_words, checked_codes, checked_count, pieces
+from twindex.hamming.inputs import as_words, checked_codes, pieces
 from twindex.hamming.matches import MOST_QUERIES, QUERY_SHIFT, empty_heaps, unpack
 from twindex.hamming.threads import run_all, split, thread_count
 from twindex.numerics import Array, Codes
@@ -25,7 +26,7 @@ def top_k(codes: Codes, queries: Codes, k: int, *, threads: int | None = None) -
     With `threads` None, a large search uses the process's cores, up to NUMBA_NUM_THREADS.
     """
     codes, queries = checked_codes(codes, queries)
-    k = min(checked_count("k", k, 1), len(codes))
+    k = min(whole_number("k", k, 1), len(codes))
     threads = thread_count(threads, codes.size * len(queries))
     found, rows = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.int64)
     if found.size:
@@ -40,7 +41,7 @@ def within(codes: Codes, queries: Codes, radius: int) -> list[tuple[Array, Array
     They are sorted as in `top_k`.
     """
     codes, queries = checked_codes(codes, queries)
-    radius = min(checked_count("radius", radius, 0), 8 * codes.shape[1])
+    radius = min(whole_number("radius", radius, 0), 8 * codes.shape[1])
     results: list[tuple[Array, Array]] = []
     if _slicing_pays(len(codes), len(queries)):
         for part in _batches(len(queries), MOST_QUERIES):

@@ -23,7 +23,7 @@ BLOCK = 64 * LANES
 _MOST_LEVELS = 13  # binary digits of the greatest distance
 
 
-class Batch(NamedTuple):
+class SlicedQueries(NamedTuple):
     """Queries made ready for the planes, and room for one thread to work in."""
 
     words: Array  # (q, w) uint64
@@ -37,7 +37,7 @@ class Batch(NamedTuple):
     found: Array  # room for the matches of at least one block
 
 
-def prepare(queries: Codes, words: Array, bound: int) -> Batch:
+def prepare(queries: Codes, words: Array, bound: int) -> SlicedQueries:
     """The batch of (q, bytes) queries, also given as (q, w) words. `bound` is at most their bits plus 1."""
     bits = np.unpackbits(queries, axis=1, bitorder="little").view(bool)
     ones = bits.sum(axis=1, dtype=np.int64)
@@ -48,7 +48,7 @@ def prepare(queries: Codes, words: Array, bound: int) -> Batch:
     picks = np.full((len(queries), GROUP * groups.max()), zero_plane * LANES, np.uint16)
     picks[np.arange(picks.shape[1]) < counts[:, None]] = np.nonzero(bits ^ inverted[:, None])[1] * LANES
     room = np.zeros((zero_plane + 3 + _MOST_LEVELS) * LANES, np.uint64)
-    return Batch(
+    return SlicedQueries(
         words,
         ones,
         -inverted.astype(np.int64),
@@ -79,7 +79,7 @@ def _transpose(words: Array, width: int, planes: Array) -> None:
 
 
 @kernel()
-def _match_block(words: Array, first_row: int, batch: Batch) -> int:
+def _match_block(words: Array, first_row: int, batch: SlicedQueries) -> int:
     """Write to `batch.found` each pair of a query and a code under its bound, and return their count."""
     queries, ones, inverted, groups, picks, every, planes, bounds, found = batch
     width = queries.shape[1]
@@ -119,7 +119,7 @@ def _match_block(words: Array, first_row: int, batch: Batch) -> int:
 
 
 @kernel()
-def keep_nearest(words: Array, first_row: int, batch: Batch, heaps: Array) -> None:
+def keep_nearest(words: Array, first_row: int, batch: SlicedQueries, heaps: Array) -> None:
     """Offer m codes, as (m * w,) words, to the batch's (q, k) heaps. Rows must come in order."""
     width, bounds, found = batch.words.shape[1], batch.bounds, batch.found
     for start in range(0, len(words) // width, BLOCK):
@@ -133,7 +133,7 @@ def keep_nearest(words: Array, first_row: int, batch: Batch, heaps: Array) -> No
                 bounds[query] = heaps[query, 0] >> ROW_BITS
 
 
-def under_bounds(words: Array, first_row: int, batch: Batch) -> list[Array]:
+def under_bounds(words: Array, first_row: int, batch: SlicedQueries) -> list[Array]:
     """The matches of m codes, as (m * w,) words, in no order."""
     width = batch.words.shape[1]
     matches = []

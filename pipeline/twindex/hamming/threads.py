@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from twindex.hamming.inputs import checked_count
+from twindex.checks import whole_number
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -16,7 +16,7 @@ _WORK_PER_THREAD = 1 << 28  # bytes of codes times queries: about a millisecond
 def thread_count(threads: int | None, work: int) -> int:
     """As asked, or else the cores that this process may use and that `work` can keep busy."""
     if threads is not None:
-        return checked_count("threads", threads, 1)
+        return whole_number("threads", threads, 1)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     allowed = os.environ.get("NUMBA_NUM_THREADS", "").strip()
     return max(1, min(cores, int(allowed) if allowed.isdecimal() else cores, work // _WORK_PER_THREAD))

@@ -1,6 +1,6 @@
 """Checks on what callers pass to a hasher."""
 
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,16 +11,6 @@ from twindex.numerics import Array
 
 _BATCH_VALUES = 1 << 22
 FEWEST_LABELLED = 12
-
-
-def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
-    """`value` as an int, if it is one within the limits."""
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        number = int(value)
-        if number >= least and (most is None or number <= most):
-            return number
-    span = f"of {least} or more" if most is None else f"from {least} to {most:,}"
-    raise InputError(f"{name} must be a whole number {span}, not {value!r}")
 
 
 def as_vectors(vectors: ArrayLike) -> Array:

@@ -4,8 +4,8 @@ import numpy as np
 
 from twindex.hashing.models import Hasher, linear_hasher
 from twindex.hashing.sample import TrainingSample
-from twindex.hashing.space import Space
 from twindex.numerics.linear import orthogonal_blocks
+from twindex.numerics.projection import Projection
 
 _MOST_WEIGHTS = 1 << 24
 
@@ -18,4 +18,6 @@ def fit(sample: TrainingSample, bits: int, rng: np.random.Generator) -> Hasher:
         # nearly preserves angles.
         axes = orthogonal_blocks(width, _MOST_WEIGHTS // width, rng)
         width = axes.shape[1]
-    return linear_hasher(Space(sample.scaling, axes), rng.standard_normal((width, bits), dtype=np.float32))
+    return linear_hasher(
+        Projection(sample.scaling, axes), rng.standard_normal((width, bits), dtype=np.float32)
+    )

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from twindex.checks import whole_number
 from twindex.errors import InputError
-from twindex.hashing.checks import as_classes, as_vectors, check_finite, whole_number
+from twindex.hashing.checks import as_classes, as_vectors, check_finite
 from twindex.hashing.models import Hasher, from_arrays
 from twindex.hashing.sample import TrainingSample, draw_sample
 from twindex.hashing.task import reproducible

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from twindex.errors import InputError
 from twindex.hashing.checks import as_vectors, check_finite
 from twindex.hashing.neighbours import squared_distances
-from twindex.hashing.space import Space
 from twindex.numerics import Array, Codes
+from twindex.numerics.projection import Projection
 
 Notes = dict[str, float]
 
@@ -27,7 +27,7 @@ class Hasher(ABC):
     `supervised`, and for the twin hasher each stage's validation score and whether the stage was kept.
     """
 
-    space: Space
+    space: Projection
     neurons: Array  # (inputs, bits)
     thresholds: Array  # (bits,)
     notes: Notes = field(default_factory=dict, kw_only=True)
@@ -54,7 +54,7 @@ class Hasher(ABC):
         for start in range(0, len(rows), step):
             # The points are float64. In float32, rounding would vary enough with the batch and with BLAS
             # threads to flip bits.
-            fired = self._inputs(self.space.apply(rows[start : start + step])) >= self.thresholds
+            fired = self._inputs(self.space.project_float64(rows[start : start + step])) >= self.thresholds
             codes[start : start + step] = np.packbits(fired, axis=1, bitorder="little")
         return codes
 
@@ -84,7 +84,7 @@ class LinearHasher(Hasher):
         return inputs
 
 
-def linear_hasher(space: Space, neurons: Array, thresholds: Array | None = None) -> LinearHasher:
+def linear_hasher(space: Projection, neurons: Array, thresholds: Array | None = None) -> LinearHasher:
     """A hasher from (k, bits) weights, which need not have length 1, and (bits,) thresholds or zeros.
 
     The space's PCA is multiplied into the weights if that makes encoding cheaper.
@@ -93,7 +93,7 @@ def linear_hasher(space: Space, neurons: Array, thresholds: Array | None = None)
     neurons = np.ascontiguousarray(neurons / lengths, dtype=np.float32)
     thresholds = np.zeros(len(lengths)) if thresholds is None else thresholds / lengths
     if space.axes is not None and space.width * len(lengths) <= space.axes.size + neurons.size:
-        space, neurons = Space(space.scaling), space.axes @ neurons
+        space, neurons = Projection(space.scaling), space.axes @ neurons
     return LinearHasher(space, neurons, thresholds.astype(np.float32))
 
 
@@ -142,7 +142,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> Hasher:
     for kind in _KINDS:
         if named.keys() - {"axes"} == {"centre", "scale", *_array_names(kind)}:
             own = (named[name] for name in _array_names(kind))
-            return kind(Space.from_arrays(named), *own)
+            return kind(Projection.from_arrays(named), *own)
     raise InputError(f"these arrays are not those of a hasher: {', '.join(sorted(named)) or 'none given'}")
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from twindex.hashing.models import Notes
-from twindex.hashing.space import Space
 from twindex.numerics import Array, Floats
 from twindex.numerics.linear import principal_axes
+from twindex.numerics.projection import Projection
 from twindex.numerics.scaling import Scaling, fit_scaling
 
 _MOST_VALUES = 1 << 25
@@ -31,20 +31,20 @@ class TrainingSample:
         """What every fitted hasher records about its sample."""
         return {"rows": len(self), "supervised": self.classes is not None}
 
-    def principal(self, count: int) -> tuple[Space, Floats]:
+    def principal(self, count: int) -> tuple[Projection, Floats]:
         """PCA to k axes: the space that applies it, and the sample's (n, k) points in that space.
 
         k is `count`, but at most d and 1,024, and less for very wide rows so that the model stays small.
         """
         affordable = min(_MOST_AXES, _AXES_VALUES // self.rows.shape[1])
         axes, _ = principal_axes(self.rows, min(count, affordable))
-        return Space(self.scaling, axes), self.rows @ axes
+        return Projection(self.scaling, axes), self.rows @ axes
 
-    def narrowed(self, bits: int) -> tuple[Space, Floats]:
+    def narrowed(self, bits: int) -> tuple[Projection, Floats]:
         """As `principal`, to the larger of `bits` and 128 axes. Rows that are no wider skip the PCA."""
         count = max(bits, _FEWEST_AXES)
         if self.rows.shape[1] <= count:
-            return Space(self.scaling), self.rows
+            return Projection(self.scaling), self.rows
         return self.principal(count)
 
 

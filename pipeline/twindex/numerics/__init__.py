@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Codes = NDArray[np.uint8]
+RowProduct = Callable[[Floats], Floats]
+"""Multiplies (n, d) rows by one fixed (d, k) matrix."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.search.kernels.exact import offer_rows, sort_heaps
 from twindex.search.kernels.nearest import NO_ROW
-from twindex.search.kernels.sift import drain_all, sift
 from twindex.search.snapshot import Snapshot
 
 _TILE_VALUES = 1 << 20
@@ -18,7 +18,7 @@ def exact_search(
     Rows nearer to a query than its floor are left out. If too few remain, the last rows are NO_ROW.
     """
     floors = np.zeros(len(vectors)) if floors is None else floors
-    scaling = snapshot.models.table.frame.scaling
+    scaling = snapshot.models.projection.scaling
     queries = np.ascontiguousarray(snapshot.models.inputs(vectors), np.float64)
     left = _with_squares(scaling.apply(queries), query=True)
     distances, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), NO_ROW)
@@ -29,7 +29,7 @@ def exact_search(
         for start in range(0, len(queries), step):
             tile = slice(start, start + step)
             heaps = distances[tile], rows[tile]
-            sift(
+            offer_rows(
                 left[tile] @ right.T,
                 scaling.scale,
                 slab,
@@ -39,7 +39,7 @@ def exact_search(
                 snapshot.cosine,
                 *heaps,
             )
-    drain_all(distances, rows)
+    sort_heaps(distances, rows)
     return distances, rows
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
+from twindex.checks import whole_number
 from twindex.errors import DamageError, InputError, StoreError
 from twindex.numerics import Array
 from twindex.search.queries import Queries, QueryReader
@@ -101,7 +101,7 @@ class Index:
         every item, and so does `label`, to every item with that label, or with any of several.
         A large batch uses all cores, unless `threads` says otherwise.
         """
-        k = _whole("k", k, 1)
+        k = whole_number("k", k, 1)
         if rank is not None and rank not in get_args(Rank):
             raise InputError(f"there is no rank {rank!r}; choose from {', '.join(get_args(Rank))}")
         if exact and rank == "surrogate":
@@ -134,7 +134,7 @@ class Index:
         thumbnails: bool = False,
     ) -> Matches:
         """All items whose codes differ from each query's in at most `radius` bits, nearest first."""
-        radius = _whole("radius", radius, 0)
+        radius = whole_number("radius", radius, 0)
         with self.reading():
             among, batch = self._labelled(label), self._queries.read(queries, thumbnails)
             found = self.rankings.within(self.snapshot.models.vectors(batch.features), radius, among)
@@ -185,9 +185,3 @@ class Index:
     @cached_property
     def _keys(self) -> TextCache:
         return TextCache(self.snapshot.columns, "keys")
-
-
-def _whole(name: str, value: int, least: int) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
-    return int(value)

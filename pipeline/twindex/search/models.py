@@ -5,13 +5,14 @@ from functools import cached_property
 from twindex import hashing
 from twindex.descriptors.reduction import Reduction
 from twindex.numerics import Array
+from twindex.numerics.projection import Projection
 from twindex.numerics.scaling import unit_rows
 from twindex.settings.method import MethodSettings
 from twindex.store.files import Files
 from twindex.store.manifest import Model
 from twindex.store.reading import read_group
-from twindex.surrogate.network import Network
-from twindex.surrogate.table import Table
+from twindex.surrogate.network import QuantizerNetwork
+from twindex.surrogate.table import IvfModel
 
 
 class Models:
@@ -23,9 +24,14 @@ class Models:
         return hashing.load(self._settings.hasher, read_group(self._files, self._record.hasher))
 
     @cached_property
-    def table(self) -> Table:
-        network = Network.from_arrays(read_group(self._files, self._record.network))
-        return Table.from_arrays(read_group(self._files, self._record.table), network)
+    def projection(self) -> Projection:
+        """The same as `table.projection`, without reading the centroids, of which there can be 65,536."""
+        return Projection.from_arrays(read_group(self._files, self._record.table))
+
+    @cached_property
+    def table(self) -> IvfModel:
+        network = QuantizerNetwork.from_arrays(read_group(self._files, self._record.network))
+        return IvfModel.from_arrays(read_group(self._files, self._record.table), network)
 
     @cached_property
     def reduction(self) -> Reduction | None:

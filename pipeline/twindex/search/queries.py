@@ -33,7 +33,7 @@ _THUMBNAIL_SIDE = 192
 
 
 @dataclass
-class Batch:
+class QueryBatch:
     names: list[str] | None  # None for an array, whose queries are known by position
     features: Array
     thumbnails: list[Image | None]
@@ -45,7 +45,7 @@ class QueryReader:
         self._snapshot = snapshot
         self._width = snapshot.manifest.segments[0].items.arrays["features"].shape[1]
 
-    def read(self, queries: Queries, thumbnails: bool = False) -> Batch:
+    def read(self, queries: Queries, thumbnails: bool = False) -> QueryBatch:
         """An array or a named image must be good. Bad items of a folder or a feature file are left out."""
         given: Any = [queries] if isinstance(queries, str | os.PathLike) else queries
         if hasattr(given, "__array__"):
@@ -56,7 +56,7 @@ class QueryReader:
                 with one_blas_thread():  # as on a worker, so that an indexed image is at distance 0
                     return self._joined([self._from_path(os.fspath(query), thumbnails) for query in given])
         features = self._from_array(given)
-        return Batch(None, features, [None] * len(features))
+        return QueryBatch(None, features, [None] * len(features))
 
     def _from_array(self, queries: object) -> Array:
         if not isinstance(queries, list | np.ndarray):
@@ -75,7 +75,7 @@ class QueryReader:
             raise InputError(f"query {row} {reason}")
         return features
 
-    def _from_path(self, path: str, thumbnails: bool) -> Batch:
+    def _from_path(self, path: str, thumbnails: bool) -> QueryBatch:
         source = find_source(path, one_row=True)
         if source is None:
             return self._from_image(path, thumbnails)
@@ -89,31 +89,31 @@ class QueryReader:
             raise InputError(f"{path} holds no usable query{reason}; give images or a feature file")
         return batch
 
-    def _from_image(self, path: str, thumbnails: bool) -> Batch:
+    def _from_image(self, path: str, thumbnails: bool) -> QueryBatch:
         descriptor = self._descriptor
         try:
             with open_tree(absolute(path)).open("") as opened:
                 file = opened if opened.seekable() else io.BytesIO(opened.read())
                 features = descriptor.describe([decode(file, descriptor.side)])
-                return Batch([key_of(path)], features, [_thumbnail(file) if thumbnails else None])
+                return QueryBatch([key_of(path)], features, [_thumbnail(file) if thumbnails else None])
         except OSError as error:
             raise InputError(f"cannot read the query {path}: {error.strerror}") from None
         except BadImageError as error:
             raise InputError(f"cannot use the query {path}: {error}") from None
 
-    def _from_features(self, source: FeatureSource) -> Batch:
+    def _from_features(self, source: FeatureSource) -> QueryBatch:
         self._check_width(source.row_type[0], f"the queries in {source.location}")
         listing = source.scan(labelled=False)
         features = source.read(np.asarray(listing.places))
         bad = row_problems(features, self._snapshot.cosine)
-        return Batch(
+        return QueryBatch(
             [key for row, key in enumerate(listing.keys) if row not in bad],
             np.delete(features, list(bad), axis=0),
             [None] * (len(features) - len(bad)),
             [Problem(listing.keys[row], reason) for row, reason in bad.items()],
         )
 
-    def _from_images(self, source: ImageSource, prefix: str, thumbnails: bool) -> Batch:
+    def _from_images(self, source: ImageSource, prefix: str, thumbnails: bool) -> QueryBatch:
         descriptor, listing = self._descriptor, source.scan()
         names: list[str] = []
         small: list[Image | None] = []
@@ -136,10 +136,12 @@ class QueryReader:
 
         stream = pictures()
         parts = [descriptor.describe(some) for some in iter(lambda: list(islice(stream, _BATCH)), [])]
-        return Batch(names, np.concatenate(parts or [np.empty((0, self._width), np.float32)]), small, skipped)
+        return QueryBatch(
+            names, np.concatenate(parts or [np.empty((0, self._width), np.float32)]), small, skipped
+        )
 
-    def _joined(self, batches: list[Batch]) -> Batch:
-        return Batch(
+    def _joined(self, batches: list[QueryBatch]) -> QueryBatch:
+        return QueryBatch(
             [name for batch in batches for name in batch.names or ()],
             np.concatenate([batch.features for batch in batches] or [np.empty((0, self._width))]),
             [thumbnail for batch in batches for thumbnail in batch.thumbnails],

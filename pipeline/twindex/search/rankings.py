@@ -11,11 +11,12 @@ from twindex.hamming.threads import run_all, split, thread_count
 from twindex.numerics import Array
 from twindex.numerics.blas import one_blas_thread
 from twindex.search.exact import exact_search
+from twindex.search.ivf import IvfSearcher
 from twindex.search.kernels.nearest import NO_ROW
-from twindex.search.probing import Prober
+from twindex.search.lists import ListReader
 from twindex.search.snapshot import Snapshot
 from twindex.search.surrogate import surrogate_search
-from twindex.store.manifest import Effort
+from twindex.store.manifest import SearchParameters
 from twindex.store.pages import Pages
 
 _QUERY_WORK = 1 << 21  # one query's share of what keeps a thread busy
@@ -36,19 +37,19 @@ class Rankings:
 
     def by_distance(self, vectors: Array, k: int, threads: int | None) -> tuple[Array, Array]:
         """Through the table. A query whose lists hold fewer than k items is run again with more probes."""
-        return self.with_effort(vectors, self.effort(k), threads)[:2]
+        return self.with_parameters(vectors, self.parameters(k), threads)[:2]
 
     def scanned(self, vectors: Array, k: int) -> Array:
         """(q,) list entries that `by_distance` scans for each query."""
-        return self.with_effort(vectors, self.effort(k), None)[2]
+        return self.with_parameters(vectors, self.parameters(k), None)[2]
 
-    def effort(self, k: int) -> Effort:
+    def parameters(self, k: int) -> SearchParameters:
         """That of the nearest tuned k above, or else the largest one's, grown in proportion."""
-        efforts = self._snapshot.manifest.efforts
-        tuned = next((effort for effort in efforts if effort.k >= k), efforts[-1])
+        calibrated = self._snapshot.manifest.efforts
+        tuned = next((each for each in calibrated if each.k >= k), calibrated[-1])
         growth = max(1.0, k / tuned.k)
         probes = self._snapshot.settings.table.probed or math.ceil(tuned.probes * growth)
-        return Effort(k=k, probes=probes, shortlist=math.ceil(tuned.shortlist * growth))
+        return SearchParameters(k=k, probes=probes, shortlist=math.ceil(tuned.shortlist * growth))
 
     def by_hamming(
         self, vectors: Array, k: int, threads: int | None, among: Array | None = None
@@ -64,7 +65,7 @@ class Rankings:
     def by_surrogate(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
         allowed = np.zeros(self._snapshot.columns.end, bool)
         allowed[self._rows(among)] = True
-        return surrogate_search(self._snapshot, self.prober, vectors, k, allowed)
+        return surrogate_search(self._snapshot, self.lists, vectors, k, allowed)
 
     def encode(self, vectors: Array) -> Array:
         models = self._snapshot.models
@@ -75,8 +76,12 @@ class Rankings:
         return self._snapshot.columns.read("codes")
 
     @cached_property
-    def prober(self) -> Prober:
-        return Prober(self._snapshot, self._cache_bytes // 4)
+    def lists(self) -> ListReader:
+        return ListReader(self._snapshot, self._cache_bytes // 4)
+
+    @cached_property
+    def searcher(self) -> IvfSearcher:
+        return IvfSearcher(self._snapshot, self.lists)
 
     @cached_property
     def pages(self) -> Pages:
@@ -84,25 +89,31 @@ class Rankings:
         firsts = snapshot.columns.firsts.tolist()
         return Pages(snapshot.vector_readers, firsts, snapshot.vector_type, self._cache_bytes * 3 // 4)
 
-    def with_effort(self, vectors: Array, effort: Effort, threads: int | None) -> tuple[Array, Array, Array]:
-        """Distances, rows and entries scanned, for `effort.k` neighbours."""
-        prober, pages, items = self.prober, self.pages, self._snapshot.manifest.items
-        if effort.probes >= prober.bits and effort.shortlist >= items:
-            return *self.exact(vectors, effort.k), np.full(len(vectors), items)
+    def with_parameters(
+        self, vectors: Array, parameters: SearchParameters, threads: int | None
+    ) -> tuple[Array, Array, Array]:
+        """Distances, rows and entries scanned, for `parameters.k` neighbours."""
+        searcher, pages, items = self.searcher, self.pages, self._snapshot.manifest.items
+        if parameters.probes >= self.lists.count and parameters.shortlist >= items:
+            return *self.exact(vectors, parameters.k), np.full(len(vectors), items)
         count = thread_count(threads, len(vectors) * _QUERY_WORK)
         # Each thread does its own small products. BLAS threads beside them would only compete.
         with one_blas_thread():
             parts = run_all(
-                lambda part: prober.search(vectors[part], effort.k, effort.probes, effort.shortlist, pages),
+                lambda part: searcher.search(vectors[part], parameters, pages),
                 split(len(vectors), count),
                 count,
             )
         distances, rows, scanned = (np.concatenate(field) for field in zip(*parts, strict=True))
         if len(short := np.flatnonzero(rows[:, -1] == NO_ROW)):
-            more = Effort(
-                k=effort.k, probes=effort.probes * _RETRY_GROWTH, shortlist=effort.shortlist * _RETRY_GROWTH
+            more = SearchParameters(
+                k=parameters.k,
+                probes=parameters.probes * _RETRY_GROWTH,
+                shortlist=parameters.shortlist * _RETRY_GROWTH,
             )
-            distances[short], rows[short], scanned[short] = self.with_effort(vectors[short], more, threads)
+            distances[short], rows[short], scanned[short] = self.with_parameters(
+                vectors[short], more, threads
+            )
         return distances, rows, scanned
 
     def _rows(self, among: Array | None) -> Array:

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from twindex.numerics import Array
-from twindex.search.probing import Prober
+from twindex.search.lists import ListReader
 from twindex.search.snapshot import Snapshot
 from twindex.surrogate.ranking import WEIGHTS, surrogate_scores
 
@@ -13,34 +13,34 @@ _CACHED_LISTS = 32
 
 
 def surrogate_search(
-    snapshot: Snapshot, prober: Prober, vectors: Array, k: int, allowed: Array
+    snapshot: Snapshot, lists: ListReader, vectors: Array, k: int, allowed: Array
 ) -> tuple[Array, Array]:
     """(q, k) distances, which are 1 minus the score, and rows. `allowed` is a bool for each row."""
     table, models = snapshot.models.table, snapshot.models
     probes = snapshot.settings.table.probed or len(WEIGHTS)
 
     def points(some: Array) -> Array:
-        return table.frame.place(models.inputs(some))[0]
+        return table.projection.project(models.inputs(some))
 
     @lru_cache(_CACHED_LISTS)
-    def listed(bit: int) -> tuple[Array, Array]:
-        rows = prober.listed(bit)
+    def listed(list_id: int) -> tuple[Array, Array]:
+        rows = lists.rows_in(list_id)
         rows = rows[allowed[rows]]
         parts = [table.network.activations(points(slab)) for _, slab in snapshot.vector_slabs(rows)]
-        return rows, np.concatenate(parts or [np.empty((0, prober.bits), np.float32)])
+        return rows, np.concatenate(parts or [np.empty((0, lists.count), np.float32)])
 
     queries = points(vectors)
     distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-    # Queries with the same strongest bit follow each other, and so find their list in the cache.
-    for query in np.argsort(table.network.strongest(queries, 1)[:, 0], kind="stable"):
-        strengths = table.network.strengths(queries[query : query + 1])[0]
+    # Queries with the same strongest list_id follow each other, and so find their list in the cache.
+    for query in np.argsort(table.network.best_lists(queries, 1)[:, 0], kind="stable"):
+        list_scores = table.network.scores(queries[query : query + 1])[0]
         found, scores = np.empty(0, np.int64), np.empty(0, np.float32)
-        for place, bit in enumerate(np.argsort(-strengths, kind="stable").tolist()):
+        for place, list_id in enumerate(np.argsort(-list_scores, kind="stable").tolist()):
             if place >= probes and len(found) >= k:
                 break
-            more, activations = listed(bit)
+            more, activations = listed(list_id)
             found, firsts = np.unique(np.concatenate([found, more]), return_index=True)
-            scores = np.concatenate([scores, surrogate_scores(strengths, activations)])[firsts]
+            scores = np.concatenate([scores, surrogate_scores(list_scores, activations)])[firsts]
         best = np.argsort(-scores, kind="stable")[:k]
         distances[query], rows[query] = 1 - scores[best], found[best]
     return distances, rows

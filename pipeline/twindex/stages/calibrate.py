@@ -11,10 +11,10 @@ from twindex.numerics import Array
 from twindex.search.snapshot import Snapshot
 from twindex.stages.sample import Samples
 from twindex.store.files import Files
-from twindex.store.manifest import Effort, Manifest
+from twindex.store.manifest import Manifest, SearchParameters
 
 if TYPE_CHECKING:
-    from twindex.search.probing import Prober
+    from twindex.search.ivf import IvfSearcher
 
 _TUNED_KS = (10, 30, 100)  # the recall of the first is reported
 _MERGED_AT_ONCE = 64
@@ -38,14 +38,15 @@ class _Context:
         return self.snapshot.vectors(self.rows)
 
     @cached_property
-    def prober(self) -> "Prober":
-        from twindex.search.probing import Prober
+    def searcher(self) -> "IvfSearcher":
+        from twindex.search.ivf import IvfSearcher
+        from twindex.search.lists import ListReader
 
-        return Prober(self.snapshot, _CACHE_BYTES)
+        return IvfSearcher(self.snapshot, ListReader(self.snapshot, _CACHE_BYTES))
 
     @cached_property
     def floors(self) -> tuple[Array, Array]:
-        from twindex.search.truth import copy_floors
+        from twindex.search.ground_truth import copy_floors
 
         return copy_floors(self.snapshot, self.vectors)
 
@@ -73,7 +74,7 @@ def calibrate(workers: Workers, files: Files, draft: Manifest, samples: Samples)
 
 def _nearest(context: _Context, span: slice) -> tuple[Array, Array]:
     from twindex.search.exact import exact_search
-    from twindex.search.truth import DEPTH
+    from twindex.search.ground_truth import DEPTH
 
     snapshot = context.snapshot
     return exact_search(snapshot, context.vectors, DEPTH, snapshot.columns.rows[span], context.floors[1])
@@ -85,21 +86,21 @@ def _merged(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[A
     return np.take_along_axis(distances, best, axis=1), np.take_along_axis(rows, best, axis=1)
 
 
-def _settle(context: _Context, job: tuple[int, Array, Array]) -> tuple[Effort, tuple[float, float]]:
+def _settle(context: _Context, job: tuple[int, Array, Array]) -> tuple[SearchParameters, tuple[float, float]]:
     """The effort for k neighbours, with its recall and share scanned on the report's queries."""
-    from twindex.search.truth import Sample, family_size
-    from twindex.search.tuning import measure, tune
+    from twindex.search.calibration import measure, tune
+    from twindex.search.ground_truth import CalibrationQueries, family_size
 
     k, distances, nearest = job
-    manifest, prober, report = context.manifest, context.prober, slice(context.reported)
+    manifest, searcher, report = context.manifest, context.searcher, slice(context.reported)
     family = family_size(distances[report])
 
-    def sample(part: slice) -> Sample:
+    def sample(part: slice) -> CalibrationQueries:
         relatives = np.column_stack([context.rows[part], nearest[part, :family]])
-        return Sample(
+        return CalibrationQueries(
             context.vectors[part], relatives, nearest[part, family : family + k], context.floors[0][part]
         )
 
     effort = next((effort for effort in manifest.efforts if effort.k == k), None)
-    effort = effort or tune(context.snapshot, prober, sample(slice(context.reported, None)), k)
-    return effort, measure(prober, sample(report), effort, manifest.items)
+    effort = effort or tune(searcher, sample(slice(context.reported, None)), k)
+    return effort, measure(searcher, sample(report), effort)

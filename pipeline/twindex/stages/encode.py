@@ -15,7 +15,7 @@ from twindex.store.reading import Reader
 from twindex.store.records import FileSum, Layout, StoredArray
 from twindex.store.runs import Run
 from twindex.store.writing import stored, write_array, write_shard
-from twindex.surrogate.lists import BIT
+from twindex.surrogate.lists import LIST
 
 _SLAB_VALUES = 1 << 19
 
@@ -94,10 +94,10 @@ def _encode(context: _Context, job: tuple[int, Array]) -> tuple[dict[str, FileSu
             made["vectors"][rows] = vectors
         parts.append(models.table.entries(inputs, span.start + rows))
     entries = np.concatenate(parts)
-    entries = entries[np.argsort(entries[:, BIT], kind="stable")]
+    entries = entries[np.argsort(entries[:, LIST], kind="stable")]
     spilled = write_array(run.files, run.work(f"{context.name}-{shard}"), entries)
     return (
         {name: write_shard(run.files, context.layouts[name], shard, values) for name, values in made.items()},
-        Spill(spilled, entries[:: spilled.chunk_rows, BIT].copy()),
-        np.bincount(entries[:, BIT], minlength=models.table.network.bits).astype(np.int32),
+        Spill(spilled, entries[:: spilled.chunk_rows, LIST].copy()),
+        np.bincount(entries[:, LIST], minlength=models.table.network.list_count).astype(np.int32),
     )

@@ -13,7 +13,7 @@ from twindex.stages.sample import draw_samples
 from twindex.stages.table import build_table
 from twindex.stages.train import train
 from twindex.store.columns import Columns
-from twindex.store.manifest import Changes, Effort, Intake, Manifest, Model, Segment
+from twindex.store.manifest import Changes, Intake, Manifest, Model, SearchParameters, Segment
 from twindex.store.runs import Run
 from twindex.store.writing import seal_group, write_group
 from twindex.version import VERSION
@@ -44,7 +44,7 @@ def finish(workers: Workers, run: Run, draft: Draft) -> tuple[Manifest, bool]:
     if describer.descriptor and not descriptor:
         descriptor = write_group(run.files, run.data("descriptor"), describer.descriptor.arrays())
 
-    def assemble(name: str, model: Model, efforts: list[Effort], retrained: bool) -> Manifest:
+    def assemble(name: str, model: Model, efforts: list[SearchParameters], retrained: bool) -> Manifest:
         segments = [
             intake
             if isinstance(intake, Segment) and not retrained

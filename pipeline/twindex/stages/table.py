@@ -12,7 +12,7 @@ from twindex.store.reading import Reader
 from twindex.store.records import FileSum, Layout, StoredArray
 from twindex.store.runs import Run
 from twindex.store.writing import stored, write_array, write_shard
-from twindex.surrogate.lists import BIT, FIELDS, LANES, lay_out, list_starts
+from twindex.surrogate.lists import FIELDS, LANES, LIST, lay_out, list_starts
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _gather(context: _Context, shard: int) -> FileSum:
         end = int(np.searchsorted(spill.first_bits, high, side="right"))
         step = spill.entries.chunk_rows
         entries = Reader(run.files, spill.entries).read(slice(first * step, end * step))
-        parts.append(entries[(entries[:, BIT] >= low) & (entries[:, BIT] <= high)])
+        parts.append(entries[(entries[:, LIST] >= low) & (entries[:, LIST] <= high)])
     entries = np.concatenate(parts)
-    entries = entries[np.argsort(entries[:, BIT], kind="stable")]
+    entries = entries[np.argsort(entries[:, LIST], kind="stable")]
     return write_shard(run.files, context.layout, shard, lay_out(entries, context.starts, span))

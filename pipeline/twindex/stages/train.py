@@ -13,30 +13,20 @@ from twindex.cluster.workers import Workers
 from twindex.descriptors import Descriptor
 from twindex.descriptors.reduction import Reduction, fit_reduction
 from twindex.hashing.checks import FEWEST_LABELLED
-from twindex.numerics import Array, Floats
+from twindex.numerics import Array
 from twindex.search.models import model_inputs
 from twindex.settings.method import MethodSettings
-from twindex.settings.twin import TwinSettings
 from twindex.stages.sample import Samples
 from twindex.store.columns import Columns
 from twindex.store.manifest import Intake, Model
 from twindex.store.records import Group
 from twindex.store.runs import Run
 from twindex.store.writing import write_group
-from twindex.surrogate.frame import fit_frame
-from twindex.surrogate.lists import LOCAL_BITS
-from twindex.surrogate.network import Network
-from twindex.surrogate.table import Table
 
 _PCA_ROWS = 16_384
 _SAMPLE_VALUES = 1 << 24
-_SLAB_VALUES = 1 << 21
 _FEWEST_ROWS = 256
 _NO_CLASS = -1
-
-# The lists' distance estimate needs neurons that point evenly in all directions, and a pool in orthogonal
-# blocks does that best untouched: every tuning stage lowered the recall of a shortlist.
-LIST_NEURONS = TwinSettings(pool=LOCAL_BITS, fast=False, pso=False, ga=False, train_weights=False, hidden=0)
 
 
 @dataclass(frozen=True)
@@ -98,7 +88,7 @@ def train(
     settings: MethodSettings,
     descriptor: Descriptor | None,
 ) -> Model:
-    from twindex.surrogate.training import sample_size, table_bits
+    from twindex.surrogate.training import default_list_count, training_sample_size
 
     context, rows = _Context(run, intakes, settings), samples.distinct()
     classes = _classes(run, intakes) if settings.supervised else None
@@ -110,8 +100,8 @@ def train(
         context = _Context(run, intakes, settings, reduction)
 
     with workers.stage("network"):
-        bits = settings.table.bits or table_bits(len(rows))
-        chosen = samples.training[: sample_size(bits)]
+        bits = settings.table.bits or default_list_count(len(rows))
+        chosen = samples.training[: training_sample_size(bits)]
         table_job = name, chosen, None if classes is None else classes[chosen], bits
         table, network, table_notes = workers.call("network", _fit_table, context, table_job)
 
@@ -146,16 +136,6 @@ def train(
     )
 
 
-def list_neurons(
-    network: Network, points: Floats, seed: int, settings: TwinSettings = LIST_NEURONS
-) -> Floats:
-    """The lists' own twin hasher, fitted to points minus their centres. Each list sets its own thresholds."""
-    offsets = points - network.centres[network.strongest(points, 1)[:, 0]]
-    hasher = hashing.fit("twin", offsets, LOCAL_BITS, seed=seed, settings=settings)
-    assert isinstance(hasher, hashing.LinearHasher)
-    return np.ascontiguousarray(hasher.weights, np.float32)
-
-
 def _classes(run: Run, intakes: list[Intake]) -> Array:
     """By row: the number of the item's label."""
     columns = Columns(run.files, intakes)
@@ -174,20 +154,14 @@ def _fit_reduction(context: _Context, job: tuple[Array, tuple[int, ...], int]) -
 def _fit_table(
     context: _Context, job: tuple[str, Array, Array | None, int]
 ) -> tuple[Group, Group, dict[str, Any]]:
-    from twindex.surrogate.training import fit_network
+    from twindex.surrogate.training import fit_table
 
     name, rows, classes, bits = job
     run, settings = context.run, context.settings
-    frame = fit_frame(context.inputs(rows[: min(_PCA_ROWS, context.rows_within(_SAMPLE_VALUES))]))
-    # Read in row order, so that each chunk is read once; only the narrow points are kept.
-    order, step = np.argsort(rows), context.rows_within(_SLAB_VALUES)
-    slabs = (context.inputs(rows[order[start : start + step]]) for start in range(0, len(rows), step))
-    points = np.concatenate([frame.place(slab)[0] for slab in slabs])[np.argsort(order)]
-    network, notes = fit_network(points, bits, settings.table, classes, settings.seed)
-    neurons = list_neurons(network, points[: hashing.sample_size("twin", False)], settings.seed)
-    table = Table(frame, network, neurons, min(settings.table.filed, network.bits))
+    width = context.intakes[0].array("features").shape[1]
+    table, notes = fit_table(context.inputs, rows, width, bits, settings.table, classes, settings.seed)
     return (
         write_group(run.files, run.data(f"{name}/table"), table.arrays()),
-        write_group(run.files, run.data(f"{name}/network"), network.arrays()),
+        write_group(run.files, run.data(f"{name}/network"), table.network.arrays()),
         notes,
     )

@@ -41,12 +41,12 @@ class Model(Record):
     notes: dict[str, Any]  # validation scores of the training stages
 
 
-class Effort(Record):
-    """How hard a search for up to `k` neighbours works."""
+class SearchParameters(Record):
+    """What a search for up to `k` neighbours uses to reach the index's recall."""
 
     k: int
-    probes: int  # table bits whose lists are scanned
-    shortlist: int  # candidates that are ranked exactly
+    probes: int  # IVF lists that are scanned: faiss's nprobe
+    shortlist: int  # candidates that are re-ranked by exact distance
 
 
 class Changes(Record):
@@ -69,7 +69,7 @@ class Manifest(Record):
     descriptor: Group | None  # None for supplied features
     model: Model
     segments: list[Segment]
-    efforts: list[Effort]
+    efforts: list[SearchParameters]
     recall: float  # recall@10 of a sample that took no part in training or tuning
     scanned: float  # share of the items that those queries scanned
 

@@ -22,20 +22,20 @@ HEAD_WEIGHT = 0.1
 class Weights(NamedTuple):
     hidden: Array  # (D, H)
     hidden_bias: Array  # (H,)
-    inward: Array  # (bits, D + H + 1): into each bottleneck neuron from the point, the hidden layer and 1
-    outward: Array  # (bits, R + classes): from each bottleneck neuron to the decoder and the classifier
+    inward: Array  # (lists, D + H + 1): into each bottleneck neuron from the point, the hidden layer and 1
+    outward: Array  # (lists, R + classes): from each bottleneck neuron to the decoder and the classifier
     outward_bias: Array  # (R + classes,)
     decoder: Array  # (R, D)
     decoder_bias: Array  # (D,)
 
 
-class Batch(NamedTuple):
-    """G groups of m points, each group with L table bits."""
+class MiniBatch(NamedTuple):
+    """G groups of m points, each group with L table lists."""
 
     points: Array  # (G, m, D)
-    bits: Array  # (G, L)
+    lists: Array  # (G, L)
     targets: Array  # (G, m, L): the share of each point's neighbours under each bit
-    priors: Array  # (G, L): added to the strengths in the loss on the targets only
+    priors: Array  # (G, L): added to the scores in the loss on the targets only
     classes: Array  # (G, m); -1 has no class
 
 
@@ -57,18 +57,18 @@ def encoder_inputs(weights: Weights, points: Array) -> Array:
     return np.hstack([points, hidden, np.ones_like(points[:, :1])])
 
 
-def backpropagate(weights: Weights, batch: Batch) -> tuple[Losses, Weights]:
+def backpropagate(weights: Weights, batch: MiniBatch) -> tuple[Losses, Weights]:
     """The losses, and the gradient of their total."""
     groups, size, width = batch.points.shape
     count, units = groups * size, len(weights.decoder)
     points, classes = batch.points.reshape(count, width), batch.classes.ravel()
-    inward, outward = weights.inward.take(batch.bits, axis=0), weights.outward.take(batch.bits, axis=0)
+    inward, outward = weights.inward.take(batch.lists, axis=0), weights.outward.take(batch.lists, axis=0)
 
     inputs = encoder_inputs(weights, points)
     grouped = inputs.reshape(groups, size, -1)
-    strengths = grouped @ inward.mT
-    activations = softmax(strengths)
-    guesses = softmax(strengths + batch.priors[:, None])
+    scores = grouped @ inward.mT
+    activations = softmax(scores)
+    guesses = softmax(scores + batch.priors[:, None])
     heads = (activations @ outward).reshape(count, -1) + weights.outward_bias
     decoded = sigmoid(heads[:, :units])
     errors = decoded @ weights.decoder + weights.decoder_bias - points
@@ -88,24 +88,24 @@ def backpropagate(weights: Weights, batch: Batch) -> tuple[Losses, Weights]:
     )
     grouped_heads = at_heads.reshape(groups, size, -1)
     at_activations = grouped_heads @ outward.mT
-    at_strengths = activations * (at_activations - np.vecdot(activations, at_activations)[..., None])
-    at_strengths += (guesses * batch.targets.sum(axis=2, keepdims=True) - batch.targets) / count
+    at_scores = activations * (at_activations - np.vecdot(activations, at_activations)[..., None])
+    at_scores += (guesses * batch.targets.sum(axis=2, keepdims=True) - batch.targets) / count
     hidden = inputs[:, width:-1]
-    at_hidden = (at_strengths @ inward[..., width:-1]).reshape(count, -1) * hidden * (1 - hidden)
+    at_hidden = (at_scores @ inward[..., width:-1]).reshape(count, -1) * hidden * (1 - hidden)
     return losses, Weights(
         points.T @ at_hidden,
         at_hidden.sum(axis=0),
-        _sum_by_bit(at_strengths.mT @ grouped, batch.bits, len(weights.inward)),
-        _sum_by_bit(activations.mT @ grouped_heads, batch.bits, len(weights.inward)),
+        _sum_by_list(at_scores.mT @ grouped, batch.lists, len(weights.inward)),
+        _sum_by_list(activations.mT @ grouped_heads, batch.lists, len(weights.inward)),
         at_heads.sum(axis=0),
         decoded.T @ errors,
         errors.sum(axis=0),
     )
 
 
-def _sum_by_bit(rows: Array, bits: Array, count: int) -> Array:
-    """(G, L, width) rows added up into (count, width) by their (G, L) table bits."""
-    ones = np.ones(bits.size, rows.dtype)
-    owned = sparse.csc_array((ones, bits.ravel(), np.arange(bits.size + 1)), shape=(count, bits.size))
-    sums: Array = owned @ rows.reshape(bits.size, -1)
+def _sum_by_list(rows: Array, lists: Array, count: int) -> Array:
+    """(G, L, width) rows added up into (count, width) by their (G, L) table lists."""
+    ones = np.ones(lists.size, rows.dtype)
+    owned = sparse.csc_array((ones, lists.ravel(), np.arange(lists.size + 1)), shape=(count, lists.size))
+    sums: Array = owned @ rows.reshape(lists.size, -1)
     return sums

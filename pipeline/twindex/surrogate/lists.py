@@ -10,10 +10,10 @@ from twindex.numerics import Array
 
 LOCAL_BITS = 256
 CODE_WORDS = LOCAL_BITS // 32
-RADIUS = CODE_WORDS  # a float32, by its bits
+RADIUS = CODE_WORDS  # a float32, by its lists
 ROW = CODE_WORDS + 1
 FIELDS = CODE_WORDS + 2
-BIT = FIELDS  # an entry also names its table bit until it is filed
+LIST = FIELDS  # an entry also names its table bit until it is filed
 LANES = 16
 
 VACANT = np.float32(np.inf).view(np.uint32)
@@ -21,14 +21,14 @@ VACANT = np.float32(np.inf).view(np.uint32)
 
 
 def list_starts(counts: Array) -> Array:
-    """(bits + 1,) first block of each list, from the number of entries in each."""
+    """(lists + 1,) first block of each list, from the number of entries in each."""
     return np.concatenate([[0], np.cumsum(-(-counts // LANES))]).astype(np.int64)
 
 
 def lay_out(entries: Array, starts: Array, span: slice) -> Array:
     """The blocks in `span`, from all entries of the lists that reach into it, sorted by table bit."""
-    bits = entries[:, BIT].astype(np.int64)
-    lanes = (starts[bits] - span.start) * LANES + np.arange(len(bits)) - np.searchsorted(bits, bits)
+    lists = entries[:, LIST].astype(np.int64)
+    lanes = (starts[lists] - span.start) * LANES + np.arange(len(lists)) - np.searchsorted(lists, lists)
     flat = np.zeros(((span.stop - span.start) * LANES, FIELDS), np.uint32)
     flat[:, RADIUS] = VACANT
     inside = (lanes >= 0) & (lanes < len(flat))

@@ -7,83 +7,83 @@ from typing import Self
 
 import numpy as np
 
-from twindex.numerics import Array, Floats
+from twindex.numerics import Array, Floats, RowProduct
 
-# A tile of strengths should still be in cache when it is searched, yet have rows enough for a fast product.
+# A tile of scores should still be in cache when it is searched, yet have rows enough for a fast product.
 _TILE_VALUES = 1 << 19
 _TILE_ROWS = (64, 2048)
 _MOST_PASSES = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class QuantizerNetwork:
     """Maps a point x to one strength for each table bit, along a linear path and a hidden path:
 
-    strengths = x @ weights + sigmoid(x @ hidden_weights + hidden_bias) @ hidden_out + bias
+    scores = x @ weights + sigmoid(x @ hidden_weights + hidden_bias) @ hidden_out + bias
 
     The two heads only shape these weights during training, and are not kept.
     """
 
-    centres: Floats  # (bits, D): the centre of each table bit's cluster
-    weights: Floats  # (D, bits)
-    bias: Floats  # (bits,)
+    centroids: Floats  # (list_count, D): the centroid of each table bit's cluster
+    weights: Floats  # (D, list_count)
+    bias: Floats  # (list_count,)
     hidden_weights: Floats  # (D, H); H is 0 without a hidden path
     hidden_bias: Floats  # (H,)
-    hidden_out: Floats  # (H, bits)
+    hidden_out: Floats  # (H, list_count)
     competitive: bool = True  # the bottleneck is squashed by one softmax, else by a sigmoid for each neuron
 
     @classmethod
-    def affine(cls, centres: Floats, weights: Floats, bias: Floats) -> Self:
+    def affine(cls, centroids: Floats, weights: Floats, bias: Floats) -> Self:
         """A network with the linear path alone."""
-        bits, width = centres.shape
+        list_count, width = centroids.shape
         return cls(
-            centres,
+            centroids,
             np.ascontiguousarray(weights, dtype=np.float32),
             np.ascontiguousarray(bias, dtype=np.float32),
             np.zeros((width, 0), np.float32),
             np.zeros(0, np.float32),
-            np.zeros((0, bits), np.float32),
+            np.zeros((0, list_count), np.float32),
         )
 
     @classmethod
-    def nearest(cls, centres: Floats, sharpness: float = 1.0) -> Self:
-        """The network whose strongest bit is the nearest centre: sharpness * (x.c - |c|^2 / 2)."""
-        halves = np.einsum("ij,ij->i", centres, centres) / 2
-        return cls.affine(centres, sharpness * centres.T, -sharpness * halves)
+    def nearest(cls, centroids: Floats, sharpness: float = 1.0) -> Self:
+        """The network whose best_lists bit is the nearest centroid: sharpness * (x.c - |c|^2 / 2)."""
+        halves = np.einsum("ij,ij->i", centroids, centroids) / 2
+        return cls.affine(centroids, sharpness * centroids.T, -sharpness * halves)
 
     @property
-    def bits(self) -> int:
+    def list_count(self) -> int:
         return len(self.bias)
 
     @property
     def linear(self) -> tuple[Floats, Floats] | None:
-        """The (D, bits) weights and (bits,) bias, when the strengths are that affine map and no more."""
+        """The (D, lists) weights and (lists,) bias, if there is no hidden path."""
         return None if len(self.hidden_bias) else (self.weights, self.bias)
 
-    def strengths(self, points: Floats) -> Floats:
-        """(n, D) to (n, bits): the bottleneck before it is squashed. Higher is stronger."""
-        strengths: Floats = self.inputs(points) @ self.stacked
-        return strengths
+    def scores(self, points: Floats) -> Floats:
+        """(n, D) to (n, list_count): the bottleneck before it is squashed. Higher is stronger."""
+        scores: Floats = self.inputs(points) @ self.stacked
+        return scores
 
     def activations(self, points: Floats) -> Floats:
-        """(n, D) to (n, bits): the bottleneck's outputs, from 0 to 1, in the order of the strengths."""
-        strengths = self.strengths(points)
-        return softmax(strengths) if self.competitive else sigmoid(strengths)
+        """(n, D) to (n, list_count): the bottleneck's outputs, from 0 to 1, in the order of the scores."""
+        scores = self.scores(points)
+        return softmax(scores) if self.competitive else sigmoid(scores)
 
-    def strongest(self, points: Floats, count: int) -> Array:
-        """(n, min(count, bits)) int32 table bits of each point, strongest first, ties to the lower bit."""
-        chosen = np.empty((len(points), min(count, self.bits)), np.int32)
-        rows = int(np.clip(_TILE_VALUES // self.bits, *_TILE_ROWS))
-        tile = np.empty((min(rows, len(points)), self.bits), np.float32)
+    def best_lists(self, points: Floats, count: int) -> Array:
+        """(n, min(count, lists)) int32 lists of each point, highest score first, ties to the lower list."""
+        chosen = np.empty((len(points), min(count, self.list_count)), np.int32)
+        rows = int(np.clip(_TILE_VALUES // self.list_count, *_TILE_ROWS))
+        tile = np.empty((min(rows, len(points)), self.list_count), np.float32)
         for start in range(0, len(points), rows):
             inputs = self.inputs(points[start : start + rows])
-            strengths = np.matmul(inputs, self.stacked, out=tile[: len(inputs)])
-            chosen[start : start + rows] = highest(strengths, chosen.shape[1])
+            scores = np.matmul(inputs, self.stacked, out=tile[: len(inputs)])
+            chosen[start : start + rows] = highest(scores, chosen.shape[1])
         return chosen
 
     def arrays(self) -> dict[str, Array]:
         """Numeric arrays, none of them empty, from which `from_arrays` rebuilds the network."""
-        arrays: dict[str, Array] = {"centres": self.centres, "weights": self.weights, "bias": self.bias}
+        arrays: dict[str, Array] = {"centres": self.centroids, "weights": self.weights, "bias": self.bias}
         if self.linear is None:
             arrays["hidden_weights"] = self.hidden_weights
             arrays["hidden_bias"] = self.hidden_bias
@@ -93,14 +93,14 @@ class Network:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        bits, width = arrays["centres"].shape
+        list_count, width = arrays["centres"].shape
         return cls(
             arrays["centres"],
             arrays["weights"],
             arrays["bias"],
             arrays.get("hidden_weights", np.zeros((width, 0), np.float32)),
             arrays.get("hidden_bias", np.zeros(0, np.float32)),
-            arrays.get("hidden_out", np.zeros((0, bits), np.float32)),
+            arrays.get("hidden_out", np.zeros((0, list_count), np.float32)),
             bool(arrays["competitive"][0]),
         )
 
@@ -109,13 +109,18 @@ class Network:
         """Both paths and the bias as one matrix, so that the wide output is written only once."""
         return np.vstack([self.weights, self.hidden_out, self.bias], dtype=np.float32)
 
-    def inputs(self, points: Floats) -> Floats:
-        """What `stacked` multiplies: the points, the hidden layer's outputs, and a 1."""
+    def inputs(self, points: Floats, hidden_product: RowProduct | None = None) -> Floats:
+        """(n, D + H + 1) rows for `stacked` to multiply: each point, the hidden layer's outputs, and a 1.
+
+        `hidden_product`, if given, multiplies by `hidden_weights` in place of BLAS.
+        """
         width = len(self.weights)
         inputs = np.empty((len(points), len(self.stacked)), np.float32)
         inputs[:, :width] = points
         if self.linear is None:
-            inputs[:, width:-1] = sigmoid(inputs[:, :width] @ self.hidden_weights + self.hidden_bias)
+            rows = inputs[:, :width]
+            sums = hidden_product(rows) if hidden_product else rows @ self.hidden_weights
+            inputs[:, width:-1] = sigmoid(sums + self.hidden_bias)
         inputs[:, -1] = 1
         return inputs
 

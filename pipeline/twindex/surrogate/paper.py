@@ -15,8 +15,8 @@ import numpy as np
 from twindex.numerics import Array, Floats
 from twindex.numerics.adam import Adam
 from twindex.surrogate.clusters import fit_clusters, means
-from twindex.surrogate.network import Network, sigmoid
-from twindex.surrogate.sample import ORDINARY_LENGTH
+from twindex.surrogate.network import QuantizerNetwork, sigmoid
+from twindex.surrogate.sample import OUTLIER_LENGTH
 
 STEP_CAP = 2000
 TARGET_ERROR = 0.01
@@ -55,22 +55,28 @@ class Patterns(NamedTuple):
 
 
 def fit_paper_network(
-    points: Floats, bits: int, classes: Array | None, step_cap: int, rng: np.random.Generator
-) -> tuple[Network, dict[str, float]]:
+    points: Floats, list_count: int, classes: Array | None, step_cap: int, rng: np.random.Generator
+) -> tuple[QuantizerNetwork, dict[str, float]]:
     """Train on distinct (n, D) points in random order. Without (n,) classes, ten clusters stand in."""
-    points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / ORDINARY_LENGTH, 1)
+    points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / OUTLIER_LENGTH, 1)
     if classes is None:
-        classes = fit_clusters(points, min(_CLUSTERS, len(points)), rng).owners
+        classes = fit_clusters(points, min(_CLUSTERS, len(points)), rng).assignments
     patterns = Patterns(points, 0.5 + 0.4 * points / max(float(np.abs(points).max()), 1e-30), classes)
     width, units = points.shape[1], _HIDDEN_UNITS
-    shapes = [(width, units), (units, bits), (bits, units), (units, width), (bits, int(classes.max()) + 1)]
+    shapes = [
+        (width, units),
+        (units, list_count),
+        (list_count, units),
+        (units, width),
+        (list_count, int(classes.max()) + 1),
+    ]
     layers = Layers(*(rng.uniform(-_START, _START, (a + 1, b)).astype(np.float32) for a, b in shapes))
     _tie(layers.classifier)
     steps, errors = _train(layers, patterns, step_cap, rng)
-    # Centres play no part in this network's strengths, but each list's local codes are cut at one.
-    middle = np.tile(points.mean(axis=0), (bits, 1))
-    owners = _encoder(layers, middle).strongest(points, 1)[:, 0]
-    return _encoder(layers, means(points, owners, middle)), {"steps": steps, "error": _rms(errors)}
+    # Centres play no part in this network's scores, but each list's local codes are cut at one.
+    middle = np.tile(points.mean(axis=0), (list_count, 1))
+    assignments = _encoder(layers, middle).best_lists(points, 1)[:, 0]
+    return _encoder(layers, means(points, assignments, middle)), {"steps": steps, "error": _rms(errors)}
 
 
 def should_stop(errors: Array, previous: Array) -> bool:
@@ -117,10 +123,10 @@ def _tie(classifier: Array) -> None:
     The paper has each neuron "trained to respond to one cluster" and its ranking needs that. From random
     weights alone, about half of the neurons respond to every point.
     """
-    bits, classes = len(classifier) - 1, classifier.shape[1]
-    ties = np.arange(bits)[:, None] % classes == np.arange(classes)
+    list_count, classes = len(classifier) - 1, classifier.shape[1]
+    ties = np.arange(list_count)[:, None] % classes == np.arange(classes)
     classifier[:-1] += _TIE * ties / np.maximum(ties.sum(axis=0), 1)
-    classifier[-1, bits:] -= np.log(classes)  # a class without a neuron starts near its share, 1 in N
+    classifier[-1, list_count:] -= np.log(classes)  # a class without a neuron starts near its share, 1 in N
 
 
 def _train(layers: Layers, patterns: Patterns, step_cap: int, rng: np.random.Generator) -> tuple[int, Array]:
@@ -153,8 +159,8 @@ def _layer(inputs: Array, weights: Array) -> Array:
     return sigmoid(inputs @ weights[:-1] + weights[-1])
 
 
-def _encoder(layers: Layers, centres: Floats) -> Network:
+def _encoder(layers: Layers, centroids: Floats) -> QuantizerNetwork:
     hidden, bottleneck = layers.hidden, layers.bottleneck
-    no_linear_path = np.zeros(centres.shape[::-1], np.float32)
+    no_linear_path = np.zeros(centroids.shape[::-1], np.float32)
     bias = bottleneck[-1] - _REST * bottleneck[:-1].sum(axis=0)
-    return Network(centres, no_linear_path, bias, hidden[:-1], hidden[-1], bottleneck[:-1], False)
+    return QuantizerNetwork(centroids, no_linear_path, bias, hidden[:-1], hidden[-1], bottleneck[:-1], False)

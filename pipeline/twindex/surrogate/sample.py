@@ -4,32 +4,32 @@ import numpy as np
 
 from twindex.numerics import Array, Floats
 
-ORDINARY_LENGTH = 64.0
-"""A longer point is wild: a typical one is 1 long."""
+OUTLIER_LENGTH = 64.0
+"""A longer point is outliers: a typical one is 1 long."""
 
 _MOST_CLASSES = 256
 _ROWS = 4096
 
 
 def training_rows(points: Floats, rng: np.random.Generator) -> Array:
-    """The rows of the distinct (n, D) points, in random order, less the wild ones if those are few.
+    """The rows of the distinct (n, D) points, in random order, less the outliers ones if those are few.
 
-    Copies cannot be parted by any number of bits, and each wild point would take a bit for itself.
+    Copies cannot be parted by any number of bits, and each outliers point would take a bit for itself.
     """
     factors = rng.integers(1 << 63, size=points.shape[1], dtype=np.uint64)
     # Adding zero turns -0.0 into 0.0.
     marks = [(points[at : at + _ROWS] + 0).view(np.uint32) @ factors for at in range(0, len(points), _ROWS)]
     rows = np.sort(np.unique(np.concatenate(marks), return_index=True)[1])
-    wild = is_wild(points)[rows]
-    if wild.sum() <= min(max(64, len(rows) // 100), len(rows) // 2):
-        rows = rows[~wild]
+    outliers = is_outlier(points)[rows]
+    if outliers.sum() <= min(max(64, len(rows) // 100), len(rows) // 2):
+        rows = rows[~outliers]
     return rng.permutation(rows)
 
 
-def is_wild(points: Floats) -> Array:
+def is_outlier(points: Floats) -> Array:
     """(n,) bool."""
-    wild: Array = np.einsum("ij,ij->i", points, points) > ORDINARY_LENGTH**2
-    return wild
+    outliers: Array = np.einsum("ij,ij->i", points, points) > OUTLIER_LENGTH**2
+    return outliers
 
 
 def label_classes(labels: Array) -> Array | None:

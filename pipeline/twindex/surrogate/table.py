@@ -1,4 +1,4 @@
-"""The surrogate table's model: under which bits an item is filed, and what their lists hold of it."""
+"""The trained model of the IVF index: which lists an item goes into, and what they store of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,51 +8,64 @@ from typing import Self
 import numpy as np
 
 from twindex.numerics import Array, Floats
-from twindex.numerics.scaling import Scaling
-from twindex.surrogate.frame import Frame
-from twindex.surrogate.lists import BIT, CODE_WORDS, FIELDS, RADIUS, ROW
-from twindex.surrogate.network import Network
+from twindex.numerics.linear import orthogonal_blocks
+from twindex.numerics.projection import Projection
+from twindex.surrogate.lists import CODE_WORDS, FIELDS, LIST, LOCAL_BITS, RADIUS, ROW
+from twindex.surrogate.network import QuantizerNetwork
 
 
 @dataclass(frozen=True)
-class Table:
-    frame: Frame
-    network: Network
-    neurons: Floats  # (D, LOCAL_BITS): the weights that all lists share for their local codes
-    filed: int
+class IvfModel:
+    """Turns vectors into list entries.
+
+    An item's local code is the signs of its residual, the point less its list's centroid, after a rotation.
+    """
+
+    projection: Projection  # from (n, d) vectors to (n, D) points, D at most LOCAL_BITS
+    network: QuantizerNetwork  # chooses the lists, and holds their centroids
+    rotation: Floats  # (D, LOCAL_BITS), random, and the same for all lists
+    filed: int  # how many lists hold each item
 
     @cached_property
     def thresholds(self) -> Floats:
-        """(bits, LOCAL_BITS): each list cuts the neurons at its own centre, so that its codes differ."""
-        return self.network.centres @ self.neurons
+        """(lists, LOCAL_BITS) rotated centroids. Comparing a rotated point with one gives a local code."""
+        return self.network.centroids @ self.rotation
 
     def entries(self, vectors: Array, rows: Array) -> Array:
-        """(n * filed, FIELDS + 1) uint32: local code, distance from the centre, row and table bit."""
-        points, lost = self.frame.place(vectors)
-        bits = self.network.strongest(points, self.filed)
-        projected = points @ self.neurons
-        entries = np.empty((*bits.shape, FIELDS + 1), np.uint32)
-        for rank, bit in enumerate(bits.T):
-            code = np.packbits(projected > self.thresholds[bit], axis=1, bitorder="little")
-            offsets = points - self.network.centres[bit]
+        """The list entries of (n, d) vectors, whose (n,) `rows` count from the start of their segment.
+
+        Returns (n * filed, FIELDS + 1) uint32, item by item. The columns are those of `surrogate.lists`: the
+        local code, the distance from the centroid, the row, and last the list that the entry belongs in.
+        """
+        points, discarded = self.projection.decompose(vectors)
+        chosen = self.network.best_lists(points, self.filed)
+        rotated = points @ self.rotation
+        entries = np.empty((*chosen.shape, FIELDS + 1), np.uint32)
+        for rank, lists in enumerate(chosen.T):
+            code = np.packbits(rotated > self.thresholds[lists], axis=1, bitorder="little")
+            residuals = points - self.network.centroids[lists]
+            radii = np.sqrt(np.einsum("ij,ij->i", residuals, residuals) + discarded)
             entries[:, rank, :CODE_WORDS] = code.view("<u4")
-            entries[:, rank, RADIUS] = np.sqrt(np.einsum("ij,ij->i", offsets, offsets) + lost).view(np.uint32)
+            entries[:, rank, RADIUS] = radii.view(np.uint32)
             entries[:, rank, ROW] = rows
-            entries[:, rank, BIT] = bit
+            entries[:, rank, LIST] = lists
         return entries.reshape(-1, FIELDS + 1)
 
     def arrays(self) -> dict[str, Array]:
-        """All but the network, which has arrays of its own."""
-        scaling, axes = self.frame.scaling, self.frame.axes
-        arrays: dict[str, Array] = {
-            "centre": scaling.centre,
-            "scale": np.array([scaling.scale]),
-            "neurons": self.neurons,
-            "filed": np.array([self.filed]),
-        }
-        return arrays if axes is None else {**arrays, "axes": axes}
+        """All but the network, which has arrays of its own. The rotation is stored as `neurons`."""
+        return self.projection.arrays() | {"neurons": self.rotation, "filed": np.array([self.filed])}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array], network: Network) -> Self:
-        frame = Frame(Scaling(arrays["centre"], float(arrays["scale"][0])), arrays.get("axes"))
-        return cls(frame, network, arrays["neurons"], int(arrays["filed"][0]))
+    def from_arrays(cls, arrays: Mapping[str, Array], network: QuantizerNetwork) -> Self:
+        """The inverse of `arrays`."""
+        return cls(Projection.from_arrays(arrays), network, arrays["neurons"], int(arrays["filed"][0]))
+
+
+def random_rotation(width: int, rng: np.random.Generator) -> Floats:
+    """(width, LOCAL_BITS) unit columns: as many random rotations, side by side, as a local code needs.
+
+    Nothing is fitted. Reading an angle from a Hamming distance needs directions that are spread evenly.
+    """
+    directions = orthogonal_blocks(width, LOCAL_BITS, rng)
+    unit: Floats = directions / np.linalg.norm(directions, axis=0)
+    return unit

@@ -1,36 +1,75 @@
-"""Size the table and train its network."""
+"""Choose the number of IVF lists, and train the model that assigns items to them."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from twindex.numerics import Array, Floats
+from twindex.numerics.projection import fit_projection
 from twindex.settings.table import MAX_TABLE_BITS, TableSettings
 from twindex.surrogate.clusters import fit_clusters
-from twindex.surrogate.network import Network
+from twindex.surrogate.lists import LOCAL_BITS
+from twindex.surrogate.network import QuantizerNetwork
 from twindex.surrogate.paper import STEP_CAP, fit_paper_network
-from twindex.surrogate.sample import is_wild, label_classes, training_rows
-from twindex.surrogate.tuning import fine_tune, make_lessons, networks, start_network
-from twindex.surrogate.validation import make_trial, share_scanned
+from twindex.surrogate.sample import is_outlier, label_classes, training_rows
+from twindex.surrogate.table import IvfModel, random_rotation
+from twindex.surrogate.tuning import fine_tune, make_examples, networks, start_network
+from twindex.surrogate.validation import make_validation_set, share_scanned
 
+_PCA_ROWS = 16_384
+_PCA_VALUES = 1 << 24
+_READ_VALUES = 1 << 21
+_FEWEST_ROWS = 256
+_SKIPPED_DRAWS = 5000
 _HELD_OUT = (64, 2048)  # the fewest worth judging by, and the most
 _PRODUCTS_PER_ENTRY = 40  # multiply-adds of a matrix product that take about as long as scanning one item
 
 
-def table_bits(items: int) -> int:
+def default_list_count(items: int) -> int:
     """About twice the root of the collection's size, with 32 items or more to a list."""
     return max(1, min(round(2.048 * items**0.5), items // 32, MAX_TABLE_BITS))
 
 
-def sample_size(bits: int) -> int:
-    """The points to train `bits` on: 128 for each, thinning to 32 in large tables to spare memory."""
-    return max(20_000, min(128 * bits, 1 << 18), 32 * bits)
+def training_sample_size(list_count: int) -> int:
+    """The points to train `list_count` on: 128 for each, thinning to 32 in large tables to spare memory."""
+    return max(20_000, min(128 * list_count, 1 << 18), 32 * list_count)
+
+
+def fit_table(
+    read: Callable[[Array], Array],
+    rows: Array,
+    row_values: int,
+    list_count: int,
+    settings: TableSettings,
+    labels: Array | None = None,
+    seed: int = 0,
+) -> tuple[IvfModel, dict[str, float]]:
+    """Train the whole IVF model on a sample. Returns it with the notes of `fit_network`.
+
+    `rows` is (n,): the sample's row numbers, in random order. `read(some_rows)` gives their (m, d) vectors,
+    of unit length if the metric is cosine. Reading a row takes `row_values` numbers of memory, so wide rows
+    are read a few at a time, and only their projections are kept. `labels` is (n,) integers, -1 for none.
+    """
+    pca_rows = min(_PCA_ROWS, max(_FEWEST_ROWS, _PCA_VALUES // row_values))
+    # A local code has LOCAL_BITS bits, so it could not tell more directions apart.
+    projection = fit_projection(read(rows[:pca_rows]), LOCAL_BITS)
+    # In ascending order, each stored chunk is read once.
+    order, step = np.argsort(rows), max(_FEWEST_ROWS, _READ_VALUES // row_values)
+    parts = (read(rows[order[start : start + step]]) for start in range(0, len(rows), step))
+    points = np.concatenate([projection.project(part) for part in parts])[np.argsort(order)]
+    network, notes = fit_network(points, list_count, settings, labels, seed)
+    rng, skipped = np.random.default_rng(seed), min(len(rows), _SKIPPED_DRAWS)
+    rng.choice(skipped, skipped, replace=False)  # only fixes which rotation a seed stands for
+    rotation = random_rotation(points.shape[1], rng)
+    return IvfModel(projection, network, rotation, min(settings.filed, network.list_count)), notes
 
 
 def fit_network(
-    points: Floats, bits: int, settings: TableSettings, labels: Array | None = None, seed: int = 0
-) -> tuple[Network, dict[str, float]]:
+    points: Floats, list_count: int, settings: TableSettings, labels: Array | None = None, seed: int = 0
+) -> tuple[QuantizerNetwork, dict[str, float]]:
     """Train on (n, D) points, centred and typically 1 long, with optional (n,) labels, -1 for none.
 
-    There are fewer bits than asked if there are fewer distinct points. The notes hold the `steps` taken and,
+    There are fewer lists than asked if there are fewer distinct points. The notes hold the `steps` taken and,
     after fine-tuning, the share scanned on held-out points by the `start`, by the `tuned` linear path and by
     the `whole` network, and which of them was `kept` (0, 1 or 2). The paper's preset notes its RMS `error`.
     """
@@ -40,33 +79,43 @@ def fit_network(
     points, classes = points[rows], None if labels is None else label_classes(labels[rows])
     if settings.preset == "paper":
         step_cap = STEP_CAP if settings.steps is None else settings.steps
-        return fit_paper_network(points, bits, classes, step_cap, rng)
+        return fit_paper_network(points, list_count, classes, step_cap, rng)
 
-    bits = min(bits, len(points))
-    steps = min(max(20, bits // 20), 100) if settings.steps is None else settings.steps
+    list_count = min(list_count, len(points))
+    steps = min(max(20, list_count // 20), 100) if settings.steps is None else settings.steps
     held_out = min(len(points) // 10, _HELD_OUT[1])
-    if steps == 0 or bits < 2 or held_out < _HELD_OUT[0] or len(points) < 8 * bits or is_wild(points).any():
-        return start_network(points, fit_clusters(points, bits, rng).centres), {"steps": 0}
+    if (
+        steps == 0
+        or list_count < 2
+        or held_out < _HELD_OUT[0]
+        or len(points) < 8 * list_count
+        or is_outlier(points).any()
+    ):
+        return start_network(points, fit_clusters(points, list_count, rng).centroids), {"steps": 0}
 
     points, queries = points[:-held_out], points[-held_out:]
-    clusters = fit_clusters(points, bits, rng)
-    start = start_network(points, clusters.centres)
-    lessons = make_lessons(points, clusters, clusters.cells[clusters.owners] if classes is None else classes)
-    weights, _ = fine_tune(start, clusters.nearby, lessons, steps, rng)
-    candidates = [start, *networks(weights, clusters.centres)]
-    trial = make_trial(points, clusters, queries)
-    shares = [share_scanned(network, trial) for network in candidates]
+    clusters = fit_clusters(points, list_count, rng)
+    start = start_network(points, clusters.centroids)
+    examples = make_examples(
+        points, clusters, clusters.cells[clusters.assignments] if classes is None else classes
+    )
+    weights, _ = fine_tune(start, clusters.nearby, examples, steps, rng)
+    candidates = [start, *networks(weights, clusters.centroids)]
+    validation = make_validation_set(points, clusters, queries)
+    shares = [share_scanned(network, validation) for network in candidates]
     kept = cheapest(candidates, shares, held_out)
     notes = dict(zip(("start", "tuned", "whole"), shares, strict=True))
     return candidates[kept], {"steps": steps, **notes, "kept": kept}
 
 
-def cheapest(candidates: list[Network], shares: list[float], queries: int) -> int:
+def cheapest(candidates: list[QuantizerNetwork], shares: list[float], queries: int) -> int:
     """Which network costs a query least. The first, the start, stays unless beaten by more than chance."""
-    bits, width = candidates[0].centres.shape
-    items = max(32 * bits, bits**2 / 4)  # the collection that `table_bits` would give this table
+    list_count, width = candidates[0].centroids.shape
+    items = max(
+        32 * list_count, list_count**2 / 4
+    )  # the collection that `default_list_count` would give this table
     costs = [
-        share * items + len(network.hidden_bias) * (width + bits) / _PRODUCTS_PER_ENTRY
+        share * items + len(network.hidden_bias) * (width + list_count) / _PRODUCTS_PER_ENTRY
         for network, share in zip(candidates, shares, strict=True)
     ]
     costs[0] *= 1 - 0.25 / queries**0.5

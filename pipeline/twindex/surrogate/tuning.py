@@ -7,15 +7,15 @@ import numpy as np
 from twindex.numerics import Array, Floats
 from twindex.numerics.adam import Adam
 from twindex.surrogate.clusters import Clusters, members, nearest_nearby
-from twindex.surrogate.hybrid import Batch, Losses, Weights, backpropagate, encoder_inputs
+from twindex.surrogate.hybrid import Losses, MiniBatch, Weights, backpropagate, encoder_inputs
 from twindex.surrogate.neighbours import find_neighbours
-from twindex.surrogate.network import Network
+from twindex.surrogate.network import QuantizerNetwork
 
 _HIDDEN_UNITS = 16
 _DECODER_UNITS = 32
-_GAP = 3.0  # from a typical point's strongest neuron down to its fourth
+_GAP = 3.0  # from a typical point's best_lists neuron down to its fourth
 
-_ANCHORS_PER_BIT = 48
+_ANCHORS_PER_LIST = 48
 _NEIGHBOURS = 4
 _PROBES = 8  # clusters searched for an anchor's neighbours
 _BALANCE = 0.5
@@ -29,58 +29,60 @@ _HEAD_RATE = 0.1
 
 
 @dataclass(frozen=True)
-class Lessons:
+class TrainingExamples:
     """What the network should say of each anchor: a point whose neighbours have been found."""
 
     anchors: Floats  # (a, D)
-    owners: Array  # (a,) their clusters
+    assignments: Array  # (a,) their clusters
     targets: Array  # (a, neighbours) the clusters of their neighbours; -1 for none
     classes: Array  # (a,); -1 for none
-    priors: Floats  # (bits,) see `Batch`
+    priors: Floats  # (list_count,) see `MiniBatch`
 
 
-def start_network(points: Floats, centres: Floats) -> Network:
+def start_network(points: Floats, centroids: Floats) -> QuantizerNetwork:
     """The k-means solution, scaled so that a typical point also stirs its next few neurons."""
-    strengths = np.sort(Network.nearest(centres).strengths(points[:256]), axis=1)
-    gap = float(np.median(strengths[:, -1] - strengths[:, -min(4, len(centres))]))
-    return Network.nearest(centres, _GAP / max(gap, 1e-6))
+    scores = np.sort(QuantizerNetwork.nearest(centroids).scores(points[:256]), axis=1)
+    gap = float(np.median(scores[:, -1] - scores[:, -min(4, len(centroids))]))
+    return QuantizerNetwork.nearest(centroids, _GAP / max(gap, 1e-6))
 
 
-def make_lessons(points: Floats, clusters: Clusters, classes: Array) -> Lessons:
+def make_examples(points: Floats, clusters: Clusters, classes: Array) -> TrainingExamples:
     """Find the neighbours of some of the (n, D) points, whose (n,) classes the classifier will learn."""
-    bits = len(clusters.centres)
-    first = slice(_ANCHORS_PER_BIT * bits)
-    anchors, owners = points[first], clusters.owners[first]
-    probes = nearest_nearby(anchors, replace(clusters, owners=owners), min(_PROBES, bits))
+    list_count = len(clusters.centroids)
+    first = slice(_ANCHORS_PER_LIST * list_count)
+    anchors, assignments = points[first], clusters.assignments[first]
+    probes = nearest_nearby(anchors, replace(clusters, assignments=assignments), min(_PROBES, list_count))
     neighbours = find_neighbours(points, clusters, anchors, probes, _NEIGHBOURS + 1)[:, 1:]
-    targets = np.where(neighbours < 0, -1, clusters.owners[neighbours])
-    # Neighbours crowd into dense clusters. Left alone, the strengths would learn that and swell those lists;
+    targets = np.where(neighbours < 0, -1, clusters.assignments[neighbours])
+    # Neighbours crowd into dense clusters. Left alone, the scores would learn that and swell those lists;
     # the priors explain it for them, and a little more, which evens the lists out.
-    wanted = np.bincount(targets[targets >= 0], minlength=bits) / _NEIGHBOURS
-    held = np.bincount(owners, minlength=bits)
-    sizes = np.bincount(clusters.owners, minlength=bits)
+    wanted = np.bincount(targets[targets >= 0], minlength=list_count) / _NEIGHBOURS
+    held = np.bincount(assignments, minlength=list_count)
+    sizes = np.bincount(clusters.assignments, minlength=list_count)
     priors = np.log((wanted + 4) / (held + 4)) + (1 + _BALANCE) * np.log(sizes + 4)
-    return Lessons(anchors, owners, targets, classes[: len(anchors)], priors.astype(np.float32))
+    return TrainingExamples(anchors, assignments, targets, classes[: len(anchors)], priors.astype(np.float32))
 
 
 def fine_tune(
-    start: Network, nearby: Array, lessons: Lessons, steps: int, rng: np.random.Generator
+    start: QuantizerNetwork, nearby: Array, examples: TrainingExamples, steps: int, rng: np.random.Generator
 ) -> tuple[Weights, list[Losses]]:
     """The weights after `steps` steps of Adam, and the losses at each step."""
-    weights = start_weights(start, max(1, int(lessons.classes.max()) + 1), rng)
-    width = start.centres.shape[1]
-    spread = np.median(np.linalg.norm(lessons.anchors[:2048] - start.centres[lessons.owners[:2048]], axis=1))
+    weights = start_weights(start, max(1, int(examples.classes.max()) + 1), rng)
+    width = start.centroids.shape[1]
+    spread = np.median(
+        np.linalg.norm(examples.anchors[:2048] - start.centroids[examples.assignments[:2048]], axis=1)
+    )
     units = np.ones(weights.inward.shape[1], np.float32)
     units[:width], units[width:-1] = 1 / max(spread, 1e-3), _HIDDEN_PATH_SHARE
-    # A neuron turns about its own centre, not the origin, or every turn would swamp its bias.
-    pivots = encoder_inputs(weights, start.centres)
+    # A neuron turns about its own centroid, not the origin, or every turn would swamp its bias.
+    pivots = encoder_inputs(weights, start.centroids)
     pivots[:, -1] = 0
     move = np.zeros_like(weights.inward)
     encoder = Adam([weights.hidden, weights.hidden_bias, move])
     heads, decoder = Adam(weights[3:5]), Adam(weights[5:])
-    lists, history = members(lessons.owners, start.bits), []
+    lists, history = members(examples.assignments, start.list_count), []
     for step in range(steps):
-        losses, gradients = backpropagate(weights, _draw(lessons, lists, nearby, rng))
+        losses, gradients = backpropagate(weights, _draw(examples, lists, nearby, rng))
         history.append(losses)
         left = 1 - step / steps
         move[:] = 0
@@ -94,46 +96,54 @@ def fine_tune(
     return weights, history
 
 
-def networks(weights: Weights, centres: Floats) -> tuple[Network, Network]:
+def networks(weights: Weights, centroids: Floats) -> tuple[QuantizerNetwork, QuantizerNetwork]:
     """The tuned network with its hidden path frozen into each bit's bias, and the tuned network whole."""
-    width = centres.shape[1]
+    width = centroids.shape[1]
     linear, hidden_out, bias = (part.T.copy() for part in np.split(weights.inward, [width, -1], axis=1))
-    at_centres = np.vecdot(encoder_inputs(weights, centres)[:, width:], weights.inward[:, width:])
+    at_centroids = np.vecdot(encoder_inputs(weights, centroids)[:, width:], weights.inward[:, width:])
     return (
-        Network.affine(centres, linear, at_centres),
-        Network(centres, linear, bias[0], weights.hidden, weights.hidden_bias, hidden_out),
+        QuantizerNetwork.affine(centroids, linear, at_centroids),
+        QuantizerNetwork(centroids, linear, bias[0], weights.hidden, weights.hidden_bias, hidden_out),
     )
 
 
-def start_weights(start: Network, classes: int, rng: np.random.Generator) -> Weights:
-    """The same strengths as `start`, as nothing leaves the hidden layer yet."""
-    bits, width = start.centres.shape
-    # The decoder starts with a sketch of each centre, which it has only to learn to unfold.
-    sketch = start.centres @ rng.standard_normal((width, _DECODER_UNITS), np.float32)
+def start_weights(start: QuantizerNetwork, classes: int, rng: np.random.Generator) -> Weights:
+    """The same scores as `start`, as nothing leaves the hidden layer yet."""
+    list_count, width = start.centroids.shape
+    # The decoder starts with a sketch of each centroid, which it has only to learn to unfold.
+    sketch = start.centroids @ rng.standard_normal((width, _DECODER_UNITS), np.float32)
     return Weights(
         hidden=2 * rng.standard_normal((width, _HIDDEN_UNITS), np.float32),
         hidden_bias=rng.standard_normal(_HIDDEN_UNITS, np.float32),
-        inward=np.hstack([start.weights.T, np.zeros((bits, _HIDDEN_UNITS), np.float32), start.bias[:, None]]),
-        outward=np.hstack([sketch, np.zeros((bits, classes), np.float32)]),
+        inward=np.hstack(
+            [start.weights.T, np.zeros((list_count, _HIDDEN_UNITS), np.float32), start.bias[:, None]]
+        ),
+        outward=np.hstack([sketch, np.zeros((list_count, classes), np.float32)]),
         outward_bias=np.zeros(_DECODER_UNITS + classes, np.float32),
         decoder=np.zeros((_DECODER_UNITS, width), np.float32),
         decoder_bias=np.zeros(width, np.float32),
     )
 
 
-def _draw(lessons: Lessons, lists: list[Array], nearby: Array, rng: np.random.Generator) -> Batch:
-    chosen = rng.choice(lessons.owners, min(_GROUPS, len(lists)))
+def _draw(
+    examples: TrainingExamples, lists: list[Array], nearby: Array, rng: np.random.Generator
+) -> MiniBatch:
+    chosen = rng.choice(examples.assignments, min(_GROUPS, len(lists)))
     places = rng.random((len(chosen), _GROUP_SIZE))
     rows = np.array(
         [
-            lists[bit][(place * len(lists[bit])).astype(np.intp)]
-            for bit, place in zip(chosen, places, strict=True)
+            lists[list_id][(place * len(lists[list_id])).astype(np.intp)]
+            for list_id, place in zip(chosen, places, strict=True)
         ]
     )
-    bits = nearby[chosen, :_RESPONDING]
-    targets = np.zeros((*rows.shape, bits.shape[1]), np.float32)
-    for clusters in np.moveaxis(lessons.targets[rows], 2, 0):
-        targets += clusters[..., None] == bits[:, None]
-    return Batch(
-        lessons.anchors[rows], bits, targets / _NEIGHBOURS, lessons.priors[bits], lessons.classes[rows]
+    responding = nearby[chosen, :_RESPONDING]
+    targets = np.zeros((*rows.shape, responding.shape[1]), np.float32)
+    for clusters in np.moveaxis(examples.targets[rows], 2, 0):
+        targets += clusters[..., None] == responding[:, None]
+    return MiniBatch(
+        examples.anchors[rows],
+        responding,
+        targets / _NEIGHBOURS,
+        examples.priors[responding],
+        examples.classes[rows],
     )

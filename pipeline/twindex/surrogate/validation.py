@@ -7,37 +7,37 @@ import numpy as np
 from twindex.numerics import Array, Floats
 from twindex.surrogate.clusters import Clusters
 from twindex.surrogate.neighbours import find_neighbours
-from twindex.surrogate.network import Network
+from twindex.surrogate.network import QuantizerNetwork
 
 # Neighbours lie further apart in a sample than in the collection, so these stand for higher recalls there.
 RECALLS = (0.85, 0.9, 0.95)
 
 _NEIGHBOURS = 5
 _PROBES = 64
-_CENSUS = 16_384
+_SAMPLE_POINTS = 16_384
 
 
 @dataclass(frozen=True)
-class Trial:
+class ValidationSet:
     queries: Floats  # (q, D), unseen in training
     neighbours: Floats  # (m, D): the neighbours of all the queries
-    askers: Array  # (m,) the query of each neighbour
-    census: Floats  # (c, D): random points, to tell the length of each list
+    query_numbers: Array  # (m,) the query of each neighbour
+    sample: Floats  # (c, D): random points, to tell the length of each list
 
 
-def make_trial(points: Floats, clusters: Clusters, queries: Floats) -> Trial:
+def make_validation_set(points: Floats, clusters: Clusters, queries: Floats) -> ValidationSet:
     """`points` are in random order. The neighbours are sought through k-means, which can only favour it."""
-    probes = Network.nearest(clusters.centres).strongest(queries, _PROBES)
+    probes = QuantizerNetwork.nearest(clusters.centroids).best_lists(queries, _PROBES)
     rows = find_neighbours(points, clusters, queries, probes, _NEIGHBOURS)
-    return Trial(queries, points[rows[rows >= 0]], np.nonzero(rows >= 0)[0], points[:_CENSUS])
+    return ValidationSet(queries, points[rows[rows >= 0]], np.nonzero(rows >= 0)[0], points[:_SAMPLE_POINTS])
 
 
-def share_scanned(network: Network, trial: Trial) -> float:
+def share_scanned(network: QuantizerNetwork, validation: ValidationSet) -> float:
     """The share of the items scanned to reach each of RECALLS, as a geometric mean; 1 if out of reach."""
-    sizes = np.bincount(network.strongest(trial.census, 1)[:, 0], minlength=network.bits)
-    probes = network.strongest(trial.queries, _PROBES)
-    hits = probes[trial.askers] == network.strongest(trial.neighbours, 1)
+    sizes = np.bincount(network.best_lists(validation.sample, 1)[:, 0], minlength=network.list_count)
+    probes = network.best_lists(validation.queries, _PROBES)
+    hits = probes[validation.query_numbers] == network.best_lists(validation.neighbours, 1)
     recalls = np.cumsum([0, *hits.mean(axis=0)])
-    shares = np.cumsum([0, *sizes[probes].mean(axis=0)]) / len(trial.census)
+    shares = np.cumsum([0, *sizes[probes].mean(axis=0)]) / len(validation.sample)
     needed = np.interp(RECALLS, [*recalls, 1], [*shares, 1])
     return float(needed.prod() ** (1 / len(RECALLS)))

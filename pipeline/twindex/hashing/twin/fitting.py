@@ -11,13 +11,13 @@ import numpy as np
 from twindex.hashing.models import Hasher, LayeredHasher, Notes, linear_hasher
 from twindex.hashing.neighbours import Neighbourhood
 from twindex.hashing.sample import TrainingSample
-from twindex.hashing.space import Space
 from twindex.hashing.twin.fast import FastSelector, match_pairs, score_table
 from twindex.hashing.twin.fitness import Fitness, QueryPairs, choice_words, draw_query_pairs, fired_words
 from twindex.hashing.twin.pool import Choice, NeuronPool, draw_weights, measure_pool
 from twindex.hashing.twin.sizes import StageSizes, choose_sizes
 from twindex.hashing.twin.training import TwinNetwork, start_network, train
 from twindex.numerics import Array, Floats
+from twindex.numerics.projection import Projection
 from twindex.settings.twin import TwinSettings
 
 _VALIDATION_PARTNERS = 1024
@@ -40,7 +40,7 @@ class Prepared:
     bits: int
     settings: TwinSettings
     sizes: StageSizes
-    space: Space
+    space: Projection
     points: Floats  # (n, k): the training rows, then the validation rows
     classes: Array | None  # of the training rows
     pool: NeuronPool
@@ -125,7 +125,7 @@ def _judge(prepared: Prepared, best: BestSoFar, stage: str, words: Array) -> tup
     return score, kept, best.notes | {stage: score, f"{stage}_kept": kept}
 
 
-def _network_hasher(space: Space, network: TwinNetwork) -> Hasher:
+def _network_hasher(space: Projection, network: TwinNetwork) -> Hasher:
     if not network.offsets.size:
         return linear_hasher(space, network.direct, network.thresholds)
     neurons = np.vstack([network.direct, network.gain * network.mixing])

@@ -9,7 +9,7 @@ from twindex.numerics import Array, helper
 NO_ROW = np.iinfo(np.int64).max
 """An empty place in a heap, whose distance is infinite."""
 
-_SAFE = (1e-280, 1e280)  # sums of squares in this range lost nothing to underflow or overflow
+_SAFE = (1e-280, 1e280)  # sums of squares in this range discarded nothing to underflow or overflow
 _SUM = {"reassoc", "contract"}
 
 

@@ -5,29 +5,29 @@ import numpy as np
 from twindex.numerics import Array, helper
 from twindex.search.kernels.product import multiply
 from twindex.search.kernels.select import NEVER, smallest
-from twindex.search.kernels.state import Directory, Scratch, Tile
+from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
 
 
 @helper()
-def probe(directory: Directory, tile: Tile, scratch: Scratch) -> None:
+def probe(ivf: IvfArrays, tile: QueryTile, scratch: Scratch) -> None:
     """Fill `tile.projected` and `tile.probed`."""
-    bits, step = len(directory.centres), len(scratch.strengths)
+    list_count, step = len(ivf.centroids), len(scratch.scores)
     for start in range(0, len(tile.probed), step):
         inputs = tile.inputs[start : start + step]
-        multiply(inputs, directory.neurons, tile.projected[start:])
-        multiply(inputs, directory.weights, scratch.strengths)
+        multiply(inputs, ivf.rotation, tile.projected[start:])
+        multiply(inputs, ivf.weights, scratch.scores)
         for query in range(start, min(start + step, len(tile.probed))):
-            _choose(scratch.strength_bits[query - start], bits, tile.probed[query], scratch)
+            _choose(scratch.score_bits[query - start], list_count, tile.probed[query], scratch)
 
 
 @helper(forceinline=True)
-def _choose(strengths: Array, bits: int, probed: Array, scratch: Scratch) -> None:
+def _choose(scores: Array, list_count: int, probed: Array, scratch: Scratch) -> None:
     values, chosen = scratch.values, scratch.chosen
-    for bit in range(bits):
-        # The bits of a float32, turned so that the larger float is the smaller int32.
-        word = strengths[bit]
-        values[bit] = min(np.int32(word & 0x7FFFFFFF if word < 0 else ~word), np.int32(NEVER - 1))
-    smallest(values, bits, len(probed), chosen, scratch.spare)
+    for list_id in range(list_count):
+        # The list_count of a float32, turned so that the larger float is the smaller int32.
+        word = scores[list_id]
+        values[list_id] = min(np.int32(word & 0x7FFFFFFF if word < 0 else ~word), np.int32(NEVER - 1))
+    smallest(values, list_count, len(probed), chosen, scratch.spare)
     best = 0
     for place in range(len(probed)):
         best = place if values[chosen[place]] < values[chosen[best]] else best
@@ -37,8 +37,8 @@ def _choose(strengths: Array, bits: int, probed: Array, scratch: Scratch) -> Non
 
 
 @helper()
-def schedule(tile: Tile, bits: int, tally: Array) -> None:
-    """Sort all visits by round and table bit, so that a list is read from memory once for many queries.
+def schedule(tile: QueryTile, list_count: int, tally: Array) -> None:
+    """Sort all visits by round and table list_id, so that a list is read from memory once for many queries.
 
     Each query keeps its own order, so its result does not depend on the others.
     """
@@ -47,13 +47,13 @@ def schedule(tile: Tile, bits: int, tally: Array) -> None:
         tally[slot] = 0
     for query in range(count):
         for place in range(probes):
-            tally[(place > 0) * bits + tile.probed[query, place]] += 1
+            tally[(place > 0) * list_count + tile.probed[query, place]] += 1
     total = 0
     for slot in range(len(tally)):
         total, tally[slot] = total + tally[slot], total
     for query in range(count):
         for place in range(probes):
-            bit = tile.probed[query, place]
-            slot = (place > 0) * bits + bit
-            tile.visit_bits[tally[slot]], tile.visit_queries[tally[slot]] = bit, query
+            list_id = tile.probed[query, place]
+            slot = (place > 0) * list_count + list_id
+            tile.visit_lists[tally[slot]], tile.visit_queries[tally[slot]] = list_id, query
             tally[slot] += 1

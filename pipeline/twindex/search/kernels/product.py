@@ -23,15 +23,13 @@ def panels_of(weights: Floats) -> Floats:
     return aligned_copy(padded.reshape(len(weights), -1, LANES).transpose(1, 0, 2))
 
 
-class Factor:
-    """Weights that stand to the right of `@`, for float32 rows whose sums must not depend on their batch."""
-
-    __array_ufunc__ = None  # so NumPy leaves the product to this class
+class BatchIndependentProduct:
+    """Multiplies (n, depth) float32 rows by fixed (depth, columns) weights, outside a kernel."""
 
     def __init__(self, weights: Floats) -> None:
         self._panels, self._columns = panels_of(weights), weights.shape[1]
 
-    def __rmatmul__(self, rows: Floats) -> Floats:
+    def __call__(self, rows: Floats) -> Floats:
         inputs = whole_rows(rows)
         out = aligned_empty((len(inputs), len(self._panels) * LANES), np.float32)
         _product(inputs, self._panels, out)

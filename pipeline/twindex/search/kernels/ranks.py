@@ -3,12 +3,12 @@
 import numpy as np
 
 from twindex.numerics import Array, helper, kernel
+from twindex.search.kernels.ivf import START
 from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.kernels.probe import probe
-from twindex.search.kernels.scan import admit, close, open_list, scan
+from twindex.search.kernels.scan import finish_shortlist, open_list, scan, update_shortlist
 from twindex.search.kernels.select import NEVER
-from twindex.search.kernels.state import Directory, Scratch, Tile
-from twindex.search.kernels.table import START
+from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
 from twindex.store.pages import PageView
 from twindex.surrogate.lists import LANES, ROW
 
@@ -22,9 +22,9 @@ _RELATIVE = 255  # a mark; a neighbour's is its place, counted from 1
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
 def rank(
-    directory: Directory,
+    ivf: IvfArrays,
     lists: PageView,
-    tile: Tile,
+    tile: QueryTile,
     relatives: Array,
     floors: Array,
     neighbours: Array,
@@ -39,22 +39,22 @@ def rank(
     its floor. NO_ROW stands for no neighbour or relative. `marks` is a zero for every row.
     """
     if first == START:
-        probe(directory, tile, scratch)
+        probe(ivf, tile, scratch)
     for query in range(max(first, 0), len(neighbours)):
-        for bit in tile.probed[query]:
-            if open_list(directory, lists, bit, scratch)[0] < 0:
+        for list_id in tile.probed[query]:
+            if open_list(ivf, lists, list_id, scratch)[0] < 0:
                 return query
         _mark(marks, relatives[query], _RELATIVE, 0)
         _mark(marks, neighbours[query], 1, 1)
         for at in range(neighbours.shape[1]):
             ranks[query, at] = 0 if neighbours[query, at] == NO_ROW else UNSCANNED
-        for bit in tile.probed[query]:
-            blocks, entries = open_list(directory, lists, bit, scratch)
-            radius = scan(directory, lists.pool, bit, blocks, tile, query, scratch)
-            _sort_out(lists.pool, blocks, marks, floors[query], ranks[query], scratch)
-            admit(directory, lists.pool, bit, blocks, tile, query, radius, scratch)
+        for list_id in tile.probed[query]:
+            blocks, entries = open_list(ivf, lists, list_id, scratch)
+            radius = scan(ivf, lists.pool, list_id, blocks, tile, query, scratch)
+            _filter_scanned(lists.pool, blocks, marks, floors[query], ranks[query], scratch)
+            update_shortlist(ivf, lists.pool, list_id, blocks, tile, query, radius, scratch)
             tile.scanned[query] += entries
-        close(tile, query, False, scratch)
+        finish_shortlist(tile, query, False, scratch)
         _place(tile.estimates[query], tile.rows[query], tile.held[query], marks, ranks[query])
         _mark(marks, relatives[query], 0, 0)
         _mark(marks, neighbours[query], 0, 0)
@@ -62,7 +62,9 @@ def rank(
 
 
 @helper(forceinline=True)
-def _sort_out(pool: Array, blocks: int, marks: Array, floor: int, ranks: Array, scratch: Scratch) -> None:
+def _filter_scanned(
+    pool: Array, blocks: int, marks: Array, floor: int, ranks: Array, scratch: Scratch
+) -> None:
     """Blank the scanned entries that do not count, and note the neighbours among the others."""
     for block in range(blocks):
         for lane in range(LANES):

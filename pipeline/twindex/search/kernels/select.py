@@ -4,7 +4,7 @@ import numpy as np
 
 from twindex.hamming.intrinsics import lowest_bit, popcount
 from twindex.numerics import Array, helper
-from twindex.search.kernels.vectors import at_most, keep_least
+from twindex.search.kernels.simd import at_most, keep_least
 from twindex.surrogate.lists import LANES
 
 NEVER = 0x7F800000

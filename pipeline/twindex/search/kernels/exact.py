@@ -9,7 +9,7 @@ _RUN = 64
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
-def sift(
+def offer_rows(
     bounds: Array,
     scale: float,
     vectors: Array,
@@ -43,7 +43,7 @@ def sift(
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
-def drain_all(best_distances: Array, best_rows: Array) -> None:
+def sort_heaps(best_distances: Array, best_rows: Array) -> None:
     for query in range(len(best_rows)):
         drain(best_distances[query], best_rows[query])
 

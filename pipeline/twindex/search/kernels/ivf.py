@@ -10,9 +10,9 @@ import math
 from twindex.numerics import Array, helper, kernel
 from twindex.search.kernels.nearest import NO_ROW, distance, drain, offer
 from twindex.search.kernels.probe import probe, schedule
-from twindex.search.kernels.scan import BLOCK, admit, close, open_list, scan
-from twindex.search.kernels.state import Directory, Scratch, Tile
-from twindex.search.kernels.vectors import prefetch
+from twindex.search.kernels.scan import BLOCK, finish_shortlist, open_list, scan, update_shortlist
+from twindex.search.kernels.simd import prefetch
+from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
 from twindex.store.pages import PageView
 from twindex.surrogate.lists import LANES, LOCAL_BITS
 
@@ -24,10 +24,10 @@ _BYTES_AHEAD = 8192
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
 def search(
-    directory: Directory,
+    ivf: IvfArrays,
     lists: PageView,
     vectors: PageView,
-    tile: Tile,
+    tile: QueryTile,
     queries: Array,
     cosine: bool,
     scratch: Scratch,
@@ -36,55 +36,55 @@ def search(
     rows: Array,
 ) -> int:
     """Fill (q, k) `distances` and `rows`. Returns the first step not done."""
-    visits = len(tile.visit_bits)
+    visits = len(tile.visit_lists)
     if step == START:
-        probe(directory, tile, scratch)
-        schedule(tile, len(directory.centres), scratch.tally)
+        probe(ivf, tile, scratch)
+        schedule(tile, len(ivf.centroids), scratch.tally)
     if step < visits:
-        step = _visit(directory, lists, tile, scratch, max(step, 0))
+        step = _visit(ivf, lists, tile, scratch, max(step, 0))
         if step < visits:
             return step
         for query in range(len(queries)):
-            close(tile, query, directory.filed > 1, scratch)
+            finish_shortlist(tile, query, ivf.filed > 1, scratch)
     return visits + _rerank(vectors, tile, queries, cosine, step - visits, distances, rows)
 
 
 @helper()
-def _visit(directory: Directory, lists: PageView, tile: Tile, scratch: Scratch, step: int) -> int:
-    visits = len(tile.visit_bits)
+def _visit(ivf: IvfArrays, lists: PageView, tile: QueryTile, scratch: Scratch, step: int) -> int:
+    visits = len(tile.visit_lists)
     while step < visits:
-        bit, end = tile.visit_bits[step], step + 1
-        while end < visits and tile.visit_bits[end] == bit:
+        list_id, end = tile.visit_lists[step], step + 1
+        while end < visits and tile.visit_lists[end] == list_id:
             end += 1
-        blocks, entries = open_list(directory, lists, bit, scratch)
+        blocks, entries = open_list(ivf, lists, list_id, scratch)
         if blocks < 0:
             break
-        following = tile.visit_bits[min(end, visits - 1)]
-        _prefetch_row(directory.thresholds, following)
-        _prefetch_row(directory.centres, following)
+        following = tile.visit_lists[min(end, visits - 1)]
+        _prefetch_row(ivf.thresholds, following)
+        _prefetch_row(ivf.centroids, following)
         for visit in range(step, end):
             _prefetch_query(tile, tile.visit_queries[min(visit + 1, visits - 1)])
-            _prefetch_list(directory.starts, lists, following, visit - step, end - step)
+            _prefetch_list(ivf.starts, lists, following, visit - step, end - step)
             query = tile.visit_queries[visit]
-            radius = scan(directory, lists.pool, bit, blocks, tile, query, scratch)
-            admit(directory, lists.pool, bit, blocks, tile, query, radius, scratch)
+            radius = scan(ivf, lists.pool, list_id, blocks, tile, query, scratch)
+            update_shortlist(ivf, lists.pool, list_id, blocks, tile, query, radius, scratch)
             tile.scanned[query] += entries
         step = end
     return step
 
 
 @helper(forceinline=True)
-def _prefetch_query(tile: Tile, query: int) -> None:
+def _prefetch_query(tile: QueryTile, query: int) -> None:
     _prefetch_row(tile.inputs, query)
     for at in range(0, LOCAL_BITS, LANES):
         prefetch(tile.projected, query * LOCAL_BITS + at)
 
 
 @helper(forceinline=True)
-def _prefetch_list(starts: Array, lists: PageView, bit: int, part: int, parts: int) -> None:
+def _prefetch_list(starts: Array, lists: PageView, list_id: int, part: int, parts: int) -> None:
     """One of several parts, so that the wait for memory is spread over the work on the list before."""
     for segment in range(starts.shape[1]):
-        first, count = starts[bit, segment], starts[bit + 1, segment] - starts[bit, segment]
+        first, count = starts[list_id, segment], starts[list_id + 1, segment] - starts[list_id, segment]
         count = min(count, 128)
         for block in range(first + count * part // parts, first + count * (part + 1) // parts):
             place = lists.slots[block >> lists.shift] + (block & ((1 << lists.shift) - 1))
@@ -101,7 +101,13 @@ def _prefetch_row(array: Array, row: int) -> None:
 
 @helper()
 def _rerank(
-    vectors: PageView, tile: Tile, queries: Array, cosine: bool, first: int, distances: Array, rows: Array
+    vectors: PageView,
+    tile: QueryTile,
+    queries: Array,
+    cosine: bool,
+    first: int,
+    distances: Array,
+    rows: Array,
 ) -> int:
     """Returns the first query not done. Vectors are fetched well ahead, from one shortlist into the next."""
     pool = vectors.pool

@@ -1,7 +1,8 @@
-"""Items as stand-ins for queries from outside the collection, which have no copies or variants in it.
+"""The true neighbours of items that stand in for queries during calibration.
 
-An item would find its own copies at once, and so make any effort look sufficient. They are left out of its
-true neighbours and of its scan: those very near by a floor, and a family of looser variants by their number.
+A real query comes from outside the collection, and has no copy of itself in it. An item does find its own
+copies at once, which would make any search parameters look sufficient. So they are left out of its true
+neighbours and of its scan: near copies by their distance, and looser variants by their number.
 """
 
 from dataclasses import dataclass
@@ -16,13 +17,15 @@ DEPTH = 140
 """True neighbours to find for each query: the most that is tuned for, behind the largest family."""
 
 _FAMILIES = (2, 3, 5, 8, 12, 18, 27, 40)
-_FLOOR = 0.1  # of the distance to the second strongest bit's centre, which is a local scale that is seldom 0
+_FLOOR = (
+    0.1  # of the distance to the second strongest bit's centroid, which is a local scale that is seldom 0
+)
 _TYPICAL = 1.0  # a point's length in the table's units
 _STEEP = 4.0  # variants that are looser than this are no easier to find than unrelated items
 
 
 @dataclass(frozen=True)
-class Sample:
+class CalibrationQueries:
     vectors: Array  # (q, d)
     relatives: Array  # (q, r) rows that do not count, the query's own first
     neighbours: Array  # (q, k) true neighbours beyond those; NO_ROW where there are too few
@@ -32,12 +35,12 @@ class Sample:
 def copy_floors(snapshot: Snapshot, vectors: Array) -> tuple[Array, Array]:
     """How near to each query its copies lie: in the table's units, and in the index's metric."""
     table = snapshot.models.table
-    points = table.frame.place(snapshot.models.inputs(vectors))[0]
-    offsets = points - table.network.centres[table.network.strongest(points, 2)[:, -1]]
+    points = table.projection.project(snapshot.models.inputs(vectors))
+    offsets = points - table.network.centroids[table.network.best_lists(points, 2)[:, -1]]
     scales = np.linalg.norm(offsets, axis=1)
-    # Newcomers that lie far from every centre must not pass for copies of each other.
+    # Newcomers that lie far from every centroid must not pass for copies of each other.
     floors = _FLOOR * np.minimum(scales, 2 * min(float(np.median(scales)), _TYPICAL))
-    lengths = floors.astype(np.float64) * table.frame.scaling.scale
+    lengths = floors.astype(np.float64) * table.projection.scaling.scale
     return floors, np.maximum(
         lengths**2 / 2 if snapshot.cosine else lengths, np.finfo(np.float64).smallest_subnormal
     )
@@ -59,7 +62,7 @@ def family_size(distances: Array) -> int:
     return max((size for size in _FAMILIES if slope(size * 2 // 3, size + 1) > _STEEP * steady), default=0)
 
 
-def recalls(ranks: Array, sample: Sample, shortlist: int) -> Array:
+def recalls(ranks: Array, sample: CalibrationQueries, shortlist: int) -> Array:
     """The recall of each query that has any true neighbour."""
     real = sample.neighbours != NO_ROW
     counts = real.sum(axis=1)

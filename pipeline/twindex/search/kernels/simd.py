@@ -50,7 +50,7 @@ def binarise(_typing: Any, values: Any, at: Any, thresholds: Any, start: Any, co
 
 
 @operation
-def count_unlike(_typing: Any, lists: Any, blocks: Any, count: Any, code: Any, out: Any) -> Any:
+def hamming_distances(_typing: Any, lists: Any, blocks: Any, count: Any, code: Any, out: Any) -> Any:
     """For each entry of the first `count` of the `blocks` of `lists`: its Hamming distance from `code`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -78,9 +78,9 @@ def count_unlike(_typing: Any, lists: Any, blocks: Any, count: Any, code: Any, o
 
 @operation
 def estimate(_typing: Any, lists: Any, blocks: Any, count: Any, radius: Any, values: Any) -> Any:
-    """Turn the `values` that `count_unlike` gave into estimates of the squared distance.
+    """Turn the `values` that `hamming_distances` gave into estimates of the squared distance.
 
-    With the query at q from the list's centre, the entry at r, and h of their M local bits unlike, that is
+    With the query at q from the list's centroid, the entry at r, and h of their M local bits unlike, that is
     q^2 + r^2 - 2 q r cos(pi h / M), here with LENIENCY taken off h. It is stored as the bits of a float32,
     which sort as an int32 does. One loop for both steps is slower: its chain of dependencies is too long.
     """
