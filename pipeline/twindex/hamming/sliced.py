@@ -19,6 +19,7 @@ from twindex.hamming.planes import GROUP, LANES, exceeds, exchange, store_comple
 from twindex.numerics import Array, Codes, kernel
 
 BLOCK = 64 * LANES
+"""Codes that are turned into planes together."""
 
 _MOST_LEVELS = 13  # binary digits of the greatest distance
 

@@ -12,7 +12,7 @@ from twindex.search.ground_truth import CalibrationQueries, recalls
 from twindex.search.ivf import PREFETCHED_QUERIES, IvfSearcher
 from twindex.search.kernels.ivf import START
 from twindex.search.kernels.nearest import NO_ROW
-from twindex.search.kernels.ranks import PASSED_OVER, UNSCANNED, rank
+from twindex.search.kernels.ranks import PASSED_OVER, UNSCANNED, rank_neighbours
 from twindex.store.manifest import SearchParameters
 
 EVERYTHING = 1 << 40
@@ -90,7 +90,7 @@ def neighbour_ranks(
     for span, queries, tile, scratch in searcher.tiles(vectors, probes, shortlist):
         lists, done = searcher.lists.view, START
         while True:
-            done = rank(
+            done = rank_neighbours(
                 searcher.arrays, lists, tile, relatives[span], floors[span], neighbours[span],
                 scratch, marks, done, ranks[span],
             )  # fmt: skip

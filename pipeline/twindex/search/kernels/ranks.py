@@ -21,7 +21,7 @@ _RELATIVE = 255  # a mark; a neighbour's is its place, counted from 1
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
-def rank(
+def rank_neighbours(
     ivf: IvfArrays,
     lists: PageView,
     tile: QueryTile,
