@@ -34,6 +34,8 @@ class CalibrationQueries:
 
 def copy_floors(snapshot: Snapshot, vectors: Array) -> tuple[Array, Array]:
     """How near to each query its copies lie: in the table's units, and in the index's metric."""
+    if not len(vectors):  # a tiny collection has no items to spare as queries
+        return np.empty(0, np.float32), np.empty(0)
     table = snapshot.models.table
     points = table.projection.project(snapshot.models.inputs(vectors))
     offsets = points - table.network.centroids[table.network.best_lists(points, 2)[:, -1]]
