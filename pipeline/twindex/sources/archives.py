@@ -4,21 +4,23 @@ import errno
 import io
 import json
 import lzma
-import os
-import posixpath
 import struct
 import tarfile
 import zipfile
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, BinaryIO, NamedTuple
 
 from twindex.errors import BadImageError
 from twindex.limits import MAX_MEMBER_BYTES
-from twindex.sources.keys import utf8_name
-from twindex.sources.kinds import HEAD_BYTES, is_image_head, is_image_name
+from twindex.sources.kinds import is_image_head, is_image_name, left_out_suffix
+from twindex.sources.members import ArchiveEntry
+from twindex.sources.members import Member as Member
+from twindex.sources.tars import tar_entries
 from twindex.sources.trees import Fault, Tree, is_ignored
+from twindex.sources.zips import unzip, zip_entries
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _BROKEN = (
@@ -30,21 +32,11 @@ _BROKEN = (
     struct.error,
     ValueError,
 )
-_ZIP_HEADER = struct.Struct("<26xHH")  # the lengths of a member's name and extra field
-_ZIP_UNIX, _ZIP_UTF8 = 3, 0x800  # a member's system of origin, and one of its flags
-
-
-class Member(NamedTuple):
-    """A place in an archive."""
-
-    archive: str
-    offset: int
-    size: int
-    streamed: bool = False  # in a compressed tar, which can only be read from its start
-    zipped: tuple[int, int, int] | None = None  # method, packed size and CRC-32
 
 
 class Contents(NamedTuple):
+    """What listing an archive finds."""
+
     members: dict[str, Member]  # by name, in the order in which they lie
     faults: list[Fault]  # paths start with the archive's own
     left_out: Counter[str]  # members in formats that twindex cannot read, by suffix
@@ -55,14 +47,26 @@ def is_archive(path: str) -> bool:
 
 
 def list_archive(tree: Tree, path: str) -> Contents:
-    """What cannot be listed is a passing fault: the archive may be in the middle of being copied."""
+    """The images in an archive, the members that cannot be read, and a count of those that are left out.
+
+    An archive that cannot be listed to its end gets a fault that is expected to pass: it may be in the
+    middle of being copied.
+    """
     contents = Contents({}, [], Counter())
+    images: list[ArchiveEntry] = []
+    entries = zip_entries if path.lower().endswith(".zip") else tar_entries
     try:
         with tree.open(path) as file:
-            (_list_zip if path.lower().endswith(".zip") else _list_tar)(file, path, contents)
+            for entry in entries(file, path):
+                if any(map(is_ignored, entry.name.split("/"))):
+                    continue
+                if image := _if_image(entry):
+                    images.append(image)
+                elif suffix := _unread_suffix(entry.name):
+                    contents.left_out[suffix] += 1
     except (OSError, NotImplementedError, *_BROKEN) as error:
         if not isinstance(error, EOFError | tarfile.ReadError):
-            contents.members.clear()  # after a bad checksum, even the earlier members are in doubt
+            images.clear()  # after a bad checksum, even the earlier members are in doubt
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(":")
         contents.faults.append(
             Fault(
@@ -71,7 +75,53 @@ def list_archive(tree: Tree, path: str) -> Contents:
                 passing=True,
             )
         )
-    return contents._replace(members=dict(sorted(contents.members.items(), key=lambda item: item[1].offset)))
+    images.sort(key=lambda entry: entry.member.offset)
+    for name, entry in _distinctly_named(images):
+        if entry.problem:
+            contents.faults.append(Fault(f"{path}/{name}", entry.problem, passing=False))
+        else:
+            contents.members[name] = entry.member
+    return contents
+
+
+def _if_image(entry: ArchiveEntry) -> ArchiveEntry | None:
+    """The entry if it is an image, or if it may be one and cannot be read. Its `problem` then says why."""
+    image, problem = is_image_name(entry.name), entry.problem
+    if image is None and not problem:
+        try:
+            image = is_image_head(entry.read_head())
+        except BadImageError as error:
+            problem = str(error)
+        except (EOFError, struct.error):
+            problem = "it runs past the end of its archive"
+    if image is False or (image is None and _unread_suffix(entry.name)):
+        return None
+    if entry.member.size > MAX_MEMBER_BYTES:
+        problem = f"it is larger than {MAX_MEMBER_BYTES >> 20:,} MiB, the limit inside an archive"
+    return entry._replace(problem=problem)
+
+
+def _unread_suffix(name: str) -> str | None:
+    """As `left_out_suffix`, but an archive inside an archive is not read either."""
+    return next((suffix for suffix in _SUFFIXES if name.lower().endswith(suffix)), left_out_suffix(name))
+
+
+def _distinctly_named(entries: list[ArchiveEntry]) -> Iterator[tuple[str, ArchiveEntry]]:
+    """Give each entry a name of its own, where an archive holds one name more than once.
+
+    The last keeps the name, as it does when the archive is unpacked. Earlier ones become `NAME.~1~`,
+    `NAME.~2~` and so on, as with `tar --backup=numbered`, so appending to an archive renumbers nothing.
+    """
+    # tar stores a file that it is given twice as a hard link to itself, which is no second picture.
+    entries = list({(entry.name, entry.member): entry for entry in entries}.values())
+    last = {entry.name: entry for entry in entries}
+    numbers: Counter[str] = Counter()
+    for entry in entries:
+        name = entry.name
+        while name in last and last[name] is not entry:
+            numbers[entry.name] += 1
+            name = f"{entry.name}.~{numbers[entry.name]}~"
+        yield name, entry
 
 
 def pack_contents(contents: Contents) -> bytes:
@@ -97,70 +147,6 @@ def unpack_contents(path: str, data: bytes) -> Contents:
     )
 
 
-def _wanted(name: str) -> tuple[str, bool | None]:
-    """A member's tidy name, and whether that is an image's."""
-    name = posixpath.normpath("/" + name).lstrip("/")
-    return name, False if any(map(is_ignored, name.split("/"))) else is_image_name(name)
-
-
-def _note(contents: Contents, name: str, member: Member, problem: str | None = None) -> None:
-    if member.size > MAX_MEMBER_BYTES:
-        problem = f"it is larger than {MAX_MEMBER_BYTES >> 20:,} MiB, the limit inside an archive"
-    if problem:
-        contents.faults.append(Fault(f"{member.archive}/{name}", problem, passing=False))
-    else:
-        contents.members[name] = member
-
-
-def _list_tar(file: BinaryIO, path: str, contents: Contents) -> None:
-    with tarfile.open(fileobj=file, mode="r:*", encoding="utf-8") as tar:
-        stream: IO[bytes] = tar.fileobj  # type: ignore[assignment]
-        while entry := tar.next():
-            tar.members.clear()  # type: ignore[attr-defined]
-            name, image = _wanted(utf8_name(entry.name))
-            original = contents.members.get(_wanted(utf8_name(entry.linkname))[0]) if entry.islnk() else None
-            if original and image:
-                _note(contents, name, original)
-            elif entry.isreg() and (
-                image or (image is None and is_image_head(stream.read(min(entry.size, HEAD_BYTES))))
-            ):
-                member = Member(path, entry.offset_data, entry.size, streamed=stream is not file)
-                stream.seek(tar.offset - 1)
-                if not stream.read(1):
-                    raise EOFError("it is cut short")
-                _note(contents, name, member, "it is a sparse member" if entry.issparse() else None)
-        # tarfile takes a damaged or missing header for the end. The real end is all zeros.
-        ended = stream.tell() >= tar.offset + tarfile.BLOCKSIZE
-        while piece := stream.read(1 << 20):
-            ended = ended and not piece.strip(b"\0")
-        if not ended:
-            raise EOFError("it is cut short, or a header is damaged")
-
-
-def _list_zip(file: BinaryIO, path: str, contents: Contents) -> None:
-    with zipfile.ZipFile(file) as archive:
-        for entry in archive.infolist():
-            name, image = _wanted(_zip_name(entry).replace("\\", "/"))
-            if image is False or entry.is_dir() or (entry.external_attr >> 28) == 0xA:  # 0xA: a symbolic link
-                continue
-            problem = "it is encrypted" if entry.flag_bits & 1 else None
-            if image is None and not problem:
-                with archive.open(entry) as content:
-                    image = is_image_head(content.read(HEAD_BYTES))
-            if image:
-                zipped = entry.compress_type, entry.compress_size, entry.CRC
-                _note(
-                    contents, name, Member(path, entry.header_offset, entry.file_size, zipped=zipped), problem
-                )
-
-
-def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """On macOS and Linux, zip stores a name's own bytes, which `zipfile` takes for code page 437."""
-    if entry.create_system == _ZIP_UNIX and not entry.flag_bits & _ZIP_UTF8:
-        return os.fsdecode(entry.orig_filename.encode("cp437"))
-    return utf8_name(entry.filename)
-
-
 class MemberReader(ExitStack):
     """Keeps the last archive open, so that a compressed tar is unpacked once for members read in order."""
 
@@ -178,8 +164,11 @@ class MemberReader(ExitStack):
     def _read(self, member: Member) -> bytes:
         try:
             stream = self._stream(member)
-            stream.seek(member.offset)
-            data = _unzip(stream, member) if member.zipped else stream.read(member.size)
+            if member.zipped:
+                data = unzip(stream, member, member.size)
+            else:
+                stream.seek(member.offset)
+                data = stream.read(member.size)
         except (OSError, *_BROKEN) as error:
             self._open = None
             if isinstance(error, BadImageError) or getattr(error, "errno", None):
@@ -197,17 +186,3 @@ class MemberReader(ExitStack):
                 stream = self.enter_context(tarfile.open(fileobj=stream, mode="r:*")).fileobj  # type: ignore[assignment]  # noqa: SIM115
             self._open = member.archive, stream
         return self._open[1]
-
-
-def _unzip(stream: IO[bytes], member: Member) -> bytes:
-    """`ZipFile` would parse the whole directory again for every task."""
-    assert member.zipped
-    entry = zipfile.ZipInfo()
-    entry.file_size, (entry.compress_type, entry.compress_size, entry.CRC) = member.size, member.zipped
-    stream.seek(sum(_ZIP_HEADER.unpack(stream.read(_ZIP_HEADER.size))), io.SEEK_CUR)
-    try:
-        return zipfile.ZipExtFile(stream, "r", entry).read(member.size)
-    except NotImplementedError:
-        raise BadImageError(f"its zip compression method, {entry.compress_type}, is not supported") from None
-    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError):
-        raise BadImageError("it is damaged inside its zip file") from None
