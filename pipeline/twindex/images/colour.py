@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image
 
-from twindex.images.depth import DEEP_MODES, narrowing
+from twindex.images.depth import DEEP_MODES, to_8_bits
 
 _STRIP_PIXELS = 1 << 22
 _PALE = 224  # a level from which a colour hardly shows on white
@@ -19,7 +19,7 @@ def reduced_rgb(image: Image.Image, factor: tuple[int, int]) -> Image.Image:
     if image.mode in ("RGB", "L", "CMYK") and "transparency" not in image.info:
         small = image.reduce(factor)
     else:
-        small = _reduce_in_strips(image, factor, narrowing(image) if image.mode in DEEP_MODES else _direct)
+        small = _reduce_in_strips(image, factor, to_8_bits(image) if image.mode in DEEP_MODES else _direct)
     if small.mode == "CMYK":
         small = _from_inks(small, image.info.get("icc_profile"))
     elif small.mode in ("RGBA", "LA"):
