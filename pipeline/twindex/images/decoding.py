@@ -10,6 +10,8 @@ from PIL import Image
 from twindex.errors import BadImageError
 from twindex.images.colour import reduced_rgb
 from twindex.images.formats import open_raster
+from twindex.images.jpeg import with_end_marker
+from twindex.images.png import with_small_metadata
 from twindex.images.settings import decoder_settings
 from twindex.limits import MAX_PIXELS
 
@@ -45,7 +47,7 @@ def decode(file: BinaryIO, side: int) -> Picture:
     stream = _buffered(file)
     try:
         with decoder_settings:
-            return _decode(stream, side)
+            return _decode_or_repair(stream, side)
     except (BadImageError, MemoryError, ImportError):
         raise
     except Image.DecompressionBombError as error:
@@ -73,6 +75,19 @@ def _buffered(file: BinaryIO) -> BinaryIO:
         return io.BytesIO(data)
     file.seek(0)
     return file
+
+
+def _decode_or_repair(file: BinaryIO, side: int) -> Picture:
+    """Try a second time, on a repaired copy, where Pillow refuses a file whose pixels are all there."""
+    try:
+        return _decode(file, side)
+    except (OSError, ValueError, SyntaxError) as error:
+        if isinstance(error, BadImageError) or getattr(error, "errno", None):
+            raise
+        repaired = with_end_marker(file) if isinstance(error, OSError) else with_small_metadata(file)
+        if repaired is None:
+            raise
+    return _decode(repaired, side)  # out here, the first attempt's pixels have been freed
 
 
 def _decode(file: BinaryIO, side: int) -> Picture:
