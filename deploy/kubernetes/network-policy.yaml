@@ -20,3 +20,19 @@ spec:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
         - {port: 443, protocol: TCP}
+    # EKS Pod Identity: the agent on the pod's own node.
+    - to:
+        - ipBlock: {cidr: 169.254.170.23/32}
+        - ipBlock: {cidr: "fd00:ec2::23/128"}
+      ports:
+        - {port: 80, protocol: TCP}
+    # GKE Workload Identity: the metadata server, without Dataplane V2 and with it.
+    - to:
+        - ipBlock: {cidr: 169.254.169.252/32}
+      ports:
+        - {port: 988, protocol: TCP}
+    # Outside GKE this address hands out the node's own credentials. Delete the rule unless pods should have them.
+    - to:
+        - ipBlock: {cidr: 169.254.169.254/32}
+      ports:
+        - {port: 80, protocol: TCP}

@@ -20,6 +20,23 @@ def is_s3(location: str) -> bool:
     return location.startswith("s3://")
 
 
+def split_s3(url: str) -> tuple[str, str]:
+    """The bucket and the prefix. Nothing is decoded: `#`, `?` and `%20` are part of an object's name."""
+    bucket, _, prefix = url.removeprefix("s3://").rstrip("/").partition("/")
+    if "@" in bucket or (":" in bucket and "@" in prefix):  # a secret key may hold a slash
+        raise InputError("an s3:// URL cannot hold credentials; set the AWS_* environment variables")
+    if not re.fullmatch(r"\w[\w.-]*", bucket, re.ASCII):
+        raise InputError(
+            f"{url!r} does not start with a bucket's name; write s3://bucket/prefix, and give a server's "
+            "address in AWS_ENDPOINT_URL"
+        )
+    if prefix and {"", ".", ".."} & set(prefix.split("/")):
+        raise InputError(f"{url} holds `//`, or a part `.` or `..`; write the prefix without them")
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", prefix):
+        raise InputError(f"{url!r} holds a control character, or bytes that are not UTF-8; use another name")
+    return bucket, prefix
+
+
 def absolute(location: Location) -> str:
     """A spelling that means the same place in any working directory, so that workers can use it."""
     if not isinstance(location, str | os.PathLike):
@@ -30,8 +47,7 @@ def absolute(location: Location) -> str:
     if not text:
         raise InputError("a path is empty; name a file or a folder")
     if is_s3(text):
-        if "@" in text.split("/")[2]:
-            raise InputError("an s3:// URL cannot hold credentials; set the AWS_* environment variables")
+        split_s3(text)  # refuses one that cannot be used
         return text.rstrip("/")
     if scheme := re.match(r"[A-Za-z][\w+.-]+://", text):
         raise InputError(f"{scheme[0]} is not supported; use a local path or an s3:// URL")

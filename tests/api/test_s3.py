@@ -1,16 +1,15 @@
 """Source and index in S3, on moto's server."""
 
-import http.client
 import io
+import itertools
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import h5py
 import numpy as np
 import pytest
 
 import twindex
+from tests.s3.proxy import faulty_proxy
 from tests.support import clustered, noise_picture
 from twindex.errors import DamageError, InputError, StoreError
 from twindex.s3 import connect
@@ -20,38 +19,17 @@ from twindex.sources import open_source
 @pytest.fixture
 def flaky(s3, monkeypatch):
     """A proxy that fails every seventh request, half of them after the server acted. Yields those."""
-    upstream, failures, count = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"), [], iter(range(10**9))
+    failures, count = [], itertools.count()
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
+    def choose(request):
+        fault = {6: 503, 13: "503 after"}.get(next(count) % 14)
+        if fault:
+            failures.append(request.command)
+        return fault
 
-        def relay(self):
-            body, number = self.rfile.read(int(self.headers.get("Content-Length", 0))), next(count)
-            status, headers, data = 503, [("Content-Length", "0")], b""
-            if number % 14 != 6:
-                connection = http.client.HTTPConnection(upstream)
-                connection.request(self.command, self.path, body, dict(self.headers))
-                response = connection.getresponse()
-                answer = response.status, response.getheaders(), response.read()
-                connection.close()
-                if number % 14 != 13:
-                    status, headers, data = answer
-            if status == 503:
-                failures.append(self.command)
-            self.send_response_only(status)
-            for name, value in headers:
-                self.send_header(name, value)
-            self.send_header("Connection", "close")
-            self.end_headers()
-            self.wfile.write(data)
-
-        do_GET = do_PUT = do_HEAD = do_POST = do_DELETE = relay
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+    with faulty_proxy(monkeypatch) as proxy:
+        proxy.choose_fault = choose
         yield failures
-        proxy.shutdown()
 
 
 def test_an_index_lives_its_whole_life_in_s3_despite_passing_errors(s3, flaky, build, tmp_path):
