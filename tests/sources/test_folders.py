@@ -1,6 +1,11 @@
 import os
+import re
+import stat
 import threading
+import zipfile
+from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -11,6 +16,12 @@ from twindex.errors import InputError
 from twindex.sources import open_source
 from twindex.sources.keys import key_of, name_of
 from twindex.sources.sheets import read_lines
+
+
+def write(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"content")
+    return path
 
 
 def keys(folder):
@@ -58,6 +69,120 @@ def test_the_scan_ends_despite_loops_dangling_links_and_pipes(tmp_path):
         "real/a.png": False,
     }
     assert sorted(key for key, _ in listing.refused) == ["dangling.png", "pipe.png", "self.png"]
+
+
+def test_snapshots_and_preview_caches_are_ignored_but_ordinary_folders_are_not(tmp_path):
+    wanted = [
+        "Cache/a.jpg",
+        "CaptureOne/a.jpg",
+        "My.photoslibrary/originals/private/a.jpg",
+        "Previews/a.jpg",
+        "Shoot.cocatalog/Originals/a.jpg",
+        "Thumbnails/a.jpg",
+        "private/a.jpg",
+        "resources/a.jpg",
+        "snapshot/a.jpg",
+    ]
+    unwanted = [
+        "~snapshot/hourly.0/a.jpg",
+        "@Recently-Snapshot/GMT+01_2024/a.jpg",
+        "#snapshot/x/a.jpg",
+        "@GMT-2024.01.02-03.04.05/a.jpg",
+        "Lightroom/Catalog Previews.lrdata/0/a.jpg",
+        "My.photoslibrary/resources/derivatives/0/a.jpg",
+        "Old.photolibrary/Thumbnails/a.jpg",
+        "Shoot.cocatalog/Cache/a.jpg",
+        "day/CaptureOne/Cache/Thumbnails/a.jpg",
+    ]
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for name in wanted + unwanted:
+            archive.write(write(tmp_path / "in" / name), name)
+    assert keys(tmp_path / "in") == wanted
+    assert keys(tmp_path / "all.zip") == [f"all.zip/{name}" for name in wanted]
+    assert keys(tmp_path / "in/My.photoslibrary") == ["originals/private/a.jpg"]
+    assert keys(tmp_path / "in/~snapshot") == ["hourly.0/a.jpg"]
+
+
+def test_files_in_other_formats_are_reported_by_suffix(tmp_path, build):
+    for name in ("a.CR2", "sub/b.cr2", "c.psd", "d.7z", "notes.txt", "a.xmp"):
+        write(tmp_path / "in" / name)
+    with zipfile.ZipFile(tmp_path / "in/more.zip", "w") as archive:
+        archive.writestr("e.jxl", "content")
+    said = "5 files in formats that twindex cannot read (2 .cr2, 1 .7z, 1 .jxl, 1 .psd)"
+    with pytest.raises(InputError, match=re.escape(f"nothing to index. It holds {said}")):
+        build(tmp_path / "in", tmp_path / "x.twx")
+    write(tmp_path / "in/a.jpg")
+    assert open_source(tmp_path / "in").scan().remarks == [f"Left out of {tmp_path}/in: {said}."]
+
+
+def test_the_items_behind_a_dangling_folder_link_stay_in_the_index(tmp_path, build):
+    for seed in range(12):
+        noise_picture(tmp_path / ("in" if seed > 1 else "disk") / f"{seed}.png", seed)
+    (tmp_path / "in/2024.trip").symlink_to("../disk")
+    build(tmp_path / "in", tmp_path / "x.twx")
+    (tmp_path / "disk").rename(tmp_path / "unmounted")
+    report = build(tmp_path / "in", tmp_path / "x.twx")
+    assert (report.items, report.published) == (12, False)
+    assert [(key, reason.partition(";")[0]) for key, reason in report.skipped] == [
+        ("2024.trip/", "a link that leads nowhere")
+    ]
+
+
+def test_a_path_that_is_too_long_is_reported(tmp_path, monkeypatch):
+    write(tmp_path / "a.jpg")
+    monkeypatch.chdir(tmp_path)
+    while len(str(Path.cwd())) < os.pathconf(tmp_path, "PC_PATH_MAX") - 200:
+        Path("d" * 100).mkdir()
+        os.chdir("d" * 100)
+    for name in ("f" * 240 + "/b.jpg", "g" * 240 + ".jpg"):
+        write(Path(name))
+    listing = open_source(tmp_path).scan()
+    assert listing.keys == ["a.jpg"]
+    assert [(key[-5:], "too long" in reason) for key, reason in listing.refused] == [
+        ("ffff/", True),
+        ("g.jpg", True),
+    ]
+
+
+def test_folders_that_share_an_inode_number_are_all_listed(tmp_path, monkeypatch):
+    names = ["a/1.jpg", "a/inner/2.jpg", "b/1.jpg"]
+    for name in [*(f"in/{name}" for name in names), "disk/1.jpg"]:
+        write(tmp_path / name)
+    (tmp_path / "in/linked").symlink_to("../disk")
+    (tmp_path / "in/a/loop").symlink_to("..")
+
+    def as_btrfs_over_nfs(path, real=os.stat, **options):
+        status = real(path, **options)
+        if not stat.S_ISDIR(status.st_mode):
+            return status
+        return os.stat_result((status.st_mode, 256, *status[2:]), {"st_ctime_ns": 1})
+
+    monkeypatch.setattr(os, "stat", as_btrfs_over_nfs)
+    assert keys(tmp_path / "in") == [*names, "linked/1.jpg"]
+
+
+def test_a_loop_that_a_file_server_shows_as_a_folder_is_not_entered(tmp_path, monkeypatch):
+    write(tmp_path / "a/1.jpg")
+    (tmp_path / "a/loop").symlink_to("..")
+
+    def without_links(path):
+        entries = [Mock(is_symlink=bool, is_dir=child.is_dir) for child in Path(path).iterdir()]
+        for entry, child in zip(entries, Path(path).iterdir(), strict=True):
+            entry.name = child.name
+        return nullcontext(entries)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", without_links)
+        assert keys(tmp_path) == ["a/1.jpg"]
+
+
+def test_the_kind_of_a_folder_is_told_from_its_first_image(tmp_path, monkeypatch):
+    for number in range(20):
+        write(tmp_path / f"{number}/a.jpg")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", scandir := Mock(wraps=os.scandir))
+        assert open_source(tmp_path).kind == "folder"
+    assert scandir.call_count == 2
 
 
 @given(

@@ -1,12 +1,14 @@
-"""Where items come from. A source lists them on the driver; workers read them by their places."""
+"""Where items come from. A source is listed in parts, and workers read its items by their places."""
 
 from twindex.errors import InputError
 from twindex.locations import Location, absolute
 from twindex.sources.archives import is_archive
+from twindex.sources.candidates import if_image, may_hold_images, relevant
 from twindex.sources.features import FeatureSource, is_feature_file
+from twindex.sources.files import Entry, Fault, File
 from twindex.sources.pathlists import is_path_list
-from twindex.sources.pictures import ImageSource, if_image
-from twindex.sources.trees import File, open_tree
+from twindex.sources.pictures import ImageSource
+from twindex.sources.trees import open_tree
 
 __all__ = ["FeatureSource", "ImageSource", "Source", "find_source", "open_source"]
 
@@ -54,15 +56,18 @@ def find_source(location: Location, one_row: bool = False) -> Source | None:
 
 
 def _parts(folder: str) -> list[File]:
-    """The feature files in a folder without images. Beside images, they are side files."""
+    """The feature files in a folder without images. The first image ends the walk: they are side files."""
     tree, parts, faults = open_tree(folder), [], []
-    for found in tree.walk():
-        if not isinstance(found, File):
-            faults += [found] if found.path.endswith("/") or is_feature_file(found.path) else []
-        elif is_feature_file(found.path):
-            parts.append(found)
-        elif isinstance(if_image(tree, found), File):
+    for found in tree.walk(lambda name: is_feature_file(name) or may_hold_images(name)):
+        if is_feature_file(found.path):
+            if isinstance(found, Fault):
+                faults.append(found)
+            else:
+                parts.append(File(found.path, found.stamp, found.link))
+        elif isinstance(kept := relevant(found), Fault):
+            faults += [kept] if kept.path.endswith("/") else []
+        elif kept and isinstance(if_image(tree, kept), Entry):
             return []
     if parts and faults:
-        raise InputError(f"{folder}/{faults[0].path}: {faults[0].reason}. Every part must be readable")
+        raise InputError(f"{folder}/{min(faults).path}: {min(faults).reason}. Every part must be readable")
     return parts

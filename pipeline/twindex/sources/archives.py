@@ -15,11 +15,12 @@ from typing import IO, BinaryIO, NamedTuple
 
 from twindex.errors import BadImageError
 from twindex.limits import MAX_MEMBER_BYTES
+from twindex.sources.files import Fault, Tree
+from twindex.sources.ignored import is_ignored_path
 from twindex.sources.kinds import is_image_head, is_image_name, left_out_suffix
 from twindex.sources.members import ArchiveEntry
 from twindex.sources.members import Member as Member
 from twindex.sources.tars import tar_entries
-from twindex.sources.trees import Fault, Tree, is_ignored
 from twindex.sources.zips import unzip, zip_entries
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
@@ -58,7 +59,7 @@ def list_archive(tree: Tree, path: str) -> Contents:
     try:
         with tree.open(path) as file:
             for entry in entries(file, path):
-                if any(map(is_ignored, entry.name.split("/"))):
+                if is_ignored_path(entry.name):
                     continue
                 if image := _if_image(entry):
                     images.append(image)

@@ -8,6 +8,8 @@ _ESCAPED = re.compile(rb"\\x([89a-f][0-9a-f]|5c)")
 
 
 def key_of(name: str | bytes) -> str:
+    if isinstance(name, str) and name.isascii() and "\\" not in name:
+        return name
     return _ESCAPE.sub(rb"\\x5c", os.fsencode(name)).decode("utf-8", "backslashreplace")
 
 

@@ -1,76 +1,136 @@
 """Image files as a source."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, BinaryIO, Literal
 
-import numpy as np
 from xxhash import xxh3_128
 
 from twindex.errors import InputError
 from twindex.sources.archives import Contents, Member, MemberReader, is_archive, list_archive
-from twindex.sources.features import is_feature_file
-from twindex.sources.keys import key_of, name_of
-from twindex.sources.kinds import HEAD_BYTES, is_image_head, is_image_name
-from twindex.sources.listing import Listing, Problem
+from twindex.sources.candidates import may_hold_images, relevant, stamp_for
+from twindex.sources.cursors import ArchiveTask, WaitingLinks, WalkTask, from_cursor, pack, to_cursor
+from twindex.sources.files import Entry, Fault, File, FolderLink, Span, Tree
+from twindex.sources.keys import name_of
+from twindex.sources.left_out import left_out_remarks
+from twindex.sources.links import follow
+from twindex.sources.listing import Cursor, Listing, ListingOptions
+from twindex.sources.parts import archives_part, empty_part, files_part, joined, members_part
 from twindex.sources.pathlists import listed_files
-from twindex.sources.trees import Fault, File, Tree, fault_of, open_tree
+from twindex.sources.trees import open_tree
 
 _WHOLE_BYTES = 64 << 20
 _PIECE_BYTES = 1 << 20
+_MEMBER_MARK = b"\0"  # starts a packed `Member`, as it can start no path
 
 Opener = Callable[[Any], BinaryIO]
 
 
 @dataclass(frozen=True)
 class ImageSource:
-    """An item's place is its path from `root`, or a `Member` of an archive."""
+    """A folder, an archive or a list of paths. `protocol.Source` describes the methods that list it.
+
+    An item's place is its path from `root`, or a `Member` of an archive. Files come first, sorted by path,
+    and then the members of each archive. What lies behind links to folders follows, in the same way.
+    """
 
     location: str
     kind: Literal["folder", "archive", "list"] = "folder"
+    part_files: int = 32_768  # about how many files one task lists
 
     @property
     def root(self) -> str:
         return self.location if self.kind == "folder" else self.location.rpartition("/")[0] or "/"
 
-    def scan(self, list_archives: Callable[[list[File]], Iterable[Contents]] | None = None) -> Listing:
-        """`list_archives` may do that part of the work elsewhere."""
+    def first_cursors(self) -> list[Cursor]:
+        return [to_cursor(WalkTask(Span()))]
+
+    def list_part(self, cursor: Cursor, context: ListingOptions) -> Listing:
+        tree, task = open_tree(self.root), from_cursor(cursor)
+        if isinstance(task, WaitingLinks):
+            part = empty_part()
+            part.further = [cursor]
+            return part
+        if isinstance(task, ArchiveTask):
+            return archives_part(tree, task, context.archive_cache, self.part_files)
+        with self._listing_errors():
+            if self.kind != "folder":
+                named = sorted((_with_size(tree, found) for found in self._named(tree)), key=itemgetter(0))
+                return files_part(tree, task.span, named, all_images=True)
+            walked, rest = tree.walk_span(task.span, self.part_files, may_hold_images)
+        found = [kept for each in walked if not isinstance(each, FolderLink) and (kept := relevant(each))]
+        part = files_part(tree, task.span, found, all_images=False)
+        part.further += [to_cursor(WalkTask(span)) for span in rest]
+        if links := [each for each in walked if isinstance(each, FolderLink)]:
+            part.further.append(to_cursor(WaitingLinks(links)))
+        return part
+
+    def next_cursors(self, further: list[Cursor], visited: list[Cursor]) -> list[Cursor]:
+        # Links wait for the end of the walk that finds them, so that which of two links to one folder is
+        # followed does not depend on how that walk was cut into parts.
+        tasks = list(map(from_cursor, further))
+        links = [link for task in tasks if isinstance(task, WaitingLinks) for link in task.links]
+        if not links:
+            return further
+        others = [
+            cursor for cursor, task in zip(further, tasks, strict=True) if not isinstance(task, WaitingLinks)
+        ]
+        if any(isinstance(task, WalkTask) for task in tasks):
+            return [*others, to_cursor(WaitingLinks(links))]
+        walks = [task for task in map(from_cursor, visited) if isinstance(task, WalkTask)]
+        chosen, skip = follow(self.root, links, [link for walk in walks for link in walk.followed])
+        if not chosen:
+            return others
+        depth = 1 + max((walk.span.link_depth for walk in walks), default=0)
+        span = Span(names=pack([link.path for link in chosen]), link_depth=depth, skip=skip)
+        return [*others, to_cursor(WalkTask(span, chosen))]
+
+    def file_stamps(self) -> Iterator[tuple[str, int]]:
         tree = open_tree(self.root)
-        try:
-            found, parts = self._candidates(tree)
-        except OSError as error:
-            raise InputError(f"cannot list {self.location}: {error.strerror}") from None
-        faults = [each for each in found if isinstance(each, Fault)]
-        files = sorted(each for each in found if isinstance(each, File))
-        archives = [file for file in files if is_archive(file.path)]
-        files = [file for file in files if not is_archive(file.path)]
-        keys, places = [key_of(file.path) for file in files], list[Any](file.path for file in files)
-        counts = [1] * len(files)
-        listed = (
-            list_archives(archives)
-            if list_archives and archives
-            else (list_archive(tree, file.path) for file in archives)
-        )
-        for archive, contents in zip(archives, listed, strict=True):
-            keys += [key_of(f"{archive.path}/{name}") for name in contents.members]
-            places += contents.members.values()
-            counts.append(len(contents.members))
-            faults += contents.faults
-        remark = (
-            f"{self.location} holds images or archives, so its {parts:,} feature files are left out. "
-            "To index those, give them a folder of their own."
-        )
-        return Listing(
-            keys=keys,
-            places=places,
-            stamps=np.array([file.stamp for file in files + archives], np.uint64).repeat(counts),
-            links=np.array([file.link for file in files + archives], bool).repeat(counts),
-            refused=[Problem(key_of(fault.path), fault.reason) for fault in faults if not fault.passing],
-            unreadable=[Problem(key_of(fault.path), fault.reason) for fault in faults if fault.passing],
-            remarks=[remark] if parts > len(keys) else [],  # fewer are taken for side files
-        )
+        with self._listing_errors():
+            folder = self.kind == "folder"
+            for found in map(relevant, tree.walk(may_hold_images)) if folder else self._named(tree):
+                if found:
+                    yield found.path, stamp_for(found)
+
+    def scan(
+        self, labelled: bool = True, list_archives: Callable[[list[Entry]], Iterable[Contents]] | None = None
+    ) -> Listing:
+        """The whole listing. `list_archives` may list all the archives elsewhere, in one call at the end."""
+        parts, postponed = [], []
+        cursors, visited = self.first_cursors(), []
+        while cursors:
+            further = []
+            for cursor in cursors:
+                if list_archives and isinstance(task := from_cursor(cursor), ArchiveTask):
+                    postponed.append(task)
+                else:
+                    parts.append(self.list_part(cursor, ListingOptions(labelled)))
+                    further += parts[-1].further
+            visited += cursors
+            cursors = self.next_cursors(further, visited)
+        if list_archives and postponed:
+            listed = iter(list(list_archives([archive for task in postponed for archive in task.archives])))
+            parts += [members_part(task, [next(listed) for _ in task.archives]) for task in postponed]
+        listing = joined(parts)
+        listing.remarks = left_out_remarks(listing.left_out, len(listing.keys), self.location)
+        return listing
+
+    def pack_places(self, places: Iterable[str | Member]) -> list[bytes]:
+        return [
+            os.fsencode(place)
+            if isinstance(place, str)
+            else _MEMBER_MARK + json.dumps(place, separators=(",", ":")).encode()
+            for place in places
+        ]
+
+    def unpack_places(self, packed: Sequence[bytes]) -> list[str | Member]:
+        return [_member(data[1:]) if data.startswith(_MEMBER_MARK) else os.fsdecode(data) for data in packed]
 
     def exists(self, place: Any) -> bool:
         try:
@@ -106,19 +166,34 @@ class ImageSource:
         with MemberReader(tree) as members:
             yield lambda place: members.open(place) if isinstance(place, Member) else tree.open(place)
 
-    def _candidates(self, tree: Tree) -> tuple[list[File | Fault], int]:
-        """The images and archives, and the number of feature files beside them."""
+    def _named(self, tree: Tree) -> Iterable[File | Fault]:
+        """The files of a source that is not a folder: one archive, or those that a list names."""
         if self.kind == "archive":
-            return [tree.file(self.location.rpartition("/")[2])], 0
-        if self.kind == "list":
-            return list(listed_files(tree, self.root, self.location)), 0
-        images, parts = [], 0
-        for found in tree.walk():
-            if image := if_image(tree, found):
-                images.append(image)
-            else:
-                parts += is_feature_file(found.path)
-        return images, parts
+            return [tree.file(self.location.rpartition("/")[2])]
+        return listed_files(tree, self.root, self.location)
+
+    @contextmanager
+    def _listing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot list {self.location}: {error.strerror}") from None
+
+
+def _with_size(tree: Tree, found: File | Fault) -> Entry | Fault:
+    """Only an archive's size is needed, to share out the tasks. If it is gone, its own task reports that."""
+    if isinstance(found, Fault):
+        return found
+    size = 0
+    if is_archive(found.path):
+        with suppress(OSError):
+            size = tree.size(found.path)
+    return Entry(*found, size)
+
+
+def _member(text: bytes) -> Member:
+    fields: list[Any] = [tuple(field) if isinstance(field, list) else field for field in json.loads(text)]
+    return Member(*fields)
 
 
 def hashed(file: BinaryIO) -> tuple[bytes, BinaryIO]:
@@ -136,17 +211,3 @@ def hashed(file: BinaryIO) -> tuple[bytes, BinaryIO]:
         digest.update(piece)
     file.seek(0)
     return digest.digest(), file
-
-
-def if_image(tree: Tree, found: File | Fault) -> File | Fault | None:
-    """What a walk found, unless it is neither an image nor an archive."""
-    named = is_archive(found.path) or is_image_name(found.path)
-    if isinstance(found, Fault):
-        return found if named or (named is None and found.passing) else None
-    if named is None:
-        try:
-            with suppress(FileNotFoundError), tree.open(found.path) as file:
-                named = is_image_head(file.read(HEAD_BYTES))
-        except OSError as error:
-            return fault_of(found.path, error)
-    return found if named else None

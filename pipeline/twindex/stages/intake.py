@@ -1,5 +1,6 @@
 """The first half of a build: find what has changed, and store its features."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from twindex.errors import InputError
 from twindex.numerics import Array
 from twindex.settings.method import MethodSettings
 from twindex.sources import Source
+from twindex.sources.left_out import unread_formats
 from twindex.sources.listing import Listing, Problem
 from twindex.stages.access import Access
 from twindex.stages.compare import Before, Comparison, compare
@@ -112,13 +114,16 @@ def next_intakes(run: Run, seen: Survey, extraction: Extraction) -> list[Intake]
     return intakes
 
 
-def nothing_to_index(source: Source, problems: list[Problem]) -> InputError:
+def nothing_to_index(source: Source, problems: list[Problem], left_out: Counter[str]) -> InputError:
+    unread = f". It holds {formats}" if (formats := unread_formats(left_out)) else ""
     if not problems:
-        return InputError(f"{source.location} holds no images or feature rows, so there is nothing to index")
+        return InputError(
+            f"{source.location} holds no images or feature rows, so there is nothing to index{unread}"
+        )
     key, reason = problems[0]
     return InputError(
         f"nothing in {source.location} can be indexed: all {len(problems):,} items were skipped. "
-        f"The first is {key}: {reason}"
+        f"The first is {key}: {reason}{unread}"
     )
 
 

@@ -37,7 +37,7 @@ def run_build(
     archives = Archives(workers, files)
     listing = scan(workers, source, settings, archives)
     if not listing.keys and not old:
-        raise nothing_to_index(source, listing.refused + listing.unreadable)
+        raise nothing_to_index(source, listing.refused + listing.unreadable, listing.left_out)
 
     def guard(changes: Changes) -> None:
         if old and not allow_removals:
@@ -92,7 +92,7 @@ def run_build(
         else:
             run.discard()
             if not old:
-                raise nothing_to_index(source, report.skipped)
+                raise nothing_to_index(source, report.skipped, listing.left_out)
             check_sizes(files, old)  # "no change" must not be said of an index that has lost files
         with suppress(StoreError):
             files.delete(marks)

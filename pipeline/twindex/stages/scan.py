@@ -1,15 +1,15 @@
 """List the source, and give its items their labels. Workers list the archives that have changed."""
 
+import base64
 import json
-import zlib
-from collections import Counter
 from collections.abc import Iterator
 
 from twindex.cluster.workers import Workers
 from twindex.errors import InputError
 from twindex.settings.method import MethodSettings
 from twindex.sources import ImageSource, Source
-from twindex.sources.archives import Contents, Member, list_archive
+from twindex.sources.archives import Contents, list_archive, pack_contents, unpack_contents
+from twindex.sources.files import Entry
 from twindex.sources.labels import (
     folder_labels,
     match_labels,
@@ -20,7 +20,7 @@ from twindex.sources.labels import (
     unmatched_remark,
 )
 from twindex.sources.listing import UNKNOWN_STAMP, Listing
-from twindex.sources.trees import Fault, File, open_tree
+from twindex.sources.trees import open_tree
 from twindex.stages.access import Access
 from twindex.store import hints
 from twindex.store.files import Files
@@ -35,9 +35,9 @@ class Archives:
         self._workers, self._files = workers, files
         self._packed: dict[str, str] | None = None  # set when there is something new to remember
 
-    def list(self, source: ImageSource, archives: list[File]) -> Iterator[Contents]:
+    def list(self, source: ImageSource, archives: list[Entry]) -> Iterator[Contents]:
         hint = hints.read_hint(self._files, hints.ARCHIVES)
-        known: dict[str, str] = json.loads(zlib.decompress(hint)) if hint else {}
+        known: dict[str, str] = json.loads(hint) if hint and hint.startswith(b"{") else {}
         names = [f"{archive.stamp}:{archive.path}" for archive in archives]
         new = [archive.path for archive, name in zip(archives, names, strict=True) if name not in known]
         access = Access.to(source, new)
@@ -45,7 +45,7 @@ class Archives:
         kept = {}
         for archive, name in zip(archives, names, strict=True):
             text = known.get(name) or next(listed)
-            contents = _unpacked(archive.path, text)
+            contents = unpack_contents(archive.path, base64.b64decode(text))
             if archive.stamp != UNKNOWN_STAMP and not any(fault.passing for fault in contents.faults):
                 kept[name] = text
             yield contents
@@ -54,7 +54,7 @@ class Archives:
 
     def remember(self) -> None:
         if self._packed is not None:
-            hints.write_hint(self._files, hints.ARCHIVES, zlib.compress(json.dumps(self._packed).encode(), 1))
+            hints.write_hint(self._files, hints.ARCHIVES, json.dumps(self._packed).encode())
             self._packed = None
 
 
@@ -65,7 +65,7 @@ def scan(workers: Workers, source: Source, settings: MethodSettings, archives: A
     groups = probe_groups(label_file, *columns) if label_file else set()
     with workers.stage("scan"):
         if isinstance(source, ImageSource):
-            listing = source.scan(lambda found: archives.list(source, found))
+            listing = source.scan(list_archives=lambda found: archives.list(source, found))
         else:
             listing = source.scan(labelled=not settings.labels)
     for remark in listing.remarks:
@@ -98,17 +98,4 @@ def scan(workers: Workers, source: Source, settings: MethodSettings, archives: A
 def _list(access: Access, path: str) -> str:
     assert isinstance(access.source, ImageSource)
     access.check_visible()
-    members, faults, _ = list_archive(open_tree(access.source.root), path)
-    return json.dumps([{name: member[1:] for name, member in members.items()}, faults], separators=(",", ":"))
-
-
-def _unpacked(path: str, text: str) -> Contents:
-    members, faults = json.loads(text)
-    return Contents(
-        {
-            name: Member(path, offset, size, streamed, zipped and tuple(zipped))
-            for name, (offset, size, streamed, zipped) in members.items()
-        },
-        [Fault(*fault) for fault in faults],
-        Counter(),
-    )
+    return base64.b64encode(pack_contents(list_archive(open_tree(access.source.root), path))).decode()
