@@ -86,7 +86,7 @@ def test_features_are_read_in_slices(s3, name):
             file["x"] = rows
     connect(root).put(name, buffer.getvalue())
     np.testing.assert_array_equal(
-        open_source(f"{root}/{name}").read(np.arange(15_000, 15_100)), rows[15_000:15_100]
+        open_source(f"{root}/{name}").read(np.arange(15_000, 15_100))[0], rows[15_000:15_100]
     )
 
 

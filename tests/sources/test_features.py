@@ -19,7 +19,7 @@ def hdf5(path, **datasets):
 def everything(location):
     source = open_source(location)
     listing = source.scan()
-    return listing, source.read(listing.places)
+    return listing, source.read(listing.places)[0]
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "u1", ">i2", "i8"])
@@ -30,7 +30,7 @@ def test_values_are_read_as_stored(tmp_path, dtype, form):
             file.create_dataset("group/x", data=ROWS.astype(dtype), compression="gzip", chunks=(5, 2))
     else:
         path = saved(tmp_path / "x.npy", ROWS.astype(dtype, order="F" if form == "fortran" else "C"))
-    found = open_source(path).read(np.array([1, 2, 7, 11]))
+    found, _ = open_source(path).read(np.array([1, 2, 7, 11]))
     np.testing.assert_array_equal(found, ROWS[[1, 2, 7, 11]].astype(np.dtype(dtype).name), strict=True)
 
 

@@ -104,13 +104,13 @@ class QueryReader:
     def _from_features(self, source: FeatureSource) -> QueryBatch:
         self._check_width(source.row_type[0], f"the queries in {source.location}")
         listing = source.scan(labelled=False)
-        features = source.read(np.asarray(listing.places))
-        bad = row_problems(features, self._snapshot.cosine)
+        features, unreadable = source.read(np.asarray(listing.places))
+        bad = row_problems(features, self._snapshot.cosine) | unreadable
         return QueryBatch(
             [key for row, key in enumerate(listing.keys) if row not in bad],
             np.delete(features, list(bad), axis=0),
             [None] * (len(features) - len(bad)),
-            [Problem(listing.keys[row], reason) for row, reason in bad.items()],
+            [*listing.unreadable, *(Problem(listing.keys[row], reason) for row, reason in bad.items())],
         )
 
     def _from_images(self, source: ImageSource, prefix: str, thumbnails: bool) -> QueryBatch:

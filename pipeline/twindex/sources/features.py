@@ -1,88 +1,162 @@
-"""Features as a source: one file, or a folder of parts."""
+"""Features as a source: one file, or a folder of them."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import chain, compress, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from twindex.errors import InputError
-from twindex.locations import is_s3
+from twindex.limits import MAX_ITEMS
 from twindex.numerics import Array
 from twindex.sources.keys import key_of
-from twindex.sources.listing import UNKNOWN_STAMP, Listing, stamp_of
-from twindex.sources.matrices import Matrix, open_hdf5, open_npy
+from twindex.sources.listing import (
+    UNKNOWN_STAMP,
+    Cursor,
+    Listing,
+    ListingOptions,
+    Problem,
+    stamp_digest,
+    stamp_of,
+)
+from twindex.sources.matrices import columns
+from twindex.sources.matrices.base import Column, Matrix
+from twindex.sources.matrices.files import FileVersion, as_input_errors
+from twindex.sources.matrices.gaps import Gap, disjoint
+from twindex.sources.matrices.hdf5 import inspect_hdf5
+from twindex.sources.matrices.npy import inspect_npy
 from twindex.sources.trees import File, open_tree
 
 _SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy")
 _SPAN_BYTES = 32 << 20
 _ROW_BITS = 40
+_GAPS_PER_CURSOR = 256
+
+# Each unreadable row is reported by its key. A file is refused if that would cost far more than its data.
+_UNREADABLE_ALLOWED = 1_000_000
+_UNREADABLE_PER_READABLE = 10
 
 
 def is_feature_file(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES)
 
 
+class _RowRange(NamedTuple):
+    """What one task lists, with all that it must know about the rest of its file. Cursors are its JSON."""
+
+    file: int
+    start: int
+    stop: int
+    signed_labels: bool  # the file's classes are -1 and 1
+    gaps: list[Gap]
+
+
 @dataclass(frozen=True)
 class FeatureSource:
-    """An item's place is its part's number, followed by 40 bits for its row."""
+    """An item's place is an int64: its file's number in `parts`, followed by 40 bits for its row.
+
+    The files' headers are read once, and travel with the source when it is pickled. Whoever then finds a file
+    in another state raises an InputError, so a run never mixes two states of one file.
+    """
 
     path: str
     parts: tuple[File, ...]  # as they were when the source was opened; a single file's path is ""
     dataset: str | None = None
     one_row: bool = False  # a 1-D array is one row, as suits a query
+    rows_per_listing: int = 262_144
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"row_type": self.row_type} | self.__dict__
 
     @property
     def location(self) -> str:
         return f"{self.path}::{self.dataset}" if self.dataset else self.path
 
-    def scan(self, labelled: bool = True) -> Listing:
-        """The file's own labels are read, and must fit its rows, only if `labelled`."""
-        keys: list[str] = []
-        labels: list[str] = []
-        places, stamps, label_table = [], [], False
-        for number, part in enumerate(self.parts):
-            with self._matrix(part) as matrix:
-                ids, prefix = matrix.column("ids"), f"{key_of(part.path)}/" if part.path else ""
-                keys += [f"{prefix}{row}" for row in range(matrix.rows)] if ids is None else ids
-                labels += (matrix.column("labels") if labelled else None) or [""] * matrix.rows
-                label_table |= labelled and matrix.label_table
-            trusted = part.stamp != UNKNOWN_STAMP and not matrix.borrowed
-            stamp = stamp_of(part.stamp, part.path, self.dataset) if trusted else UNKNOWN_STAMP
-            places.append(np.arange(matrix.rows) + (number << _ROW_BITS))
-            stamps.append(np.full(matrix.rows, stamp, np.uint64))
-        if len(set(keys)) < len(keys):
-            key, count = Counter(keys).most_common(1)[0]
-            raise InputError(
-                f"{self.location} has repeated ids: {key!r} occurs {count} times; ids must differ"
-            )
-        return Listing(
-            keys=keys,
-            places=np.concatenate(places),
-            stamps=np.concatenate(stamps),
-            links=np.zeros(len(keys), bool),
-            labels=labels if any(labels) else None,
-            remarks=[f"The `labels` in {self.path} are not used: an item can have only one label."]
-            if label_table
-            else [],
-        )
-
     @cached_property
     def row_type(self) -> tuple[int, str]:
-        """The width of the rows, and a NumPy type that holds those of every part."""
-        widths, types = {}, set()
-        for part in self.parts:
-            with self._matrix(part) as matrix:
-                widths[matrix.width] = part.path
-                types.add(matrix.dtype)
+        """The width of the rows, and a NumPy type that holds those of every file."""
+        widths = {matrix.width: part.path for part, matrix in zip(self.parts, self._matrices, strict=True)}
         if len(widths) > 1:
             sizes = ", ".join(f"{path} has {width:,}" for width, path in list(widths.items())[:5])
             raise InputError(f"the parts in {self.path} differ in their dimensions: {sizes}")
-        return next(iter(widths)), np.result_type(*types).name
+        return next(iter(widths)), np.result_type(*{matrix.dtype for matrix in self._matrices}).name
+
+    def first_cursors(self) -> list[Cursor]:
+        """One for each file. Faults that the headers show, such as too many rows, are raised here."""
+        _ = self.row_type
+        return [json.dumps(number) for number in range(len(self.parts))]
+
+    def list_part(self, cursor: Cursor, context: ListingOptions) -> Listing:
+        """List a range of one file's rows. A file's first cursor also divides the rest of it into ranges."""
+        position = json.loads(cursor)
+        if not isinstance(position, int):
+            return self._list_rows(_RowRange(*position), context.labelled)
+        first, *rest = self._divide(position, context.labelled)
+        listing, stamps = self._list_rows(first, context.labelled), self._stamps(position)
+        listing.further = [json.dumps(rows) for rows in rest]
+        listing.stamp_sum = sum(stamp_digest(*entry) for entry in stamps) % 2**64
+        listing.stamps_trusted &= all(stamp != UNKNOWN_STAMP for _, stamp in stamps)
+        labels = self._matrices[position].labels
+        if context.labelled and labels and columns.has_several_labels(labels):
+            listing.remarks = [f"The `labels` in {self.path} are not used: an item can have only one label."]
+        return listing
+
+    def next_cursors(self, further: list[Cursor], visited: list[Cursor]) -> list[Cursor]:
+        return further
+
+    def file_stamps(self) -> Iterator[tuple[str, int]]:
+        """The path and stamp of each file, and of those that an HDF5 file refers to."""
+        if all(self._is_npy(part) and part.stamp != UNKNOWN_STAMP for part in self.parts):
+            return ((part.path, part.stamp) for part in self.parts)
+        try:
+            _ = self._matrices
+        except InputError:  # listing meets it again, and reports it
+            return ((part.path, UNKNOWN_STAMP) for part in self.parts)
+        return chain.from_iterable(map(self._stamps, range(len(self.parts))))
+
+    def pack_places(self, places: Any) -> list[bytes]:
+        """Eight bytes for each, which sort as the places do."""
+        packed: list[bytes] = np.asarray(places).astype(">i8").view("V8").tolist()
+        return packed
+
+    def unpack_places(self, packed: Sequence[bytes]) -> Array:
+        return np.frombuffer(b"".join(packed), ">i8").astype(np.int64)
+
+    def scan(self, labelled: bool = True) -> Listing:
+        """List every row in this process. A file's own labels are read, and must fit, only if `labelled`."""
+        options, cursors = ListingOptions(labelled), self.first_cursors()
+        listings: list[Listing] = []
+        while cursors:
+            wave = [self.list_part(cursor, options) for cursor in cursors]
+            listings += wave
+            cursors = [cursor for listing in wave for cursor in listing.further]
+        listings.sort(key=lambda listing: listing.order)
+        keys = list(chain.from_iterable(listing.keys for listing in listings))
+        unreadable = [problem for listing in listings for problem in listing.unreadable]
+        if len({*keys, *(key for key, _ in unreadable)}) < len(keys) + len(unreadable):
+            key, count = Counter([*keys, *(key for key, _ in unreadable)]).most_common(1)[0]
+            raise InputError(
+                f"{self.location} has repeated ids: {key!r} occurs {count} times; ids must differ"
+            )
+        labels = None
+        if any(listing.labels for listing in listings):
+            labels = list(chain.from_iterable(some.labels or [""] * len(some.keys) for some in listings))
+        return Listing(
+            keys=keys,
+            places=np.concatenate([listing.places for listing in listings]),
+            stamps=np.concatenate([listing.stamps for listing in listings]),
+            links=np.zeros(len(keys), bool),
+            labels=labels,
+            unreadable=unreadable,
+            remarks=list(dict.fromkeys(remark for listing in listings for remark in listing.remarks)),
+            stamp_sum=sum(listing.stamp_sum for listing in listings) % 2**64,
+            stamps_trusted=all(listing.stamps_trusted for listing in listings),
+        )
 
     def exists(self, place: Any) -> bool:
         try:
@@ -91,42 +165,122 @@ class FeatureSource:
             return False
         return True
 
-    def read(self, places: Array) -> Array:
-        """The rows at the ascending `places`, read in slices."""
-        width, dtype = self.row_type
-        values = np.empty((len(places), width), dtype)
-        reach = max(1, _SPAN_BYTES // (width * values.itemsize))
-        done = 0
-        for number in np.unique(places >> _ROW_BITS).tolist():
-            rows = places - (number << _ROW_BITS)
-            with self._matrix(self.parts[number]) as matrix:
-                while done < len(rows) and rows[done] >> _ROW_BITS == 0:
-                    first = int(rows[done])
-                    end = int(np.searchsorted(rows, first + reach))
-                    span = matrix.read(first, int(rows[end - 1]) + 1)
-                    values[done:end] = span if len(span) == end - done else span[rows[done:end] - first]
-                    done = end
-        return values
+    def read(self, places: Array) -> tuple[Array, dict[int, str]]:
+        """The (n, width) rows at listed places, in any order, and why some could not be read.
 
-    @contextmanager
-    def _matrix(self, part: File) -> Iterator[Matrix]:
-        tree, name = open_tree(self.path), f"{self.path}/{part.path}" if part.path else self.path
-        try:
-            with tree.open(part.path) as file:
-                if name.lower().endswith(".npy"):
-                    opened = open_npy(file, name, self.one_row)
-                else:
-                    # Given a path, HDF5 can follow virtual datasets and links to other files.
-                    opened = open_hdf5(file if is_s3(name) else name, name, self.dataset)
-                try:
-                    with opened as matrix:
-                        yield matrix
-                finally:
-                    # In a file that has changed, rows may belong to other keys.
-                    if part.stamp not in (UNKNOWN_STAMP, tree.file(part.path).stamp):
-                        raise InputError(f"{name} changed while it was read; run again once it is complete")
-        except OSError as error:
-            raise InputError(f"cannot read {name}: {error.strerror or error}") from None
+        The reasons are by index into `places`, and those rows are zeros. They are for damage that only
+        reading shows: rows that are missing or unwritten are in `Listing.unreadable`, and have no place.
+        """
+        width, dtype = self.row_type
+        order = np.argsort(places, kind="stable")
+        ascending = np.asarray(places, np.int64)[order]
+        values = np.empty((len(places), width), dtype)
+        unreadable: dict[int, str] = {}
+        span_rows = max(1, _SPAN_BYTES // (width * values.itemsize))
+        done = 0
+        while done < len(places):
+            number, start = divmod(int(ascending[done]), 1 << _ROW_BITS)
+            end = int(np.searchsorted(ascending, ascending[done] + span_rows))
+            rows, indices = ascending[done:end] - (number << _ROW_BITS), order[done:end]
+            span, gaps = self._matrices[number].values.read(start, int(rows[-1]) + 1)
+            values[indices] = span if (np.diff(rows) == 1).all() else span[rows - start]
+            for first, last, reason in gaps:
+                failed = indices[np.searchsorted(rows, first) : np.searchsorted(rows, last)]
+                values[failed] = 0
+                unreadable |= dict.fromkeys(failed.tolist(), reason)
+            done = end
+        return values, unreadable
+
+    @cached_property
+    def _matrices(self) -> list[Matrix]:
+        matrices, rows = [], 0
+        for part in self.parts:
+            file = FileVersion(self.path, part.path, part.stamp)
+            if file.stamp == UNKNOWN_STAMP:
+                with as_input_errors(file.name):
+                    file = file.settled()
+            matrix = (
+                inspect_npy(file, self.one_row) if self._is_npy(part) else inspect_hdf5(file, self.dataset)
+            )
+            matrices.append(matrix)
+            if (rows := rows + matrix.rows) > MAX_ITEMS:
+                raise InputError(
+                    f"the parts in {self.path} have {rows:,} rows or more; the limit is {MAX_ITEMS:,} items"
+                )
+        return matrices
+
+    def _is_npy(self, part: File) -> bool:
+        return (part.path or self.path).lower().endswith(".npy")
+
+    def _stamps(self, number: int) -> list[tuple[str, int]]:
+        matrix = self._matrices[number]
+        return [(self.parts[number].path, matrix.stamp), *matrix.linked]
+
+    def _divide(self, number: int, labelled: bool) -> list[_RowRange]:
+        """Find out what only a whole file can tell, and share it among ranges of its rows: one at least."""
+        matrix = self._matrices[number]
+        rows, labels = matrix.rows, _used_labels(matrix, labelled)
+        gaps = disjoint(
+            matrix.values.gaps(by_content=True) + (columns.label_gaps(labels, rows) if labels else [])
+        )
+        lacking = sum(gap.stop - gap.start for gap in gaps)
+        if lacking > max(_UNREADABLE_ALLOWED, _UNREADABLE_PER_READABLE * (rows - lacking)):
+            raise InputError(
+                f"{matrix.name} declares {rows:,} rows but holds only {rows - lacking:,}: row "
+                f"{gaps[0].start:,} {gaps[0].reason}. Run again once it is complete, or resize it"
+            )
+        if matrix.ids:
+            columns.check_ids(matrix.ids, rows)
+        signed = labels is not None and columns.minus_one_is_class(labels, rows, gaps)
+
+        starts = {0, *range(0, rows, self.rows_per_listing)}
+        starts |= {gap.start for gap in gaps[_GAPS_PER_CURSOR::_GAPS_PER_CURSOR]}
+        gap_starts, gap_stops = np.array([gap[:2] for gap in gaps], np.int64).reshape(-1, 2).T.copy()
+        return [
+            _RowRange(
+                number,
+                start,
+                stop,
+                signed,
+                gaps[np.searchsorted(gap_stops, start, "right") : np.searchsorted(gap_starts, stop)],
+            )
+            for start, stop in pairwise([*sorted(starts), rows])
+        ]
+
+    def _list_rows(self, rows: _RowRange, labelled: bool) -> Listing:
+        number, start, stop, signed, gaps = rows
+        matrix, path = self._matrices[number], self.parts[number].path
+        if matrix.ids:
+            keys = columns.read_ids(matrix.ids, matrix.rows, start, stop)
+        else:
+            prefix = f"{key_of(path)}/" if path else ""
+            keys = [f"{prefix}{row}" for row in range(start, stop)]
+        readable, unreadable = np.ones(stop - start, bool), []
+        for first, last, reason in gaps:
+            span = slice(max(first, start) - start, last - start)
+            readable[span] = False
+            unreadable += [Problem(key, reason) for key in keys[span]]
+        if unreadable:
+            keys = list(compress(keys, readable.tolist()))
+        labels = []
+        if column := _used_labels(matrix, labelled):
+            labels = columns.read_labels(column, matrix.rows, start, stop, readable, signed)
+        stamp = stamp_of(matrix.stamp, path, self.dataset, *matrix.linked)
+        return Listing(
+            keys=keys,
+            places=np.flatnonzero(readable) + (start + (number << _ROW_BITS)),
+            stamps=np.full(len(keys), stamp, np.uint64),
+            links=np.zeros(len(keys), bool),
+            labels=labels if any(labels) else None,
+            unreadable=unreadable,
+            order=(number, "", start),
+            stamps_trusted=not unreadable,  # so that the next run tries them again, and reports them again
+        )
+
+
+def _used_labels(matrix: Matrix, labelled: bool) -> Column | None:
+    labels = matrix.labels
+    return labels if labelled and labels and not columns.has_several_labels(labels) else None
 
 
 def row_hashes(features: Array) -> Array:

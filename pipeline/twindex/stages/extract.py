@@ -152,7 +152,9 @@ def _fill_shard(context: _Context, job: _Job, open_item: Opener | None) -> Done:
             assert open_item
             skipped, unreadable = _describe(context, job, open_item, fresh, made)
         else:
-            made["features"][fresh] = features = source.read(job.places[fresh])
+            features, reasons = source.read(job.places[fresh])
+            unreadable = {int(fresh[at]): reason for at, reason in reasons.items()}
+            made["features"][fresh] = features
             made["hashes"][fresh] = row_hashes(features)
 
     # An item that cannot be read now keeps its old content, with a stamp that makes the next run try again.

@@ -48,7 +48,10 @@ def fingerprint(
 def _hash(access: Access, batches: list[Any]) -> tuple[Array, dict[int, str]]:
     access.check_visible()
     if isinstance(access.source, FeatureSource):
-        return as_hashes(row_hashes(access.source.read(np.concatenate(batches)))), {}
+        features, unreadable = access.source.read(np.concatenate(batches))
+        digests = row_hashes(features).copy()
+        digests[list(unreadable)] = 0
+        return as_hashes(digests), unreadable
     places = [place for batch in batches for place in batch]
     hashes, reasons = np.zeros(len(places), HASH), {}
     with access.source.reading() as open_item:

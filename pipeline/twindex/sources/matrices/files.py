@@ -1,0 +1,60 @@
+"""One state of a file, which is read in that state or not at all."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+from twindex.errors import InputError
+from twindex.sources.listing import UNKNOWN_STAMP
+from twindex.sources.trees import open_tree
+
+_SETTLING_SECONDS = 5  # the coarsest file systems keep times in steps of two seconds
+_POLL_SECONDS = 0.01
+
+
+class FileChangedError(InputError):
+    """Rows from two states of a file may belong to different keys, so the run cannot go on."""
+
+    @classmethod
+    def of(cls, name: str) -> "FileChangedError":
+        return cls(f"{name} changed while it was read; run again once it is complete")
+
+
+class FileVersion(NamedTuple):
+    """The file `path` below `root`, for as long as it has this stamp. The path "" is `root` itself."""
+
+    root: str
+    path: str
+    stamp: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.root}/{self.path}" if self.path else self.root
+
+    def settled(self) -> "FileVersion":
+        """The file's present version, once its last write is old enough that another would show."""
+        tree, deadline = open_tree(self.root), time.monotonic() + _SETTLING_SECONDS
+        while (stamp := tree.file(self.path).stamp) == UNKNOWN_STAMP:
+            if time.monotonic() > deadline:
+                raise FileChangedError.of(self.name)
+            time.sleep(_POLL_SECONDS)
+        return self._replace(stamp=stamp)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """Raises FileChangedError on leaving if the file is no longer this version, whatever else failed."""
+        with as_input_errors(self.name), open_tree(self.root).open(self.path) as file:
+            try:
+                yield file
+            finally:
+                if self.settled() != self:
+                    raise FileChangedError.of(self.name)
+
+
+@contextmanager
+def as_input_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror or error}") from None

@@ -1,0 +1,153 @@
+"""Runs of rows that hold no data, and ways to find those that read as if they did."""
+
+import errno
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from twindex.numerics import Array
+
+UNWRITTEN = "was never written"
+LOOKS_UNWRITTEN = "looks unwritten: it is in a run of rows that hold only the file's fill value"
+
+_FEWEST_AT_END = 2
+_FEWEST_INSIDE = 32
+_PROBES = 16
+_STEP_BYTES = 8 << 20
+
+
+class Gap(NamedTuple):
+    """The rows from `start` up to `stop` cannot be read. The reason follows a row's key in a report."""
+
+    start: int
+    stop: int
+    reason: str
+
+
+def disjoint(gaps: Iterable[Gap]) -> list[Gap]:
+    """The same rows as ascending gaps that do not overlap. Of two reasons, the earlier gap's is kept."""
+    found: list[Gap] = []
+    for start, stop, reason in sorted(gaps, key=lambda gap: gap.start):
+        start = max(start, found[-1].stop if found else 0)
+        if start >= stop:
+            continue
+        if found and found[-1][1:] == (start, reason):
+            start = found.pop().start
+        found.append(Gap(start, stop, reason))
+    return found
+
+
+def between(runs: Iterable[tuple[int, int]], rows: int, reason: str) -> list[Gap]:
+    """The gaps that the (start, stop) runs leave among `rows` rows."""
+    gaps, covered = [], 0
+    for start, stop in [*sorted(runs), (rows, rows)]:
+        if covered < min(start, rows):
+            gaps.append(Gap(covered, min(start, rows), reason))
+        covered = max(covered, stop)
+    return gaps
+
+
+def holes(file: BinaryIO, offset: int, size: int) -> list[tuple[int, int]]:
+    """The (start, stop) bytes, counted from `offset`, for which a sparse file has no blocks on disk."""
+    try:
+        descriptor = file.fileno()
+    except OSError:  # an object in S3
+        return []
+    found, end, position = [], offset + size, os.lseek(descriptor, 0, os.SEEK_CUR)
+    stop = offset
+    try:
+        while stop < end and (start := os.lseek(descriptor, stop, os.SEEK_HOLE)) < end:
+            try:
+                stop = min(os.lseek(descriptor, start, os.SEEK_DATA), end)
+            except OSError as error:
+                if error.errno != errno.ENXIO:  # which means that no data follows
+                    raise
+                stop = end
+            found.append((start - offset, stop - offset))
+    except OSError:  # this file system does not tell
+        return []
+    finally:
+        os.lseek(descriptor, position, os.SEEK_SET)  # the buffered file counts on its position
+    return found
+
+
+def rows_within(byte_runs: Iterable[tuple[int, int]], row_bytes: int, reason: str) -> list[Gap]:
+    """The rows that lie wholly inside (start, stop) runs of bytes."""
+    return disjoint(Gap(-(-start // row_bytes), stop // row_bytes, reason) for start, stop in byte_runs)
+
+
+class BlankRows:
+    """Finds runs of rows that hold nothing but the fill value, reading little beyond those runs.
+
+    `read(start, stop)` gives rows of the array, or None if they are damaged. `fill` is a 0-D array.
+    """
+
+    def __init__(
+        self, read: Callable[[int, int], Array | None], rows: int, row_bytes: int, fill: Array
+    ) -> None:
+        self._read, self._rows, self._fill = read, rows, fill
+        self._longest_step = max(1, _STEP_BYTES // row_bytes)
+
+    def widened(self, gaps: list[Gap], reach: int | None = None) -> list[Gap]:
+        """Add to ascending gaps the blank rows that touch them, up to `reach` rows on either side.
+
+        Storage is allocated a block or a chunk at a time, so a writer's last row seldom ends at a gap's edge.
+        """
+        reach = self._rows if reach is None else reach
+        found: list[Gap] = []
+        for number, (start, stop, reason) in enumerate(gaps):
+            low = max(found[-1].stop if found else 0, start - reach)
+            high = min(gaps[number + 1].start if number + 1 < len(gaps) else self._rows, stop + reach)
+            found.append(Gap(self._run_start(start, low), self._run_stop(stop, high), reason))
+        return disjoint(found)
+
+    def at_end(self, written: int = -1) -> list[Gap]:
+        """The blank rows that end the array, unless there is only one, or they include the row `written`."""
+        start = self._run_start(self._rows, max(written, 0))
+        enough = start > written and self._rows - start >= _FEWEST_AT_END
+        return [Gap(start, self._rows, LOOKS_UNWRITTEN)] if enough else []
+
+    def suspected(self, known: list[Gap]) -> list[Gap]:
+        """The gaps of storage that keeps no record of writes: `known`, widened, and the long blank runs."""
+        gaps = self.widened(known)
+        if not gaps or gaps[-1].stop < self._rows:
+            gaps += self.at_end()
+        fewest = max(_FEWEST_INSIDE, -(-self._rows // _PROBES))
+        for row in range(fewest - 1, self._rows, fewest):  # every run of that length holds one of these
+            before = bisect_right(gaps, row, key=lambda gap: gap.start)
+            if before and row < gaps[before - 1].stop:
+                continue
+            if (stop := self._run_stop(row, self._rows)) > row:
+                start = self._run_start(row, 0)
+                if stop - start >= fewest:
+                    gaps.insert(before, Gap(start, stop, LOOKS_UNWRITTEN))
+        return gaps
+
+    def _run_start(self, row: int, low: int) -> int:
+        step = 1
+        while row > low:
+            first = max(low, row - step)
+            if len(filled := self._filled(first, row)):
+                return first + int(filled[-1]) + 1
+            row, step = first, min(8 * step, self._longest_step)
+        return row
+
+    def _run_stop(self, row: int, high: int) -> int:
+        step = 1
+        while row < high:
+            last = min(high, row + step)
+            if len(filled := self._filled(row, last)):
+                return row + int(filled[0])
+            row, step = last, min(8 * step, self._longest_step)
+        return row
+
+    def _filled(self, start: int, stop: int) -> Array:
+        """Which of these rows are not blank. Bytes are compared, as the fill value may be NaN."""
+        if (values := self._read(start, stop)) is None:
+            return np.arange(stop - start)
+        raw = np.dtype(f"u{values.itemsize}")
+        differs = values.view(raw) != self._fill.astype(values.dtype).view(raw)
+        return np.flatnonzero(differs.reshape(stop - start, -1).any(axis=1))
