@@ -1,37 +1,46 @@
-"""How well Hamming distances between queries and training items tell neighbours from the rest."""
+"""Scores for a code: how well its Hamming distances tell a query's neighbours from the other items.
+
+Codes are passed as "words": a (ceil(M / 64), n) uint64 array, with one column for each row of the sample.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from twindex.hashing.neighbours import Neighbourhood, squared_distances
-from twindex.hashing.sample import Sample
+from twindex.hashing.sample import TrainingSample
 from twindex.hashing.twin import kernels
+from twindex.hashing.twin.fast import FastSelector
 from twindex.hashing.twin.pool import Choice
 from twindex.numerics import Array
+from twindex.settings.twin import TwinSettings
 
 _MOST_ITEMS = 5000
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
-    """Pairs of Q consecutive queries with K training items each: L of Eq. 10, or a sample of it."""
+class QueryPairs:
+    """Q queries, each paired with K training items: the paper's matrix L (Eq. 10), or a sample of it."""
 
-    first_query: int
-    partners: Array  # (Q, K) uint16
-    relevant: Array  # (Q, K) uint8
+    first_query: int  # the queries are Q consecutive rows of the sample
+    partners: Array  # (Q, K) uint16: rows of the sample
+    relevant: Array  # (Q, K) uint8: 1 where the partner is a neighbour of the query
     weights: Array  # (K,) int64: how many training items each partner stands for
-    rank: int  # C
+    rank: int  # C: about how many neighbours a query has
 
     def precision(self, words: Array, bits: int) -> float:
-        """Average precision over Hamming radius, pooled over the queries, of (words, n) uint64 codes."""
+        """The area under the precision-recall curve as the Hamming radius grows, pooled over the queries."""
         counts = self._counts(self._distances(words), bits)
         hits = counts[:, 1]
         precisions = hits.cumsum() / np.maximum(counts.sum(axis=1).cumsum(), 1)
         return float((precisions * hits).sum() / max(hits.sum(), 1))
 
     def agreement(self, words: Array, bits: int) -> float:
-        """Eq. 11 as a share: the pairs on which the two spaces agree, each cut at its mean C-th distance."""
+        """The paper's fitness (Eq. 11), as the share of pairs that the codes classify correctly.
+
+        The codes call a pair neighbours if it is within the queries' mean Hamming distance to their C-th
+        nearest item, just as true neighbours are within the mean L2 distance to the C-th nearest.
+        """
         distances = self._distances(words)
         reach = kernels.total_reach(distances, self.weights, self.rank, np.zeros(bits + 1, dtype=np.int64))
         inside = reach // len(distances) + 1
@@ -44,19 +53,38 @@ class Trial:
         return distances
 
     def _counts(self, distances: Array, bits: int) -> Array:
+        """(bits + 1, 2) weighted pairs at each Hamming distance: non-neighbours, then neighbours."""
         counts = np.zeros((bits + 1, 2), dtype=np.int64)
         kernels.tally(distances, self.relevant, self.weights, counts)
         return counts
 
 
-def draw_trial(
-    sample: Sample, near: Neighbourhood, queries: range, partners: int, rng: np.random.Generator
-) -> Trial:
+@dataclass(frozen=True, eq=False)
+class Fitness:
+    """The function that PSO and the GA maximise, with all the data that their islands share.
+
+    It counts in integers and calls no BLAS, so every worker gives the same score.
+    """
+
+    fast: FastSelector
+    pairs: QueryPairs
+    settings: TwinSettings
+
+    def score(self, choice: Choice) -> float:
+        """From 0 to 1; higher is better."""
+        measure = self.pairs.precision if self.settings.fitness == "precision" else self.pairs.agreement
+        return measure(choice_words(self.fast.levels, choice), len(choice.neurons))
+
+
+def draw_query_pairs(
+    sample: TrainingSample, near: Neighbourhood, queries: range, partners: int, rng: np.random.Generator
+) -> QueryPairs:
     """Pair each query with about `partners` other training items, or with all of them for 0.
 
-    The training items, those of `near`, are the sample's first rows. One partner is drawn from each band
-    of distance ranks, and weighs as much as its band. Without classes the bands are narrow among the
-    nearest, where both the neighbours and the false alarms are.
+    The training items, those of `near`, are the sample's first rows. This is stratified sampling: a query's
+    items are sorted by distance and cut into bands, and one partner is drawn from each band and weighted by
+    the band's size. Without classes, the bands are narrowest among the nearest items, because both the
+    neighbours and most false positives are there.
     """
     own, items = np.array(queries), min(len(near.points), _MOST_ITEMS)
     squares = squared_distances(sample.rows[own], near.points[:items])
@@ -77,7 +105,7 @@ def draw_trial(
     else:
         relevant = sample.classes[chosen] == sample.classes[own, None]
         rank = max(1, int((relevant * weights).sum()) // len(own))
-    return Trial(queries.start, chosen.astype(np.uint16), relevant.astype(np.uint8), weights, rank)
+    return QueryPairs(queries.start, chosen.astype(np.uint16), relevant.astype(np.uint8), weights, rank)
 
 
 def choice_words(levels: Array, choice: Choice) -> Array:

@@ -1,7 +1,6 @@
 """The pool of random neurons (Eq. 1 to 3), and their inputs over the sample."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,23 +11,28 @@ LEVELS_PER_DEVIATION = 32
 _BATCH_NEURONS = 512
 
 
-class Choice(NamedTuple):
-    """A code: which neurons of the pool, and at what thresholds."""
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A candidate code: M neurons of the pool, and a threshold for every neuron, selected or not."""
 
     neurons: Array  # (M,) int64
     thresholds: Array  # (J,) int8, in levels
 
 
 @dataclass(frozen=True, eq=False)
-class Pool:
-    """J neurons. Thresholds lie on a grid, so that one byte tells exactly on which side an item falls."""
+class NeuronPool:
+    """J random neurons, with their inputs over the sample quantised to one byte, a level.
+
+    Thresholds are whole levels too. So comparing two bytes tells exactly whether a neuron fires for an item,
+    and trying a code needs no matrix product.
+    """
 
     weights: Floats  # (k, J)
-    steps: Floats  # (J,) the size of one level
-    levels: Array  # (J, n) int8: each neuron's input for each item, rounded down
+    steps: Floats  # (J,) the size of one level: 1/32 of the standard deviation of the neuron's input
+    levels: Array  # (J, n) int8: each neuron's input for each item, in levels, rounded down
 
     def untuned(self, bits: int) -> Choice:
-        """The first neurons as they were drawn."""
+        """The first `bits` neurons, with thresholds of zero: hyperplanes through the sample's centre."""
         return Choice(np.arange(bits), np.zeros(len(self.steps), dtype=np.int8))
 
     def neurons(self, choice: Choice) -> tuple[Floats, Floats]:
@@ -37,13 +41,13 @@ class Pool:
 
 
 def draw_weights(width: int, count: int, orthogonal: bool, rng: np.random.Generator) -> Floats:
-    """(width, count) random weights."""
+    """(width, count) random weights: independent Gaussians, or orthonormal in blocks of `width` neurons."""
     if orthogonal:
         return orthogonal_blocks(width, count, rng)
     return rng.standard_normal((width, count), dtype=np.float32)
 
 
-def measure_pool(weights: Floats, points: Floats) -> Pool:
+def measure_pool(weights: Floats, points: Floats) -> NeuronPool:
     """The pool of these (k, J) weights over (n, k) centred points."""
     steps = np.empty(weights.shape[1], dtype=np.float32)
     levels = np.empty((len(steps), len(points)), dtype=np.int8)
@@ -52,4 +56,4 @@ def measure_pool(weights: Floats, points: Floats) -> Pool:
         inputs = weights[:, batch].T @ points.T
         steps[batch] = np.maximum(inputs.std(axis=1), 1e-12) / LEVELS_PER_DEVIATION
         levels[batch] = np.clip(np.floor(inputs / steps[batch, None]), -128, 127)
-    return Pool(weights, steps, levels)
+    return NeuronPool(weights, steps, levels)
