@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.numerics.tasks import InProcess
 from twindex.search.snapshot import Snapshot
-from twindex.stages.sample import draw_samples
+from twindex.stages.sample import draw_sample
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,11 @@ class Queries:
 
 
 def query_order(snapshot: Snapshot) -> Order:
-    samples = draw_samples(snapshot.columns, snapshot.settings.seed)
-    rows = np.concatenate([samples.report, samples.tuning, samples.training, samples.repeats])
-    return Order(np.searchsorted(snapshot.columns.rows, rows), len(samples.report))
+    """The build's sample comes first, and then the items that repeat its content."""
+    segments, everything = snapshot.manifest.segments, snapshot.columns.rows
+    sample = draw_sample(InProcess(), snapshot.files, segments, segments, len(everything), snapshot.settings.seed, False)
+    rows = np.concatenate([sample.rows, np.setdiff1d(everything, sample.rows, assume_unique=True)])
+    return Order(np.searchsorted(everything, rows), sample.queries)
 
 
 def queries_at(snapshot: Snapshot, places: Array) -> Queries:

@@ -12,7 +12,7 @@ from PIL import Image
 from twindex.errors import BadImageError, TwindexError
 from twindex.images import decode
 from twindex.sources import ImageSource, open_source
-from twindex.sources.pictures import hashed
+from twindex.sources.hashes import hashed
 
 GONE = "File not found"
 CHANGED = "Changed since indexing"

@@ -9,6 +9,9 @@ from twindex.settings.base import Settings
 from twindex.settings.table import TableSettings
 from twindex.settings.twin import TwinSettings
 
+FOLDERS = "folders"
+"""The value of `labels` that labels each item by its folder."""
+
 Metric = Literal["l2", "cosine"]
 
 

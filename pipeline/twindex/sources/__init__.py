@@ -8,14 +8,14 @@ from twindex.sources.features import FeatureSource, is_feature_file
 from twindex.sources.files import Entry, Fault, File
 from twindex.sources.pathlists import is_path_list
 from twindex.sources.pictures import ImageSource
+from twindex.sources.protocol import Source
 from twindex.sources.trees import open_tree
 
 __all__ = ["FeatureSource", "ImageSource", "Source", "find_source", "open_source"]
 
-Source = ImageSource | FeatureSource
 
 
-def open_source(location: Location) -> Source:
+def open_source(location: Location) -> ImageSource | FeatureSource:
     """The source at a path or an `s3://` URL, of whichever kind it is."""
     if source := find_source(location):
         return source
@@ -25,7 +25,7 @@ def open_source(location: Location) -> Source:
     )
 
 
-def find_source(location: Location, one_row: bool = False) -> Source | None:
+def find_source(location: Location, one_row: bool = False) -> ImageSource | FeatureSource | None:
     """None for a file of no known kind. `one_row` lets a 1-D array stand for one row of features."""
     path, dataset = absolute(location), None
     try:

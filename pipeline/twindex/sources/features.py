@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from twindex.errors import InputError
 from twindex.limits import MAX_ITEMS
@@ -30,7 +30,8 @@ from twindex.sources.matrices.files import FileVersion, as_input_errors
 from twindex.sources.matrices.gaps import Gap, disjoint
 from twindex.sources.matrices.hdf5 import inspect_hdf5
 from twindex.sources.matrices.npy import inspect_npy
-from twindex.sources.trees import File, open_tree
+from twindex.sources.readers import ItemReader, RowReader
+from twindex.sources.trees import File, has_file
 
 _SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy")
 _SPAN_BYTES = 32 << 20
@@ -76,6 +77,10 @@ class FeatureSource:
     @property
     def location(self) -> str:
         return f"{self.path}::{self.dataset}" if self.dataset else self.path
+
+    @property
+    def root(self) -> str:
+        return self.path
 
     @cached_property
     def row_type(self) -> tuple[int, str]:
@@ -158,12 +163,14 @@ class FeatureSource:
             stamps_trusted=all(listing.stamps_trusted for listing in listings),
         )
 
-    def exists(self, place: Any) -> bool:
-        try:
-            open_tree(self.path).file(self.parts[place >> _ROW_BITS].path)
-        except OSError:
-            return False
-        return True
+    def file_of(self, packed: bytes) -> str:
+        return self.parts[int.from_bytes(packed) >> _ROW_BITS].path
+
+    def has_file(self, path: str) -> bool:
+        return has_file(self.path, path)
+
+    def reader(self) -> AbstractContextManager[ItemReader]:
+        return nullcontext(RowReader(lambda packed: self.read(self.unpack_places(packed))))
 
     def read(self, places: Array) -> tuple[Array, dict[int, str]]:
         """The (n, width) rows at listed places, in any order, and why some could not be read.
@@ -283,8 +290,3 @@ def _used_labels(matrix: Matrix, labelled: bool) -> Column | None:
     return labels if labelled and labels and not columns.has_several_labels(labels) else None
 
 
-def row_hashes(features: Array) -> Array:
-    """(n, 16) uint8 content hashes. The type is part of the content, as it gives the bytes their meaning."""
-    seed = xxh3_64_intdigest(features.dtype.name.encode())
-    digests = b"".join([xxh3_128_digest(row, seed) for row in features.view(np.uint8)])
-    return np.frombuffer(digests, np.uint8).reshape(-1, 16)

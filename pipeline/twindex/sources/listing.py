@@ -45,7 +45,6 @@ class Listing:
     links: Array  # bool: reached through a symbolic link
     labels: list[str] | None = None  # "" where an item has none
     streams: Array | None = None  # uint64: identifies the compressed tar that holds the item, or is 0
-    unmatched_labels: int = 0  # rows of a label file that name no item
     refused: list[Problem] = field(default_factory=list)  # named like items, but none
     unreadable: list[Problem] = field(default_factory=list)  # for now; a key ending in "/" is a whole folder
     remarks: list[str] = field(default_factory=list)  # on what the source holds and twindex leaves out

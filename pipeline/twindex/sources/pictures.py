@@ -1,6 +1,5 @@
 """Image files as a source."""
 
-import io
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,10 +8,8 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, BinaryIO, Literal
 
-from xxhash import xxh3_128
-
 from twindex.errors import InputError
-from twindex.sources.archives import Contents, Member, MemberReader, is_archive, list_archive
+from twindex.sources.archives import Member, MemberReader, is_archive, list_archive
 from twindex.sources.candidates import may_hold_images, relevant, stamp_for
 from twindex.sources.cursors import ArchiveTask, WaitingLinks, WalkTask, from_cursor, pack, to_cursor
 from twindex.sources.files import Entry, Fault, File, FolderLink, Span, Tree
@@ -20,12 +17,11 @@ from twindex.sources.keys import name_of
 from twindex.sources.left_out import left_out_remarks
 from twindex.sources.links import follow
 from twindex.sources.listing import Cursor, Listing, ListingOptions
-from twindex.sources.parts import archives_part, empty_part, files_part, joined, members_part
+from twindex.sources.parts import archives_part, empty_part, files_part, joined
 from twindex.sources.pathlists import listed_files
-from twindex.sources.trees import open_tree
+from twindex.sources.readers import ItemReader, PictureReader
+from twindex.sources.trees import has_file, open_tree
 
-_WHOLE_BYTES = 64 << 20
-_PIECE_BYTES = 1 << 20
 _MEMBER_MARK = b"\0"  # starts a packed `Member`, as it can start no path
 
 Opener = Callable[[Any], BinaryIO]
@@ -33,7 +29,7 @@ Opener = Callable[[Any], BinaryIO]
 
 @dataclass(frozen=True)
 class ImageSource:
-    """A folder, an archive or a list of paths. `protocol.Source` describes the methods that list it.
+    """A folder, an archive or a list of paths. `protocol.Source` describes its methods.
 
     An item's place is its path from `root`, or a `Member` of an archive. Files come first, sorted by path,
     and then the members of each archive. What lies behind links to folders follows, in the same way.
@@ -46,6 +42,10 @@ class ImageSource:
     @property
     def root(self) -> str:
         return self.location if self.kind == "folder" else self.location.rpartition("/")[0] or "/"
+
+    @property
+    def row_type(self) -> None:
+        return None
 
     def first_cursors(self) -> list[Cursor]:
         return [to_cursor(WalkTask(Span()))]
@@ -98,25 +98,13 @@ class ImageSource:
                 if found:
                     yield found.path, stamp_for(found)
 
-    def scan(
-        self, labelled: bool = True, list_archives: Callable[[list[Entry]], Iterable[Contents]] | None = None
-    ) -> Listing:
-        """The whole listing. `list_archives` may list all the archives elsewhere, in one call at the end."""
-        parts, postponed = [], []
+    def scan(self, labelled: bool = True) -> Listing:
+        parts: list[Listing] = []
         cursors, visited = self.first_cursors(), []
         while cursors:
-            further = []
-            for cursor in cursors:
-                if list_archives and isinstance(task := from_cursor(cursor), ArchiveTask):
-                    postponed.append(task)
-                else:
-                    parts.append(self.list_part(cursor, ListingOptions(labelled)))
-                    further += parts[-1].further
-            visited += cursors
-            cursors = self.next_cursors(further, visited)
-        if list_archives and postponed:
-            listed = iter(list(list_archives([archive for task in postponed for archive in task.archives])))
-            parts += [members_part(task, [next(listed) for _ in task.archives]) for task in postponed]
+            wave = [self.list_part(cursor, ListingOptions(labelled)) for cursor in cursors]
+            parts, visited = parts + wave, visited + cursors
+            cursors = self.next_cursors([cursor for part in wave for cursor in part.further], visited)
         listing = joined(parts)
         listing.remarks = left_out_remarks(listing.left_out, len(listing.keys), self.location)
         return listing
@@ -130,14 +118,19 @@ class ImageSource:
         ]
 
     def unpack_places(self, packed: Sequence[bytes]) -> list[str | Member]:
-        return [_member(data[1:]) if data.startswith(_MEMBER_MARK) else os.fsdecode(data) for data in packed]
+        return list(map(_place, packed))
 
-    def exists(self, place: Any) -> bool:
-        try:
-            open_tree(self.root).file(place.archive if isinstance(place, Member) else place)
-        except OSError:
-            return False
-        return True
+    def file_of(self, packed: bytes) -> str:
+        place = _place(packed)
+        return place.archive if isinstance(place, Member) else place
+
+    def has_file(self, path: str) -> bool:
+        return has_file(self.root, path)
+
+    @contextmanager
+    def reader(self) -> Iterator[ItemReader]:
+        with self.reading() as open_item:
+            yield PictureReader(lambda packed: open_item(_place(packed)))
 
     def places_of(self, keys: Iterable[str]) -> dict[str, Any]:
         """The places of those keys that the source still has, in the order in which they are best read."""
@@ -148,11 +141,11 @@ class ImageSource:
             parts = name_of(key).split("/")
             for depth in range(1, len(parts) + 1):
                 path = "/".join(parts[:depth])
-                if path in archived or (depth < len(parts) and is_archive(path) and self.exists(path)):
+                if path in archived or (depth < len(parts) and is_archive(path) and self.has_file(path)):
                     archived.setdefault(path, {})["/".join(parts[depth:])] = key
                     break
             else:
-                if self.exists(path):
+                if self.has_file(path):
                     places[key] = path
         for path, wanted in archived.items():
             members = list_archive(tree, path).members
@@ -191,23 +184,10 @@ def _with_size(tree: Tree, found: File | Fault) -> Entry | Fault:
     return Entry(*found, size)
 
 
-def _member(text: bytes) -> Member:
-    fields: list[Any] = [tuple(field) if isinstance(field, list) else field for field in json.loads(text)]
+def _place(packed: bytes) -> str | Member:
+    if not packed.startswith(_MEMBER_MARK):
+        return os.fsdecode(packed)
+    fields: list[Any] = [tuple(each) if isinstance(each, list) else each for each in json.loads(packed[1:].decode())]
     return Member(*fields)
 
 
-def hashed(file: BinaryIO) -> tuple[bytes, BinaryIO]:
-    """A file's 16-byte content hash, and its content again from the start.
-
-    All but huge files are read once and held, so that the hash is of the very bytes that are decoded.
-    """
-    size = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    if size <= _WHOLE_BYTES:
-        data = file.read(size)
-        return xxh3_128(data).digest(), io.BytesIO(data)
-    digest = xxh3_128()
-    while piece := file.read(_PIECE_BYTES):
-        digest.update(piece)
-    file.seek(0)
-    return digest.digest(), file

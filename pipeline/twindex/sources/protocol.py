@@ -1,10 +1,11 @@
 """What the stages of a build need from a source, of whichever kind."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from twindex.numerics import Array
 from twindex.sources.listing import Cursor, Listing, ListingOptions
+from twindex.sources.readers import ItemReader
 
 
 class Source(Protocol):
@@ -28,6 +29,10 @@ class Source(Protocol):
     @property
     def root(self) -> str:
         """Where the paths in its keys start."""
+
+    @property
+    def row_type(self) -> tuple[int, str] | None:
+        """The width and NumPy type of supplied features; None for pictures, which need a descriptor."""
 
     def first_cursors(self) -> list[Cursor]:
         """The tasks of the first wave."""
@@ -54,8 +59,11 @@ class Source(Protocol):
     def pack_places(self, places: Any) -> list[bytes]:
         """A listing's places, as one short opaque value for each item."""
 
-    def unpack_places(self, packed: Sequence[bytes]) -> Sequence[Any] | Array:
-        """The reverse of `pack_places`, in the form that reading takes."""
+    def file_of(self, packed: bytes) -> str:
+        """The path of the file that holds the item at a packed place."""
 
-    def exists(self, place: Any) -> bool:
-        """Whether this process can see the file that holds the item at a place."""
+    def has_file(self, path: str) -> bool:
+        """Whether this process can see the file at a path that `file_of` or `file_stamps` gave."""
+
+    def reader(self) -> AbstractContextManager[ItemReader]:
+        """Reads items by their packed places."""

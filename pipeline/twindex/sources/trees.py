@@ -13,3 +13,12 @@ def open_tree(root: str) -> Tree:
 
         return BucketTree(root)
     return LocalTree(root)
+
+
+def has_file(root: str, path: str) -> bool:
+    """Whether this process can see a file at that path from `root`."""
+    try:
+        open_tree(root).file(path)
+    except OSError:
+        return False
+    return True

@@ -17,6 +17,7 @@ from twindex.stages.plan import Plan, make_plan
 from twindex.stages.report import Compaction, Report, UnreadableError, unchanged_report
 from twindex.stages.scan import Scan, scan
 from twindex.stages.tombstones import update_old_segments
+from twindex.stages.train import holds_deleted_items
 from twindex.stages.unchanged import LastScan, inputs_digest, remember_scan
 from twindex.store.hints import ArchiveHints
 from twindex.store.manifest import Changes, Manifest
@@ -89,12 +90,13 @@ def run_compaction(build: Build) -> Compaction:
     """Publish the current version's items again, in as few segments as possible and with no deleted rows."""
     old, records = build.old, build.old_segments
     assert old
-    if not (due := due_on_demand(records)):
+    due = due_on_demand(records)
+    reason = "the model may hold the vector of a deleted item" if holds_deleted_items(old) else None
+    if not (due or reason):
         return Compaction(old.version, old.items, len(records), 0, published=False, trained=False)
     segments = compact(build, Segments(records, build.executor.share("compact-segments", records)), due)
-    manifest, trained = index_segments(
-        build, NextVersion(old.source, old.feature_kind, old.descriptor, segments, Changes())
-    )
+    version = NextVersion(old.source, old.feature_kind, old.descriptor, segments, Changes())
+    manifest, trained = index_segments(build, version, reason)
     _publish(build, manifest)
     dropped = sum(segment.rows for segment in records) - old.items
     return Compaction(manifest.version, manifest.items, len(manifest.segments), dropped, True, trained)
@@ -165,4 +167,4 @@ def _nothing_to_index(source: Source, found: Scan, problems: list[Problem]) -> I
             f"nothing in {source.location} can be indexed: all {len(problems):,} items were skipped. "
             f"The first is {key}: {reason}"
         )
-    return InputError(". ".join([message, *found.remarks]).rstrip("."))
+    return InputError(" ".join([f"{message}.", *found.remarks]).rstrip("."))

@@ -15,7 +15,7 @@ from twindex.settings.method import MethodSettings
 from twindex.stages.build import Build, Segments
 from twindex.stages.sample import MOST_QUERIES, ItemSample
 from twindex.store.columns import Columns
-from twindex.store.manifest import Changes, Model, RawSegment
+from twindex.store.manifest import Changes, Manifest, Model, RawSegment
 from twindex.store.reading import read_group
 from twindex.store.records import ArrayGroup
 from twindex.store.runs import Run
@@ -76,6 +76,15 @@ def reason_to_train(build: Build, feature_kind: str, items: int, changes: Change
     if items and newcomers >= old.model.items * (0.25 if settings.supervised else 1):
         return "so many items are newer than the model"
     return None
+
+
+def holds_deleted_items(old: Manifest) -> bool:
+    """Whether a model may store the very vector of an item that has been removed or changed since.
+
+    BRE's anchors are training items, and so is the centroid of a list that had one member.
+    """
+    stores_items = old.settings["hasher"] == "bre" or old.model.notes["network"].get("lone_centroids")
+    return bool(stores_items) and 0 < old.items < old.model.items + old.model.newcomers
 
 
 def sample_size(settings: MethodSettings, items: int) -> int:

@@ -63,6 +63,16 @@ class BucketFiles:
             with self._at(paths[0], "delete") as bucket:
                 bucket.delete(paths)
 
+    def exists(self) -> bool:
+        """A prefix is nothing in itself, so there is nothing to make or to remove."""
+        return True
+
+    def delete_partial_files(self, folders: Iterable[str]) -> None:
+        """An object appears whole or not at all."""
+
+    def delete_empty_folders(self, including_itself: bool) -> None:
+        """S3 has no folders."""
+
     def _refuse_if_stored_elsewhere(self) -> None:
         """Say where an index is that went astray because its prefix was parsed as a URL.
 

@@ -58,6 +58,9 @@ def fit_table(
     parts = (read(rows[order[start : start + step]]) for start in range(0, len(rows), step))
     points = np.concatenate([projection.project(part) for part in parts])[np.argsort(order)]
     network, notes = fit_network(points, list_count, settings, labels, seed)
+    # A centroid that stands for one point is that point, which matters once its item is deleted.
+    members = np.bincount(network.strongest(points, 1)[:, 0])
+    notes["lone_centroids"] = int((members == 1).sum())
     rng, skipped = np.random.default_rng(seed), min(len(rows), _SKIPPED_DRAWS)
     rng.choice(skipped, skipped, replace=False)  # only fixes which rotation a seed stands for
     rotation = random_rotation(points.shape[1], rng)
