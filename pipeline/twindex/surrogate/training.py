@@ -58,13 +58,17 @@ def fit_table(
     parts = (read(rows[order[start : start + step]]) for start in range(0, len(rows), step))
     points = np.concatenate([projection.project(part) for part in parts])[np.argsort(order)]
     network, notes = fit_network(points, list_count, settings, labels, seed)
-    # A centroid that stands for one point is that point, which matters once its item is deleted.
-    members = np.bincount(network.strongest(points, 1)[:, 0])
-    notes["lone_centroids"] = int((members == 1).sum())
+    notes["lone_centroids"] = _count_equal_rows(network.centroids, points)
     rng, skipped = np.random.default_rng(seed), min(len(rows), _SKIPPED_DRAWS)
     rng.choice(skipped, skipped, replace=False)  # only fixes which rotation a seed stands for
     rotation = random_rotation(points.shape[1], rng)
     return IvfModel(projection, network, rotation, min(settings.filed, network.list_count)), notes
+
+
+def _count_equal_rows(centroids: Floats, points: Floats) -> int:
+    """The centroid of a list with one member is that point, which matters once its item is deleted."""
+    candidates = {point.tobytes() for point in points[np.isin(points[:, 0], centroids[:, 0])]}
+    return sum(centroid.tobytes() in candidates for centroid in centroids)
 
 
 def fit_network(
