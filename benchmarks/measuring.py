@@ -18,7 +18,7 @@ import psutil
 class Outcome:
     seconds: float
     printed: dict | list
-    driver_bytes: int  # peak resident memory
+    driver_bytes: int  # peak resident memory, plus that of the scheduler where it has a process of its own
     worker_bytes: int  # of the largest
 
 
@@ -28,19 +28,29 @@ def data_folder() -> Path:
     return Path(os.environ["TWINDEX_DATA"]).resolve()
 
 
-def command(*arguments: object, memory: bool = False) -> Outcome:
-    """Run the real `twindex` command, which must print JSON. Peak memory is read from Linux's /proc."""
+def command(*arguments: object, memory: bool = False, package: Path | None = None) -> Outcome:
+    """Run the real `twindex` command, which must print JSON. Peak memory is read from Linux's /proc.
+
+    `package` is a folder that holds another release's `twindex` package, to be run instead.
+    """
+    environment = os.environ | ({"PYTHONPATH": str(package)} if package else {})
     peaks: dict[int, int] = {}
+    schedulers: set[int] = set()
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
         start = time.perf_counter()
         process = subprocess.Popen(
-            [sys.executable, "-m", "twindex", *map(str, arguments)], stdout=output, stderr=log
+            [sys.executable, "-m", "twindex", *map(str, arguments)],
+            stdout=output,
+            stderr=log,
+            env=environment,
         )
         while memory and process.poll() is None:
             with suppress(psutil.Error, OSError, IndexError):
                 for each in [process, *psutil.Process(process.pid).children(recursive=True)]:
                     status = Path(f"/proc/{each.pid}/status").read_text()
                     peaks[each.pid] = 1024 * int(status.split("VmHWM:")[1].split()[0])
+                    if "twindex.cluster.local_host" in psutil.Process(each.pid).cmdline():
+                        schedulers.add(each.pid)
             time.sleep(0.25)
         failed = process.wait()
         seconds = time.perf_counter() - start
@@ -48,7 +58,8 @@ def command(*arguments: object, memory: bool = False) -> Outcome:
         log.seek(0)
         if failed:
             sys.exit(log.read().decode())
-        return Outcome(seconds, json.load(output), peaks.pop(process.pid, 0), max(peaks.values(), default=0))
+        driver = sum(peaks.pop(pid, 0) for pid in {process.pid, *schedulers})
+        return Outcome(seconds, json.load(output), driver, max(peaks.values(), default=0))
 
 
 def stage_seconds(report: dict) -> dict[str, float]:

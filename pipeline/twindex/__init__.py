@@ -14,13 +14,14 @@ from twindex.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from twindex import hamming, hashing
-    from twindex.api import build, evaluate, export, gc, info, open, rollback, verify, versions
+    from twindex.api import build, compact, evaluate, export, gc, info, open, rollback, verify, versions
     from twindex.api.duplicates import duplicates
 
 __all__ = [
     "TwindexError",
     "__version__",
     "build",
+    "compact",
     "duplicates",
     "evaluate",
     "export",

@@ -1,12 +1,13 @@
 """The Python interface. `twindex` exports these names."""
 
-from twindex.api.building import build
+from twindex.api.building import build, compact
 from twindex.api.duplicates import duplicates
 from twindex.api.evaluation import evaluate
 from twindex.api.indexes import export, gc, info, open, rollback, verify, versions
 
 __all__ = [
     "build",
+    "compact",
     "duplicates",
     "evaluate",
     "export",

@@ -34,6 +34,7 @@ for _command in (
     upkeep.versions,
     upkeep.rollback,
     upkeep.verify,
+    upkeep.compact,
     upkeep.gc,
 ):
     app.command()(_command)

@@ -1,11 +1,11 @@
-"""`twindex versions`, `rollback`, `verify` and `gc`"""
+"""`twindex versions`, `rollback`, `verify`, `compact` and `gc`"""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from twindex.cli.options import AsJson, IndexPath
+from twindex.cli.options import AsJson, IndexPath, Scheduler, Wait, WorkerCount, check_one_cluster
 from twindex.cli.progress import progress_display
 from twindex.cli.text import counted, megabytes, show, show_json, show_table, tell
 from twindex.errors import StoreError
@@ -84,6 +84,31 @@ def _remedy(result: "Verification") -> str:
     if result.current in result.whole and all(fault.versions for fault in result.faults):
         return "give up the earlier versions with `twindex gc --keep 1 --grace 0`: the current one is whole"
     return f"roll back to version {result.whole[-1]}, which is whole"
+
+
+def compact(
+    index: IndexPath,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
+    wait: Wait = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rewrite the index without its deleted items, in as few segments as possible."""
+    from twindex.api import compact
+
+    check_one_cluster(workers, scheduler)
+    result = compact(index, workers=workers, scheduler=scheduler, wait=wait, progress=progress_display())
+    state = f"{counted(result.items, 'item')} in {counted(result.segments, 'segment')}"
+    if as_json:
+        show_json(asdict(result))
+    elif result.published:
+        show(f"Version {result.version}: {state}, without {counted(result.dropped, 'deleted row')}.")
+    else:
+        show(f"Nothing to compact. Version {result.version}: {state}.")
+    if result.version > 1:
+        tell(
+            "Earlier versions hold deleted items until gc removes them: `twindex gc INDEX --keep 1 --grace 0`."
+        )
 
 
 def gc(

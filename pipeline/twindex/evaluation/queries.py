@@ -31,7 +31,9 @@ class Queries:
 def query_order(snapshot: Snapshot) -> Order:
     """The build's sample comes first, and then the items that repeat its content."""
     segments, everything = snapshot.manifest.segments, snapshot.columns.rows
-    sample = draw_sample(InProcess(), snapshot.files, segments, segments, len(everything), snapshot.settings.seed, False)
+    sample = draw_sample(
+        InProcess(), snapshot.files, segments, segments, len(everything), snapshot.settings.seed, False
+    )
     rows = np.concatenate([sample.rows, np.setdiff1d(everything, sample.rows, assume_unique=True)])
     return Order(np.searchsorted(everything, rows), sample.queries)
 

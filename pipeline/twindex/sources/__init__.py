@@ -14,7 +14,6 @@ from twindex.sources.trees import open_tree
 __all__ = ["FeatureSource", "ImageSource", "Source", "find_source", "open_source"]
 
 
-
 def open_source(location: Location) -> ImageSource | FeatureSource:
     """The source at a path or an `s3://` URL, of whichever kind it is."""
     if source := find_source(location):

@@ -288,5 +288,3 @@ class FeatureSource:
 def _used_labels(matrix: Matrix, labelled: bool) -> Column | None:
     labels = matrix.labels
     return labels if labelled and labels and not columns.has_several_labels(labels) else None
-
-

@@ -187,7 +187,7 @@ def _with_size(tree: Tree, found: File | Fault) -> Entry | Fault:
 def _place(packed: bytes) -> str | Member:
     if not packed.startswith(_MEMBER_MARK):
         return os.fsdecode(packed)
-    fields: list[Any] = [tuple(each) if isinstance(each, list) else each for each in json.loads(packed[1:].decode())]
+    fields: list[Any] = [
+        tuple(each) if isinstance(each, list) else each for each in json.loads(packed[1:].decode())
+    ]
     return Member(*fields)
-
-

@@ -33,7 +33,9 @@ class NextVersion:
 def index_segments(build: Build, version: NextVersion, reason: str | None = None) -> tuple[Manifest, bool]:
     """The manifest to publish, and whether its model is new. Give a `reason` to train in any case."""
     if build.old:
-        reason = reason or reason_to_train(build, version.feature_kind, version.segments.items, version.changes)
+        reason = reason or reason_to_train(
+            build, version.feature_kind, version.segments.items, version.changes
+        )
         if reason is None:
             manifest, good_enough = _with_old_model(build, build.old, version)
             if good_enough:

@@ -51,19 +51,19 @@ class LabelFile(NamedTuple):
 def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> None:
     """Replace the scan's tables by ones whose items have their labels. Keys start at `root`."""
     executor, settings, (path, groups) = build.executor, build.settings, file
-    probes = [executor.submit("labels-probe", _keys_in, table, groups) for table in found.tables if groups]
+    probes = [executor.submit("labelling-probe", _keys_in, table, groups) for table in found.tables if groups]
     keys = [key for some in executor.gather(probes) for key in some]
     rows = list(_send_rows(build, read_labels(path, root, keys, settings.key_column, settings.label_column)))
     count = partition_count(max(found.items, len(rows) * _SENT_ROWS))
     results = [
-        executor.submit("labels-match", _match, *sides, path, root)
+        executor.submit("labelling-match", _match, *sides, path, root)
         for sides in zip(
-            shuffle(executor, "labels", found.tables, LISTED, _by_name, count),
-            shuffle(executor, "labels", rows, _LABEL_ROWS, _by_name, count),
+            shuffle(executor, "labelling", found.tables, LISTED, _by_name, count),
+            shuffle(executor, "labelling", rows, _LABEL_ROWS, _by_name, count),
             strict=True,
         )
     ]
-    found.tables, summaries = split_summaries(executor, "labels", results)
+    found.tables, summaries = split_summaries(executor, "labelling", results)
     labelled, unmatched, first_unmatched, first_keys = zip(*summaries, strict=True)
     found.unmatched_labels, example = sum(unmatched), min(filter(None, first_keys))[1]
     if found.unmatched_labels:
@@ -76,7 +76,7 @@ def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> None:
 def _send_rows(build: Build, rows: Iterator[LabelRow]) -> Iterator[Pending]:
     """Only the driver need see the label file. It passes the rows on in batches, through the work folder."""
     while batch := list(islice(rows, _SENT_ROWS)):
-        table, name = pa.table(list(zip(*batch, strict=True)), _LABEL_ROWS), f"labels-from{batch[0].line}"
+        table, name = pa.table(list(zip(*batch, strict=True)), _LABEL_ROWS), f"labelling-from{batch[0].line}"
         if build.writer:
             save_table(build.writer, name, table)
             yield build.executor.submit(name, load_table, build.writer, name)

@@ -19,7 +19,7 @@ def missing_keys(location: str, keys: list[str]) -> list[str]:
         return keys
     if not isinstance(source, ImageSource):
         return []
-    return [key for key in keys if not any(map(source.exists, _holders(key)))]
+    return [key for key in keys if not any(map(source.has_file, _holders(key)))]
 
 
 def _holders(key: str) -> Iterable[str]:
