@@ -15,3 +15,6 @@ class Progress:
     def stage(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
         """Yields a function to call with each amount of work done, which adds up to `total`."""
         yield lambda amount: None
+
+    def extend(self, name: str, amount: int) -> None:
+        """Add to the total of a stage that is under way. Several stages can be, at once."""

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 import twindex
-from tests.cluster.parts import BRIEF, ROOT, DaskCluster
+from tests.cluster.parts import BRIEF, ROOT, DaskCluster, without_twindex
 
 
 @pytest.fixture(scope="session")
@@ -16,9 +16,9 @@ def corel(data, client, tmp_path_factory):
 
 @pytest.fixture
 def dask_cluster(tmp_path):
-    """A scheduler with no workers yet."""
+    """A scheduler with no workers yet. It cannot import twindex, and need not."""
     with ExitStack() as stack:
-        yield DaskCluster(stack, tmp_path / "dask")
+        yield DaskCluster(stack, tmp_path / "dask", PYTHONPATH=without_twindex(tmp_path / "bare"))
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Real parts of clusters for tests, all on loopback, and tasks that misbehave on them."""
 
+import operator
 import os
 import signal
 import socket
@@ -12,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 from distributed import get_worker
+from threadpoolctl import threadpool_info
 
 import twindex
 from tests.support import COMMAND
+from twindex.errors import ClusterError
 from twindex.progress import Progress
 
 ROOT = Path(__file__).parents[2]
@@ -101,14 +104,21 @@ class Midway(Progress):
         yield advance
 
 
+def without_twindex(folder):
+    """A folder for PYTHONPATH that makes importing twindex fail."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text("import sys; sys.modules['twindex'] = None\n")
+    return str(folder)
+
+
 class DaskCluster:
     """`dask scheduler` and `dask worker` processes, each with a working directory of its own."""
 
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, **environment):
         self._stack, self._folder, self._count = stack, folder, 0
         port = free_port()
         self.address = f"tcp://127.0.0.1:{port}"
-        self.scheduler = self._start(["scheduler", f"--port={port}"], {})
+        self.scheduler = self._start(["scheduler", f"--port={port}"], environment)
         until(lambda: accepts(port))
 
     def add_worker(self, *, nanny=False, **environment):
@@ -138,39 +148,57 @@ def _is_first(mark):
     return True
 
 
-def die_if_told(_shared, job):
-    if job == "die":
-        os._exit(1)
-    return job
+def add(executor):
+    return executor.result(executor.submit("add", operator.add, 1, 2))
 
 
-def die_before_the_fetch(mark, job):
+def die_before_the_fetch(mark, value):
     """The first worker to finish this ends when it is asked for the result."""
     if _is_first(mark):
         get_worker().handlers["get_data"] = lambda *_, **__: os._exit(1)
-    return job
+    return value
 
 
-def die_once_and_look_up(shared, job):
-    mark, values = shared
-    if job == 5 and _is_first(mark):
+def die_once(mark, value):
+    if _is_first(mark):
         os._exit(1)
-    return int(values[job])
+    return value
 
 
-def hang(mark, _job):
+def die_slowly():
+    """Like a task that runs out of memory, this lives long enough to say that it has started."""
+    time.sleep(0.1)
+    os._exit(1)
+
+
+def wait_for(path, *_inputs):
+    until(Path(path).exists)
+
+
+def meet(folder, count, *_inputs):
+    """Returns once `count` different workers have reached this task."""
+    Path(folder, str(os.getpid())).touch()
+    until(lambda: len(list(Path(folder).iterdir())) >= count)
+
+
+def hang(mark):
     Path(mark).touch()
     time.sleep(10 * _PATIENCE)
 
 
-def fail(_shared, error):
+def fail(error):
     raise error
 
 
-def import_missing(_shared, _job):
-    import no_such_package  # noqa: F401
-
-
-def count_uses(shared, _job):
+def count_uses(shared):
     shared.append(None)
     return os.getpid(), len(shared)
+
+
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info()}
+
+
+def refuse_if_told():
+    if "REFUSE" in os.environ:
+        raise ClusterError("told to refuse")

@@ -1,5 +1,4 @@
 import gc
-import operator
 import shutil
 import signal
 import threading
@@ -14,7 +13,7 @@ import twindex
 from tests.cluster import parts
 from tests.cluster.parts import BRIEF, Midway, assert_same_codes, driver, free_port, one_error, until
 from tests.support import twindex_command
-from twindex.api.building import open_workers
+from twindex.cluster.opening import open_executor
 from twindex.errors import ClusterError
 from twindex.s3 import connect
 from twindex.version import VERSION
@@ -87,27 +86,38 @@ def test_a_worker_that_cannot_see_the_source_or_the_index(s3, empty_s3, dask_clu
             twindex.build(source, index, scheduler=dask_cluster.address, descriptor=descriptor)
 
 
-def test_a_late_worker_is_checked_too(s3, empty_s3, dask_cluster, pictures):
+def test_a_late_worker_is_checked_too(dask_cluster):
     first = dask_cluster.add_worker()
+    with open_executor(scheduler=dask_cluster.address) as executor:
+        executor.require(parts.refuse_if_told)
+        assert parts.add(executor) == 3
+        first.kill()
+        dask_cluster.add_worker(REFUSE="1")
+        with pytest.raises(ClusterError, match=r"told to refuse \(the worker tcp://127"):
+            parts.add(executor)
 
-    class SwapBeforeTraining(parts.Progress):
-        def stage(self, name, total):
-            if name == "reduce":
-                first.kill()
-                dask_cluster.add_worker(AWS_ENDPOINT_URL=empty_s3)
-            return super().stage(name, total)
 
-    with pytest.raises(ClusterError, match="cannot see the index"):
-        twindex.build(
-            pictures, f"{s3()}/index", scheduler=dask_cluster.address, progress=SwapBeforeTraining()
-        )
+def test_a_late_worker_that_cannot_unpickle_its_inputs_is_named(dask_cluster, tmp_path):
+    dask_cluster.add_worker()
+    with open_executor(scheduler=dask_cluster.address) as executor:
+        shared = executor.share("value", parts.Progress())
+        executor.result(shared)
+        waiting = [executor.submit("wait", parts.wait_for, tmp_path / "never", shared) for _ in range(4)]
+        dask_cluster.add_worker(PYTHONPATH=parts.without_twindex(tmp_path / "none"))
+        with pytest.raises(ClusterError, match=r"the worker tcp://\S+ cannot import twindex"):
+            executor.gather(waiting)
+
+
+def test_workers_of_a_running_cluster_use_one_blas_thread(dask_cluster):
+    dask_cluster.add_worker(OPENBLAS_NUM_THREADS="2", OMP_NUM_THREADS="2")
+    with open_executor(scheduler=dask_cluster.address) as executor:
+        assert executor.result(executor.submit("threads", parts.blas_threads)) == {1}
 
 
 def test_a_worker_of_another_release_or_with_none(dask_cluster, pictures, tmp_path):
     other = shutil.copytree(Path(twindex.__file__).parent, tmp_path / "other" / "twindex")
     (other / "version.py").write_text('VERSION = "0.0.1"\n')
-    (tmp_path / "none").mkdir()
-    (tmp_path / "none" / "sitecustomize.py").write_text("import sys; sys.modules['twindex'] = None\n")
+    parts.without_twindex(tmp_path / "none")
 
     for packages, words in (
         ("other", f"runs twindex 0.0.1, but this is twindex {VERSION}"),
@@ -123,12 +133,6 @@ def test_a_worker_of_another_release_or_with_none(dask_cluster, pictures, tmp_pa
         worker.kill()
 
 
-def test_a_crashing_job_is_rescued_although_the_scheduler_retries_it_first(dask_cluster):
-    dask_cluster.add_worker(nanny=True)
-    with open_workers(scheduler=dask_cluster.address) as workers:
-        assert list(workers.map("die", parts.die_if_told, None, ["die"], str.upper)) == ["DIE"]
-
-
 def test_waiting_too_long_for_a_worker(dask_cluster, pictures, tmp_path):
     cluster = "--scheduler", dask_cluster.address, "--wait", 0.5
     result = twindex_command("index", pictures, tmp_path / "index", *cluster, status=1)
@@ -139,10 +143,10 @@ def test_waiting_too_long_for_a_worker(dask_cluster, pictures, tmp_path):
 def test_an_address_that_cannot_be_used(address):
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}),
-        open_workers(scheduler=address.format(f"127.0.0.1:{free_port()}")) as workers,
+        open_executor(scheduler=address.format(f"127.0.0.1:{free_port()}")) as executor,
         pytest.raises(ClusterError, match="cannot connect to a Dask scheduler"),
     ):
-        workers.call("add", operator.add, 1, 2)
+        parts.add(executor)
     assert "connecting" not in [each.status for each in gc.get_objects() if type(each) is Client]
 
 
@@ -157,17 +161,17 @@ def test_a_lost_scheduler_gives_one_error(dask_cluster, pictures, tmp_path):
 
 
 def test_a_silent_scheduler_is_given_up(dask_cluster, monkeypatch):
-    def jobs():
-        monkeypatch.setattr("twindex.cluster.keeper._LEAST_PATIENCE", 0)
-        dask_cluster.scheduler.send_signal(signal.SIGSTOP)
-        yield 1
-
     with Client(dask_cluster.address, set_as_default=False) as client:
         dask_cluster.add_worker()
         client.wait_for_workers(1)
-        with (
-            open_workers(client=client, wait=0.5) as workers,
-            pytest.raises(ClusterError, match="not answered"),
-        ):
-            list(workers.map("add", operator.add, 1, jobs()))
+        with open_executor(client=client, wait=0.5) as executor:
+            assert parts.add(executor) == 3
+            monkeypatch.setattr("twindex.cluster.monitor._LEAST_PATIENCE", 2)
+            asked = client.nthreads
+            reread = threading.Semaphore(0)
+            monkeypatch.setattr(client, "nthreads", lambda: (reread.release(), asked())[1])
+            reread.acquire()  # the next question is asked with the new patience
+            dask_cluster.scheduler.send_signal(signal.SIGSTOP)
+            with pytest.raises(ClusterError, match="not answered"):
+                parts.add(executor)
         dask_cluster.scheduler.send_signal(signal.SIGCONT)

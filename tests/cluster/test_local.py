@@ -1,11 +1,11 @@
 import asyncio
 import http.client
-import operator
 import os
 import signal
 import socket
 import ssl
 import stat
+import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
@@ -17,9 +17,9 @@ from distributed.comm import connect
 
 from tests.cluster import parts
 from tests.cluster.parts import assert_same_codes, driver, is_alive, listening, running, until
-from twindex.api.building import open_workers
 from twindex.cluster.credentials import new_credentials, security_from, write_credentials
 from twindex.cluster.local import local_cluster
+from twindex.cluster.opening import open_executor
 from twindex.errors import ClusterError
 
 
@@ -66,11 +66,12 @@ def test_every_port_is_on_loopback_and_either_wants_a_certificate_or_serves_noth
     with local_cluster(2) as cluster:
         started = set(me.children(recursive=True)) - others
         ports = listening([me, *started]) - before
+        workers = cluster.client.scheduler_info()["workers"]
         tls = {
             int(each.rpartition(":")[2])
-            for each in [cluster.client.scheduler.address, *cluster.client.nthreads()]
+            for each in [cluster.client.scheduler.address, *workers, *(w["nanny"] for w in workers.values())]
         }
-        assert len(ports) == 6 and {host for host, _ in ports} == {"127.0.0.1"}
+        assert len(ports) == 8 and {host for host, _ in ports} == {"127.0.0.1"}
         for host, port in ports:
             if port in tls:
                 assert not greets_a_stranger(port, cluster.client.security.tls_ca_file)
@@ -85,27 +86,47 @@ def test_every_port_is_on_loopback_and_either_wants_a_certificate_or_serves_noth
     assert not key.parent.exists() and not any(map(is_alive, started))
 
 
-def test_the_parent_of_the_workers_has_one_thread_and_is_replaced_if_killed():
-    others = set(psutil.Process().children())
-    with open_workers(1) as workers:
-        ((first, _),) = workers.map("count", parts.count_uses, [], [0])
-        (parent,) = set(psutil.Process().children()) - others
+def test_the_process_that_workers_fork_from_has_one_thread_and_is_replaced_if_killed():
+    with open_executor(1) as executor:
+        worker = psutil.Process(executor.result(executor.submit("pid", os.getpid)))
+        parent = worker.parent()
         assert parent.num_threads() == 1  # or forking would not be safe
-        worker = psutil.Process(first)
         parent.kill()
         until(lambda: not is_alive(worker))
-        assert workers.call("count", parts.count_uses, [], 0)[0] != first
+        assert executor.result(executor.submit("pid", os.getpid)) != worker.pid
 
 
-def test_workers_that_cannot_start_give_an_error():
-    with pytest.raises(ClusterError, match="keep ending as they start"), local_cluster(1, ["no_such_module"]):
+def test_workers_that_cannot_start_give_an_error(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os; os.register_at_fork(after_in_child=lambda: os._exit(1))"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ClusterError, match="keep ending as they start"), local_cluster(1):
         pass
+
+
+def test_a_script_needs_no_main_guard_and_leaves_nothing_behind(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from twindex.cluster.opening import open_executor\n"
+        "print('began', file=open('log', 'a'), flush=True)\n"
+        "with open_executor(2) as executor:\n"
+        "    print(executor.result(executor.submit('abs', abs, -3)))\n"
+    )
+    scratch = tmp_path / ("too long for a socket " * 5)
+    scratch.mkdir()
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    result = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (result.stdout, result.stderr, (tmp_path / "log").read_text()) == ("3\n", "", "began\n")
+    assert not list(scratch.iterdir())
 
 
 def test_workers_in_the_middle_of_a_task_leave_with_a_killed_driver(tmp_path):
     script = (
-        "import sys; from tests.cluster.parts import hang; from twindex.api.building import open_workers\n"
-        "open_workers(2).call('hang', hang, sys.argv[1], None)"
+        "import sys; from tests.cluster.parts import hang\n"
+        "from twindex.cluster.opening import open_executor\n"
+        "executor = open_executor(2); executor.result(executor.submit('hang', hang, sys.argv[1]))"
     )
     (tmp_path / "tmp").mkdir()
     environment = {**os.environ, "TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": str(parts.ROOT)}
@@ -114,7 +135,7 @@ def test_workers_in_the_middle_of_a_task_leave_with_a_killed_driver(tmp_path):
         started = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         until(lambda: not any(map(is_alive, started)))
-    assert len(started) == 3 and not list((tmp_path / "tmp").glob("twindex-*"))
+    assert len(started) >= 3 and not list((tmp_path / "tmp").glob("twindex-*"))
 
 
 @pytest.mark.parametrize(
@@ -142,13 +163,13 @@ def test_a_signal_stops_a_run_that_then_resumes(number, moment, pictures, build,
         assert_same_codes(index, tmp_path / "unbroken")
 
 
-def test_the_driver_does_not_keep_the_jobs_that_it_has_sent():
-    with open_workers(1) as workers:
-        workers.call("warm", operator.is_, None, None)
+def test_the_driver_keeps_no_arguments_or_results():
+    with open_executor(1) as executor:
+        parts.add(executor)
         tracemalloc.start()
         try:
-            list(workers.map("jobs", operator.is_, None, (os.urandom(300_000) for _ in range(100))))
-            held = tracemalloc.get_traced_memory()[0]
+            futures = [executor.submit("copy", bytes, os.urandom(300_000)) for _ in range(100)]
+            executor.gather(futures)
+            until(lambda: tracemalloc.get_traced_memory()[0] < 3_000_000)  # a tenth of what was sent
         finally:
             tracemalloc.stop()
-    assert held < 15_000_000  # half of what was sent

@@ -1,7 +1,6 @@
 """Against a real Slurm with one node, which these tests start and stop."""
 
 import json
-import operator
 import os
 import secrets
 import shutil
@@ -18,6 +17,7 @@ import psutil
 import pytest
 
 import twindex
+from tests.cluster import parts
 from tests.cluster.parts import (
     BRIEF,
     ROOT,
@@ -30,7 +30,7 @@ from tests.cluster.parts import (
     running,
     until,
 )
-from twindex.api.building import open_workers
+from twindex.cluster.opening import open_executor
 from twindex.errors import ClusterError
 
 
@@ -103,9 +103,10 @@ def job_file(folder, source, slurm, method=""):
 def workers_of(slurm):
     """The processes of this test's jobs, known by the folder in their arguments."""
     processes = psutil.process_iter(["cmdline"])
-    return [
+    jobs = [
         each for each in processes if f"--folder={slurm['folder']}" in " ".join(each.info["cmdline"] or ())
     ]
+    return jobs + [child for job in jobs for child in job.children(recursive=True)]
 
 
 def test_the_batch_script_indexes_corel_through_slurm_workers(corel, slurm, tmp_path):
@@ -143,8 +144,8 @@ def test_a_job_that_is_cancelled_midway_is_replaced(corel, slurm, tmp_path):
 
 def test_no_secret_is_in_a_script_or_a_log_and_ports_are_safe(slurm, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
-    with open_workers(slurm=slurm | {"setup": ["echo ready"]}) as workers:
-        assert workers.call("env", os.getenv, "AWS_SECRET_ACCESS_KEY", None) == "dummy-secret"
+    with open_executor(slurm=slurm | {"setup": ["echo ready"]}) as executor:
+        assert executor.result(executor.submit("env", os.getenv, "AWS_SECRET_ACCESS_KEY")) == "dummy-secret"
         (job,) = queue()
         (key,) = Path(slurm["folder"]).glob("*/*.pem")
         assert [stat.S_IMODE(path.stat().st_mode) for path in (key, key.parent)] == [0o600, 0o700]
@@ -155,7 +156,7 @@ def test_no_secret_is_in_a_script_or_a_log_and_ports_are_safe(slurm, monkeypatch
         assert " tls://127.0.0.1:" in script and "ready" in log
         for secret in ("dummy-secret", "PRIVATE KEY", key.read_text().splitlines()[1]):
             assert secret not in script + log + ask("scontrol", "show", "job", job)
-        assert [host for host, _ in listening(workers_of(slurm))] == ["127.0.0.1"] * 2
+        assert [host for host, _ in listening(workers_of(slurm))] == ["127.0.0.1"] * 3  # nanny, worker, HTTP
     assert not key.parent.exists()
 
 
@@ -187,11 +188,11 @@ def test_a_driver_that_is_stopped_in_the_queue_takes_its_jobs_back(slurm, pictur
 
 
 def test_waiting_too_long_in_the_queue(slurm):
-    with open_workers(slurm=slurm | {"directives": ["--hold"]}, wait=0.5) as workers:
-        workers.warm()
+    with open_executor(slurm=slurm | {"directives": ["--hold"]}, wait=0.5) as executor:
+        executor.warm()
         until(queue)
         with pytest.raises(ClusterError, match=r"no worker for 0.5 seconds.*PENDING \(JobHeld"):
-            workers.call("add", operator.add, 1, 2)
+            parts.add(executor)
     assert queue() == []
 
 
@@ -205,13 +206,16 @@ def test_waiting_too_long_in_the_queue(slurm):
     ],
 )
 def test_a_mistake_in_the_settings_is_named(mistake, words, slurm):
-    with pytest.raises(ClusterError, match=words), open_workers(slurm=slurm | mistake) as workers:
-        workers.call("add", operator.add, 1, 2)
+    with pytest.raises(ClusterError, match=words), open_executor(slurm=slurm | mistake) as executor:
+        parts.add(executor)
     assert queue() == [] and not list(Path(slurm["folder"]).rglob("*.pem"))
     assert bool(list(Path(slurm["folder"]).rglob("*.log"))) == ("python" in mistake)
 
 
 def test_a_machine_without_slurm(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(ClusterError, match="no `sbatch`"), open_workers(slurm={"interface": "lo"}) as workers:
-        workers.call("add", operator.add, 1, 2)
+    with (
+        pytest.raises(ClusterError, match="no `sbatch`"),
+        open_executor(slurm={"interface": "lo"}) as executor,
+    ):
+        parts.add(executor)

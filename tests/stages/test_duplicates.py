@@ -9,7 +9,7 @@ import twindex
 from benchmarks.copies import EDITS, scene
 from benchmarks.duplicates import pairs_of, plant_copies, score
 from tests.support import clustered, contents, noise_picture, saved
-from twindex.api.building import open_workers
+from twindex.cluster.opening import open_executor
 from twindex.copies.comparison import THRESHOLD, distance
 from twindex.errors import InputError
 from twindex.progress import Progress
@@ -98,7 +98,7 @@ def test_a_link_is_never_kept(album, client):
 
 def test_the_threshold_widens_groups_and_zero_needs_no_workers(album, groups, client):
     assert len(within(twindex.duplicates(album, 0.4, client=client), "fade")) < len(within(groups, "fade"))
-    with open_workers(client=client) as workers:
+    with open_executor(client=client) as workers:
         found = find_duplicates(workers, twindex.open(album).snapshot, 0)
     assert [group.keep for group in found] == ["same/0.png", "links/small file.jpg"]
     assert not workers.stages
@@ -107,7 +107,7 @@ def test_the_threshold_widens_groups_and_zero_needs_no_workers(album, groups, cl
 def test_how_the_work_is_cut_changes_nothing(album, groups, client, monkeypatch):
     for name, size in {"_SKETCH_ITEMS": 7, "_PAIRS": 5, "_SPLIT_ITEMS": 3, "_TABLE_ITEMS": 200}.items():
         monkeypatch.setattr(near, name, size)
-    with open_workers(client=client) as workers:
+    with open_executor(client=client) as workers:
         assert find_duplicates(workers, twindex.open(album).snapshot, None) == groups
     assert min(workers.stages[name].tasks for name in ("sketch", "leads", "confirm")) > 4
 

@@ -1,13 +1,10 @@
 """Creating and updating an index."""
 
-from contextlib import nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from twindex.errors import InputError
 from twindex.locations import Location, absolute
 from twindex.progress import Progress
-from twindex.settings.cluster import DEFAULT_WAIT, ClusterSettings
 from twindex.settings.job import Job
 from twindex.settings.method import MethodSettings
 from twindex.store import versions
@@ -15,12 +12,7 @@ from twindex.store.files import open_files
 
 if TYPE_CHECKING:
     from twindex.cluster.base import Client
-    from twindex.cluster.keeper import Start
-    from twindex.cluster.workers import Workers
     from twindex.stages.report import Report
-
-# New workers import these while the scheduler starts.
-_WORKER_MODULES = ("twindex.stages.pipeline", "twindex.hamming", "scipy.linalg")
 
 
 def build(
@@ -32,6 +24,8 @@ def build(
     client: "Client | None" = None,
     slurm: dict[str, Any] | None = None,
     wait: float | None = None,
+    dashboard: bool = False,
+    dask_report: Location | None = None,
     allow_removals: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -42,19 +36,30 @@ def build(
     `method` takes the fields of `MethodSettings`, such as `bits`, `metric` or `recall`. Those left out, or
     None, keep their stored values. The work runs on `workers` new local processes, unless a `scheduler`
     address, a Dask `client` or the fields of `SlurmSettings` as `slurm` are given. The run gives up after
-    `wait` seconds without a worker.
+    `wait` seconds without a worker. `dashboard` serves Dask's dashboard on 127.0.0.1 and tells `progress`
+    its address. `dask_report` is an HTML file to write Dask's performance report to.
     """
+    from twindex.cluster.opening import open_executor
     from twindex.sources import open_source
     from twindex.stages.pipeline import run_build
 
-    team = open_workers(workers, scheduler, client, progress, slurm=slurm, wait=wait)
+    executor = open_executor(
+        workers,
+        scheduler,
+        client,
+        progress,
+        slurm=slurm,
+        wait=wait,
+        dashboard=dashboard,
+        dask_report=dask_report,
+    )
     opened, files = open_source(source), open_files(index)
     versions.check_usable(files)
     newest = versions.newest(files)
     old = versions.load(files, newest) if newest else None
     settings = _merged(old.settings if old else {}, method)
-    with team:
-        return run_build(team, opened, files, old, settings, allow_removals, dry_run)
+    with executor:
+        return run_build(executor, opened, files, old, settings, allow_removals, dry_run)
 
 
 def run_job(job: Job, *, dry_run: bool = False, progress: Progress | None = None) -> "Report":
@@ -68,23 +73,6 @@ def run_job(job: Job, *, dry_run: bool = False, progress: Progress | None = None
         **job.cluster.model_dump(),
         **job.given_method,
     )
-
-
-def open_workers(
-    workers: int | None = None,
-    scheduler: str | None = None,
-    client: "Client | None" = None,
-    progress: Progress | None = None,
-    *,
-    slurm: dict[str, Any] | None = None,
-    wait: float | None = None,
-) -> "Workers":
-    """Workers for a `with` block. No cluster starts until they are first given work."""
-    from twindex.cluster.workers import Workers
-
-    wait = DEFAULT_WAIT if wait is None else wait
-    cluster = ClusterSettings.checked(workers=workers, scheduler=scheduler, slurm=slurm, wait=wait)
-    return Workers(_starter(cluster, client), cluster.wait, progress or Progress())
 
 
 def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
@@ -119,22 +107,3 @@ def _label_columns(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, A
         if given.get(name):
             raise InputError(f"--{name.replace('_', '-')} names a column of a label file; give --labels FILE")
     return dict.fromkeys(names)
-
-
-def _starter(settings: ClusterSettings, client: "Client | None") -> "Start":
-    from twindex.cluster.base import Cluster, existing_cluster
-    from twindex.cluster.local import local_cluster
-    from twindex.cluster.slurm import prepare_slurm, slurm_cluster
-
-    if client is not None:
-        if settings.workers or settings.scheduler or settings.slurm:
-            raise InputError("give only one of workers, scheduler, slurm and client")
-        if client.asynchronous:
-            raise InputError("the Dask client is asynchronous; give one that was made without that option")
-        return lambda: nullcontext(Cluster(client))
-    if settings.scheduler:
-        return partial(existing_cluster, settings.scheduler, settings.wait)
-    if settings.slurm:
-        prepare_slurm()
-        return partial(slurm_cluster, settings.slurm, _WORKER_MODULES)
-    return partial(local_cluster, settings.workers, _WORKER_MODULES)

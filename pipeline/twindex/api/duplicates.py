@@ -3,7 +3,6 @@
 import os
 from typing import TYPE_CHECKING
 
-from twindex.api.building import open_workers
 from twindex.api.indexes import open as open_index
 from twindex.locations import Location
 from twindex.progress import Progress
@@ -30,8 +29,9 @@ def duplicates(
     runs on `workers` new local processes, unless a `scheduler` address or a Dask `client` is given, and gives
     up after `wait` seconds without a worker. Nothing is changed or deleted.
     """
+    from twindex.cluster.opening import open_executor
     from twindex.stages.duplicates import find_duplicates
 
     opened = open_index(index) if isinstance(index, str | os.PathLike) else index
-    with open_workers(workers, scheduler, client, progress, wait=wait) as team, opened.reading():
-        return find_duplicates(team, opened.snapshot, threshold)
+    with open_executor(workers, scheduler, client, progress, wait=wait) as executor, opened.reading():
+        return find_duplicates(executor, opened.snapshot, threshold)

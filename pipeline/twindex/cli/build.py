@@ -7,6 +7,8 @@ import typer
 
 from twindex.cli.options import (
     AsJson,
+    Dashboard,
+    DaskReport,
     DryRun,
     IndexPath,
     Scheduler,
@@ -74,6 +76,8 @@ def index(
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
     wait: Wait = None,
+    dashboard: Dashboard = False,
+    dask_report: DaskReport = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -99,7 +103,9 @@ def index(
             recall=recall,
             seed=seed,
         ),
-        cluster=_given(workers=workers, scheduler=scheduler, wait=wait),
+        cluster=_given(
+            workers=workers, scheduler=scheduler, wait=wait, dashboard=dashboard, dask_report=dask_report
+        ),
     )
     run_and_report(lambda: run_job(job, dry_run=dry_run, progress=progress_display()), as_json)
 

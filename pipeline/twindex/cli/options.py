@@ -20,6 +20,12 @@ Wait = Annotated[
     float | None,
     typer.Option(min=0, metavar="SECONDS", help="Give up after this long without a worker.  [default: 600]"),
 ]
+Dashboard = Annotated[
+    bool, typer.Option("--dashboard", help="Serve Dask's dashboard on 127.0.0.1, and print its address.")
+]
+DaskReport = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write Dask's performance report to this HTML file.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")]
 
 

@@ -35,6 +35,12 @@ _TITLES = {
 
 
 class Lines(Progress):
+    def __init__(self) -> None:
+        self._totals: dict[str, int] = {}  # of the stages on show; 0 where there is none
+
+    def extend(self, name: str, amount: int) -> None:
+        self._totals[name] += amount
+
     def say(self, message: str) -> None:
         tell(message)
 
@@ -42,13 +48,14 @@ class Lines(Progress):
     def stage(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
         title, start = _TITLES.get(name, name), time.monotonic()
         done, told = 0, start
+        self._totals[name] = total or 0
 
         def advance(amount: int) -> None:
             nonlocal done, told
             done += amount
-            if time.monotonic() - told > _LINE_SECONDS and done != total:
+            if time.monotonic() - told > _LINE_SECONDS and done < self._totals[name]:
                 told = time.monotonic()
-                tell(f"{title}: {done:,} of {total:,}")
+                tell(f"{title}: {done:,} of {self._totals[name]:,}")
 
         tell(title + (f": 0 of {total:,}" if total else ""))
         yield advance
@@ -61,6 +68,7 @@ class Bars(Lines):
         from rich import progress
         from rich.console import Console
 
+        super().__init__()
         self._bars = progress.Progress(
             progress.TextColumn("{task.description:<24}"),
             progress.BarColumn(),
@@ -74,12 +82,14 @@ class Bars(Lines):
     @contextmanager
     def stage(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
         bars, title, start, done = self._bars, _TITLES.get(name, name), time.monotonic(), 0
+        self._totals[name] = total or 0
         task = bars.add_task(title, total=total, count=f"0/{total:,}" if total else "")
 
         def advance(amount: int) -> None:
             nonlocal done
             done += amount
-            bars.update(task, completed=done, count=f"{done:,}/{total:,}")
+            if total := self._totals[name]:
+                bars.update(task, completed=done, total=total, count=f"{done:,}/{total:,}")
 
         bars.start()
         try:

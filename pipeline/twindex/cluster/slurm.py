@@ -1,9 +1,11 @@
-"""Workers in Slurm jobs, which are requested, replaced when they end, and released.
+"""Workers in Slurm jobs, through dask-jobqueue's `SLURMCluster`.
 
-dask-jobqueue writes the batch script, so its configuration files apply. The jobs are tracked here, because
-its cluster class does not replace a job that was cancelled.
+That class never looks at the queue: it does not replace a job that was cancelled or ran out of time, and
+cannot say why no worker comes. Those two things are done here.
 """
 
+import asyncio
+import logging
 import shlex
 import shutil
 import signal
@@ -11,14 +13,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twindex.cluster.base import Cluster
-from twindex.cluster.credentials import credentials_path, new_credentials, write_credentials
-from twindex.cluster.scheduler import own_scheduler
+from twindex.cluster.base import Cluster, connect
+from twindex.cluster.config import HTTP_ADDRESS, NO_MESSAGE_LOGS, dask_config
+from twindex.cluster.credentials import credentials_path, new_credentials, security_from, write_credentials
 from twindex.errors import ClusterError
 from twindex.settings.cluster import SlurmSettings
 
@@ -34,28 +36,26 @@ _MOST_FAILED_ROUNDS = 3
 class _SlurmCluster(Cluster):
     scales_itself = False
 
-    def __init__(
-        self, client: "Client", settings: SlurmSettings, folder: Path, script: str, credentials: bytes
-    ) -> None:
+    def __init__(self, client: "Client", jobqueue: Any, settings: SlurmSettings, folder: Path) -> None:
         super().__init__(client)
-        self._settings, self._folder, self._script, self._credentials = settings, folder, script, credentials
-        self._name = folder.name  # of every job of this run, and of no other
-        self._jobs: set[str] = set()
-        self._workers, self._pause, self._next_look = 0, _FIRST_PAUSE, 0.0
+        self._jobqueue, self._settings, self._folder = jobqueue, settings, folder
+        self._credentials = credentials_path(folder).read_bytes()
+        self._connected, self._pause, self._next_look = 0, _FIRST_PAUSE, 0.0
         self._failures = 0  # jobs that ended since there last was a worker
         self._accepted = False  # whether Slurm has taken any job
         self._trouble = ""  # why the last look failed
 
-    def tend(self, workers: int) -> None:
-        if workers < self._workers:
+    def replace_lost_workers(self, connected: int) -> None:
+        if connected < self._connected:
             self._pause, self._next_look = _FIRST_PAUSE, 0.0
-        self._workers = workers
-        if workers:
+        self._connected = connected
+        if connected:
             self._failures = 0
-        if workers >= self._settings.jobs * self._settings.cores or time.monotonic() < self._next_look:
+        if connected >= self._settings.jobs * self._settings.cores or time.monotonic() < self._next_look:
             return
         try:
-            self._replace_ended()
+            self._forget_ended_jobs()
+            self._request_jobs()
             self._trouble = ""
         except _CommandError as error:
             # A busy controller, or a limit on jobs, need not end a run that has some.
@@ -67,44 +67,42 @@ class _SlurmCluster(Cluster):
 
     def advice(self) -> str:
         try:
-            states = ", ".join(sorted(set(self._queue(timeout=_RELEASE_SECONDS).values())))
+            states = ", ".join(sorted(set(_queue(self._folder.name, _RELEASE_SECONDS).values())))
         except _CommandError as error:
             states = str(error)
         said = "; ".join(filter(None, (states, self._trouble))) or "no job is queued"
         return f"Slurm says: {said}. Ask for less, or for another partition"
 
-    def release(self) -> None:
-        """By name, which also finds a job whose `sbatch` gave no answer."""
-        deadline = time.monotonic() + _RELEASE_SECONDS
-        with suppress(_CommandError):  # the jobs then leave by themselves, as the scheduler has gone
-            _slurm("scancel", "--me", f"--name={self._name}", timeout=_RELEASE_SECONDS)
-            while self._queue(timeout=_RELEASE_SECONDS) and time.monotonic() < deadline:
-                time.sleep(0.25)
+    def _forget_ended_jobs(self) -> None:
+        if not self._accepted:
+            return
+        queue = _queue(self._folder.name, _COMMAND_SECONDS)
+        ended = []
+        for name, job in list(self._jobqueue.workers.items()):
+            if queue.get(job.job_id, "COMPLETING").startswith("COMPLETING"):
+                del self._jobqueue.worker_spec[name], self._jobqueue.workers[name]
+                self._jobqueue.sync(job.close)
+                ended += [job.job_id] if job.job_id else []
+        self._failures += 0 if self._connected else len(ended)
+        if self._failures >= _MOST_FAILED_ROUNDS * self._settings.jobs:
+            raise ClusterError(f"Slurm jobs keep ending before their workers join. {self._why(ended)}")
 
-    def _replace_ended(self) -> None:
-        if self._accepted:
-            queued = {job for job, state in self._queue().items() if not state.startswith("COMPLETING")}
-            ended, self._jobs = self._jobs - queued, queued
-            self._failures += 0 if self._workers else len(ended)
-            if self._failures >= _MOST_FAILED_ROUNDS * self._settings.jobs:
-                raise ClusterError(f"Slurm jobs keep ending before their workers join. {self._why(ended)}")
+    def _request_jobs(self) -> None:
         # A job whose connection was refused, if only by a firewall, has removed the file.
         if not credentials_path(self._folder).exists():
             write_credentials(self._folder, self._credentials)
-        log = str(self._folder).replace("%", "%%") + "/%j.log"
-        options = ["--parsable", f"--job-name={self._name}", f"--output={log}", f"--error={log}"]
-        while len(self._jobs) < self._settings.jobs:
-            self._jobs.add(_slurm("sbatch", *options, input=self._script).strip().partition(";")[0])
-            self._accepted = True
 
-    def _queue(self, **options: Any) -> dict[str, str]:
-        listing = _slurm(
-            "squeue", "--me", "--all", "-h", f"--name={self._name}", "-o", "%i %T (%r)", **options
-        )
-        return dict(line.split(" ", 1) for line in listing.splitlines())
+        async def scale() -> None:
+            self._jobqueue.scale(jobs=self._settings.jobs)
+            await self._jobqueue  # until every `sbatch` has answered
 
-    def _why(self, ended: set[str]) -> str:
-        for job in sorted(ended):
+        try:
+            self._jobqueue.sync(scale)
+        finally:
+            self._accepted |= any(job.job_id for job in self._jobqueue.workers.values())
+
+    def _why(self, ended: list[str]) -> str:
+        for job in ended:
             log = self._folder / f"{job}.log"
             with suppress(OSError, IndexError):
                 last = log.read_text(errors="replace").strip().splitlines()[-1]
@@ -129,17 +127,69 @@ def prepare_slurm() -> None:
 
 
 @contextmanager
-def slurm_cluster(settings: SlurmSettings, modules: Sequence[str] = ()) -> Iterator[Cluster]:
-    """The workers will have imported `modules`. The first jobs are requested by the first `tend`."""
-    host, credentials = _host(settings), new_credentials()
+def slurm_cluster(settings: SlurmSettings, dashboard: bool, profile: bool) -> Iterator[Cluster]:
+    """A scheduler in this process. The first `replace_lost_workers` requests the jobs."""
+    import dask
+
+    host = _host(settings)
     with ExitStack() as stack:
-        folder = stack.enter_context(_private_folder(Path(settings.folder).expanduser().absolute()))
-        write_credentials(folder, credentials)
-        client, address = stack.enter_context(own_scheduler(host, folder))
-        script = _script(settings, address, folder, modules)
-        cluster = _SlurmCluster(client, settings, folder, script, credentials)
-        stack.callback(cluster.release)
+        folder = _private_folder(Path(settings.folder).expanduser().absolute())
+        stack.callback(_remove_credentials, folder)
+        write_credentials(folder, new_credentials())
+        # These two are read whenever a worker comes or goes.
+        timeout = "distributed.deploy.lost-worker-timeout"
+        stack.enter_context(dask.config.set(NO_MESSAGE_LOGS | {timeout: dask_config()[timeout]}))
+        with dask.config.set(dask_config(dashboard, profile)):
+            jobqueue = _jobqueue(settings, host, folder, dashboard, dashboard or profile)
+        stack.callback(jobqueue.close)
+        client = stack.enter_context(connect(jobqueue.scheduler_address, security=security_from(folder)))
+        stack.callback(_release, folder.name)
+        cluster = _SlurmCluster(client, jobqueue, settings, folder)
+        cluster.dashboard_port = jobqueue.scheduler.http_server.port if dashboard else None
         yield cluster
+    if not cluster.failed:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard: bool, profile: bool) -> Any:
+    """A `SLURMCluster` with no jobs yet. dask-jobqueue's configuration files apply to its batch script."""
+    from dask_jobqueue.slurm import SLURMCluster, SLURMJob
+    from distributed.deploy.spec import ProcessInterface
+
+    log = str(folder).replace("%", "%%") + "/%j.log"
+    sbatch = "sbatch", "--parsable", f"--job-name={folder.name}", f"--output={log}", f"--error={log}"
+
+    class Job(SLURMJob):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            # It would put the credentials' path into the script without quotes. `--folder` names them.
+            super().__init__(*arguments, **options | {"security": None})
+
+        async def _submit_job(self, script: str) -> str:
+            return await asyncio.to_thread(_slurm, *sbatch, script)
+
+        async def close(self) -> None:
+            await ProcessInterface.close(self)  # `_release` cancels all jobs with one command
+
+    arguments = [f"--folder={folder}", f"--nworkers={settings.cores}", *(["--profile"] if profile else [])]
+    arguments += ["--no-dashboard", f"--dashboard-address={HTTP_ADDRESS}"]
+    return SLURMCluster(
+        job_cls=Job,
+        cores=settings.cores,
+        processes=settings.cores,
+        memory=settings.memory_bytes,
+        queue=settings.partition,
+        account=settings.account,
+        walltime=settings.walltime,
+        job_extra_directives=list(settings.directives) or None,
+        job_script_prologue=list(settings.setup) or None,
+        python=f"exec {shlex.quote(settings.python or sys.executable)} -P",
+        worker_command="twindex.cluster.slurm_job",
+        worker_extra_args=[shlex.quote(argument) for argument in arguments],
+        interface="",  # workers listen on the network that leads to the scheduler
+        security=security_from(folder),
+        scheduler_options={"host": host, "dashboard": dashboard, "dashboard_address": HTTP_ADDRESS},
+        silence_logs=logging.CRITICAL,
+    )
 
 
 def _host(settings: SlurmSettings) -> str:
@@ -153,56 +203,47 @@ def _host(settings: SlurmSettings) -> str:
         raise ClusterError(f"cannot use the `interface` of [cluster.slurm]: {error}") from None
 
 
-def _script(settings: SlurmSettings, scheduler: str, folder: Path, modules: Sequence[str]) -> str:
-    from dask_jobqueue.slurm import SLURMJob
-
-    arguments = [f"--folder={folder}", f"--count={settings.cores}", *(f"--module={name}" for name in modules)]
-    job = SLURMJob(
-        scheduler,
-        name="twindex",
-        cores=settings.cores,
-        processes=settings.cores,
-        memory=settings.memory_bytes,
-        queue=settings.partition,
-        account=settings.account,
-        walltime=settings.walltime,
-        job_extra_directives=list(settings.directives) or None,
-        job_script_prologue=list(settings.setup) or None,
-        python=f"exec {shlex.quote(settings.python or sys.executable)} -P",
-        worker_command="twindex.cluster.slurm_crew",
-        worker_extra_args=[shlex.quote(argument) for argument in arguments],
-    )
-    return str(job.job_script())
-
-
-@contextmanager
-def _private_folder(parent: Path) -> Iterator[Path]:
-    """For the credentials and the jobs' logs. After a failure the logs stay."""
+def _private_folder(parent: Path) -> Path:
+    """For the credentials and the jobs' logs. Its name is also that of every job of this run."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="twindex-", dir=parent))
+        return Path(tempfile.mkdtemp(prefix="twindex-", dir=parent))
     except OSError as error:
         raise ClusterError(
             f"cannot write to {parent}: {error.strerror}; set `folder` in [cluster.slurm]"
         ) from None
-    try:
-        yield folder
-        shutil.rmtree(folder, ignore_errors=True)
-    finally:
-        credentials_path(folder).unlink(missing_ok=True)
-        with suppress(OSError):
-            folder.rmdir()
+
+
+def _remove_credentials(folder: Path) -> None:
+    credentials_path(folder).unlink(missing_ok=True)
+    with suppress(OSError):  # unless it holds logs
+        folder.rmdir()
+
+
+def _queue(name: str, timeout: float) -> dict[str, str]:
+    """The state of each job of that name, by its number."""
+    listing = _slurm("squeue", "--me", "--all", "-h", f"--name={name}", "-o", "%i %T (%r)", timeout=timeout)
+    return dict(line.split(" ", 1) for line in listing.splitlines())
+
+
+def _release(name: str) -> None:
+    """Cancel the jobs by name, which also finds one whose `sbatch` gave no answer, and wait for their end."""
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    with suppress(_CommandError):  # the jobs then leave by themselves, as the scheduler has gone
+        _slurm("scancel", "--me", f"--name={name}", timeout=_RELEASE_SECONDS)
+        while _queue(name, _RELEASE_SECONDS) and time.monotonic() < deadline:
+            time.sleep(0.25)
 
 
 class _CommandError(Exception):
     pass
 
 
-def _slurm(*command: str, timeout: float = _COMMAND_SECONDS, input: str = "") -> str:
+def _slurm(*command: str, timeout: float = _COMMAND_SECONDS) -> str:
     try:
         # In a session of its own, or Ctrl-C would end the very command that releases the jobs.
         result = subprocess.run(
-            command, input=input, capture_output=True, text=True, timeout=timeout, start_new_session=True
+            command, input="", capture_output=True, text=True, timeout=timeout, start_new_session=True
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise _CommandError(f"{command[0]}: {error}") from None

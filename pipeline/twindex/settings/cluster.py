@@ -61,6 +61,12 @@ class ClusterSettings(Settings):
     wait: float = Field(default=DEFAULT_WAIT, gt=0)
     """Seconds without any worker, or without a word from the scheduler, after which a run gives up."""
 
+    dashboard: bool = False
+    """Serve Dask's dashboard on 127.0.0.1. Not for a running scheduler, which has its own."""
+
+    dask_report: str | None = Field(default=None, min_length=1)
+    """An HTML file to write Dask's performance report to."""
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(kind is not None for kind in (self.workers, self.scheduler, self.slurm)) > 1:

@@ -7,7 +7,7 @@ import sys
 from contextlib import AbstractContextManager, suppress
 from typing import Any, BinaryIO
 
-from twindex.cluster.local import start_python
+from twindex.cluster.processes import start_python
 from twindex.errors import BadImageError
 from twindex.images import Picture, decode
 

@@ -12,7 +12,7 @@ import signal
 import sys
 
 FAULT = json.loads(os.environ.get("TWINDEX_FAULT", "{}"))
-WHO = "worker" if any(word.startswith("twindex.cluster.") for word in sys.orig_argv) else "driver"
+WHO = "worker" if any("twindex.cluster." in word for word in sys.orig_argv) else "driver"
 
 
 def _audit(event, arguments):

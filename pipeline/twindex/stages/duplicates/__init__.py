@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from twindex.cluster.workers import Workers
+from twindex.cluster.executor import Executor
 from twindex.copies.comparison import THRESHOLD
 from twindex.copies.ranking import best_first, distinct
 from twindex.errors import InputError
@@ -38,30 +38,32 @@ class Group:
         return self.keys[0]
 
 
-def find_duplicates(workers: Workers, snapshot: Snapshot, threshold: float | None) -> list[Group]:
+def find_duplicates(executor: Executor, snapshot: Snapshot, threshold: float | None) -> list[Group]:
     """The groups, largest first. A threshold of 0 asks for identical content only."""
     threshold = _checked(threshold, snapshot)
     if threshold:
-        workers.warm()
+        executor.warm()
     columns = snapshot.columns
     rows, links = columns.rows, columns.read("links")
     if snapshot.manifest.descriptor:
         sizes = columns.read("sizes")
     else:
         sizes = np.zeros((len(rows), 2), np.uint32)
-        workers.progress.say("The index holds supplied features, so only identical rows count as duplicates.")
+        executor.progress.say(
+            "The index holds supplied features, so only identical rows count as duplicates."
+        )
 
     # From here on one item stands for all that are identical to it, and goes by its place in `ranked`.
     ranked, places = distinct(columns.read("hashes"), best_first(links, sizes, _key_lengths(columns)))
     keepers, distances = np.arange(len(ranked)), np.zeros(len(ranked))
     if threshold and len(ranked) > 1:
-        keepers, distances = near_keepers(workers, snapshot, rows[ranked], sizes[ranked], threshold)
+        keepers, distances = near_keepers(executor, snapshot, rows[ranked], sizes[ranked], threshold)
 
     keeper = ranked[keepers[places]]
     counts = np.bincount(keeper, minlength=len(rows))
     # Links rank last, so a keeper that is one has only links in its group.
     if unkept := np.count_nonzero((counts > 1) & links):
-        workers.progress.say(
+        executor.progress.say(
             f"Left out {counted(int(unkept), 'group')} of only symbolic links, with no file to keep."
         )
     items = np.flatnonzero((counts[keeper] > 1) & ~links[keeper])
@@ -83,7 +85,7 @@ def find_duplicates(workers: Workers, snapshot: Snapshot, threshold: float | Non
     groups = [Group(*(values[start:end] for values in fields)) for start, end in pairwise(bounds)]
     source = snapshot.manifest.source
     if snapshot.manifest.descriptor and (gone := missing_keys(source, [group.keep for group in groups])):
-        workers.progress.say(
+        executor.progress.say(
             f"Warning: the file to keep is no longer in {source} for {counted(len(gone), 'group')}, such as "
             f"{gone[0]}. Run `twindex index` again before you delete anything."
         )

@@ -1,7 +1,8 @@
 """Near copies, on Dask: sketch every picture, find leads in posting lists, compare them, and form groups.
 
-Items are numbered by rank. Only workers read signatures; sketches, an eighth of their size, pass through the
-driver, which spares the run any scratch files and so works on an index that cannot be written.
+Items are numbered by rank, best first. A lead is a better-ranked item that an item may be a copy of. A family
+is a set of items joined by confirmed leads, and its head is the best of them. Signatures and sketches stay
+on the workers. Nothing is written, so this works on a read-only index.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from twindex.cluster.workers import Workers
+from twindex.cluster.executor import Executor, Future
 from twindex.copies.comparison import distance
 from twindex.copies.grouping import families, split
 from twindex.copies.postings import LEADS, NO_LEAD, TABLES, find_leads, lead_items, merge_leads
@@ -42,6 +43,10 @@ class _Signatures:
     def _readers(self) -> list[Reader]:
         return [Reader(self.files, array) for array in self.arrays]
 
+    def __reduce__(self) -> tuple[type, tuple[Files, list[StoredArray], Array]]:
+        """Leaves out the readers when Dask copies this from one worker to another."""
+        return _Signatures, (self.files, self.arrays, self.firsts)
+
     def take(self, rows: Array) -> Codes:
         return take_rows(self._readers, self.firsts, rows)
 
@@ -57,16 +62,16 @@ class _Families:
 
 
 def near_keepers(
-    workers: Workers, snapshot: Snapshot, rows: Array, sizes: Array, threshold: float
+    executor: Executor, snapshot: Snapshot, rows: Array, sizes: Array, threshold: float
 ) -> tuple[Array, Array]:
     """For the pictures at `rows`, ranked: the place of each one's keeper, and the distance from it."""
     files, manifest = snapshot.files, snapshot.manifest
     arrays = [segment.array("signatures") for segment in manifest.segments]
-    signatures = _Signatures(files, arrays, snapshot.columns.firsts)
-    workers.require(partial(_check_visible, files, manifest_path(manifest.version)))
+    executor.require(partial(_check_visible, files, manifest_path(manifest.version)))
+    signatures = executor.share("signatures", _Signatures(files, arrays, snapshot.columns.firsts))
 
-    leads = _leads(workers, _sketches(workers, signatures, rows))
-    heads, gaps = _confirm(workers, signatures, rows, sizes, leads, threshold)
+    leads = _leads(executor, _sketches(executor, signatures, rows), len(rows))
+    heads, gaps = _confirm(executor, signatures, rows, sizes, leads, threshold)
 
     # Most families are one group as they are: each member has been found close to the head.
     keepers, found = heads.copy(), np.where(leads == heads[:, None], gaps, np.inf).min(axis=1)
@@ -74,53 +79,51 @@ def near_keepers(
     open_items = np.flatnonzero(np.isin(heads, heads[found > threshold]))
     lots = _whole_families(open_items, heads)
     jobs = (_Families(lot, rows[lot], heads[lot], leads[lot], sizes[lot], threshold) for lot in lots)
-    with workers.stage("group", len(open_items)) as advance:
-        for lot, result in zip(lots, workers.map("group", _split, signatures, jobs), strict=True):
-            keepers[lot], found[lot] = result
-            advance(len(lot))
+    groups = [executor.submit("group", _split, signatures, job, weight=len(job.items)) for job in jobs]
+    for lot, result in zip(lots, executor.gather(groups), strict=True):
+        keepers[lot], found[lot] = result
     return keepers, found
 
 
-def _sketches(workers: Workers, signatures: _Signatures, rows: Array) -> Array:
-    sketches = np.empty((len(rows), VIEWS, WORDS), np.uint64)
-    lots = _lots(np.argsort(rows), _SKETCH_ITEMS)
-    with workers.stage("sketch", len(rows)) as advance:
-        jobs = (rows[lot] for lot in lots)
-        for lot, some in zip(lots, workers.map("sketch", _sketch, signatures, jobs), strict=True):
-            sketches[lot] = some
-            advance(len(lot))
-    return sketches
+def _sketches(executor: Executor, signatures: Future, rows: Array) -> Future:
+    """The (n, VIEWS, WORDS) sketches of the pictures at `rows`. Each task reads neighbouring rows."""
+    order = np.argsort(rows)
+    parts = [
+        executor.submit("sketch", _sketch, signatures, rows[lot], weight=len(lot))
+        for lot in _lots(order, _SKETCH_ITEMS)
+    ]
+    return executor.submit("sketch-join", _join_sketches, parts, order)
 
 
-def _leads(workers: Workers, sketches: Array) -> Array:
+def _leads(executor: Executor, sketches: Future, count: int) -> Array:
     """(n, LEADS) the better-ranked items that each may be a copy of, likeliest first, or -1."""
-    leads = np.full((len(sketches), LEADS), NO_LEAD)
-    step = max(1, _TABLE_ITEMS // len(sketches))
+    step = max(1, _TABLE_ITEMS // count)
     jobs = [range(TABLES)[start : start + step] for start in range(0, TABLES, step)]
-    with workers.stage("leads", TABLES) as advance:
-        for tables, (items, more) in zip(jobs, workers.map("leads", _scan, sketches, jobs), strict=True):
-            merge_leads(leads, items, more)
-            advance(len(tables))
+    scans = [executor.submit("leads", _scan, sketches, tables, weight=len(tables)) for tables in jobs]
+    leads = np.full((count, LEADS), NO_LEAD)
+    while scans:  # one at a time, as each can be as large as `leads`
+        merge_leads(leads, *executor.result(scans.pop(0)))
     return lead_items(leads)
 
 
 def _confirm(
-    workers: Workers, signatures: _Signatures, rows: Array, sizes: Array, leads: Array, threshold: float
+    executor: Executor, signatures: Future, rows: Array, sizes: Array, leads: Array, threshold: float
 ) -> tuple[Array, Array]:
     """The head of each item's family, and the distance along each lead; infinite where it was not needed."""
     heads, gaps = np.arange(len(rows)), np.full(leads.shape, np.inf)
-    with workers.stage("confirm", int((leads >= 0).sum())) as advance:
+    with executor.stage("confirm", int((leads >= 0).sum())) as advance:
         for place, others in enumerate(leads.T):
             # A lead inside a family adds nothing, so a crowd of copies costs about one comparison each.
             items = np.flatnonzero((others >= 0) & (heads[others] != heads))
             advance(int((others >= 0).sum()) - len(items))
             lots = _lots(items[np.argsort(rows[items])], _PAIRS)
-            jobs = (
-                (rows[others[lot]], rows[lot], (sizes[others[lot]] == sizes[lot]).all(axis=1)) for lot in lots
-            )
-            for lot, some in zip(lots, workers.map("confirm", _compare, signatures, jobs), strict=True):
-                gaps[lot, place] = some
-                advance(len(lot))
+            comparisons = []
+            for lot in lots:
+                same_sizes = (sizes[others[lot]] == sizes[lot]).all(axis=1)
+                pairs = rows[others[lot]], rows[lot], same_sizes
+                comparisons.append(executor.submit("confirm", _compare, signatures, *pairs, weight=len(lot)))
+            for lot, distances in zip(lots, executor.gather(comparisons), strict=True):
+                gaps[lot, place] = distances
             close = gaps <= threshold
             heads = families(len(rows), np.nonzero(close)[0], leads[close])
     return heads, gaps
@@ -151,14 +154,22 @@ def _sketch(signatures: _Signatures, rows: Array) -> Array:
     return sketch(signatures.take(rows))
 
 
+def _join_sketches(parts: list[Array], order: Array) -> Array:
+    sketches = np.empty((len(order), VIEWS, WORDS), np.uint64)
+    start = 0
+    for part in parts:
+        sketches[order[start : start + len(part)]] = part
+        start += len(part)
+    return sketches
+
+
 def _scan(sketches: Array, tables: range) -> tuple[Array, Array]:
     leads = find_leads(sketches, tables)
     items = np.flatnonzero(leads[:, 0] != NO_LEAD)
     return items, leads[items]
 
 
-def _compare(signatures: _Signatures, job: tuple[Array, Array, Array]) -> Array:
-    keepers, others, same_sizes = job
+def _compare(signatures: _Signatures, keepers: Array, others: Array, same_sizes: Array) -> Array:
     return np.array(list(map(distance, signatures.take(keepers), signatures.take(others), same_sizes)))
 
 

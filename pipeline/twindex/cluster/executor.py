@@ -1,0 +1,280 @@
+"""Submits a run's tasks to Dask and waits for them, on a cluster that starts when the first is needed."""
+
+import operator
+import pickle
+import pkgutil
+import secrets
+import time
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import CancelledError, wait
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from twindex.cluster.base import Cluster
+from twindex.cluster.monitor import POLL_SECONDS, Monitor, Start, cannot_import, in_loop, lost_scheduler
+from twindex.cluster.tracking import StageReport as StageReport
+from twindex.cluster.tracking import Tracker, stage_of
+from twindex.errors import ClusterError, TwindexError
+from twindex.progress import Progress
+from twindex.version import VERSION
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Future = Any
+"""A `distributed.Future`. Dask is slow to import, and a run with nothing to do never needs it."""
+
+_MOST_DEATHS = 8
+_QUIET_SECONDS = 5  # without workers, before the user is told
+_UPDATE_SECONDS = 0.05
+
+_trackers: "weakref.WeakValueDictionary[str, Tracker]" = weakref.WeakValueDictionary()  # by run
+
+
+class Executor(AbstractContextManager["Executor"]):
+    """A run's task graph, built one `submit` at a time. Use it from one thread."""
+
+    def __init__(self, start: Start, wait: float, progress: Progress, report: Path | None = None) -> None:
+        """`wait` is how many seconds tasks may go without any worker. Dask's `report` is written on exit."""
+        self.progress = progress
+        self._start, self._wait, self._report = start, wait, report
+        self._run = secrets.token_hex(8)
+        self._tracker = _trackers[self._run] = Tracker(progress)
+        self.stages: dict[str, StageReport] = self._tracker.reports
+        self._monitor: Monitor | None = None
+        self._checks: tuple[bytes, ...] = ()
+        self._tidying: list[Callable[[], None]] = []
+        self._futures: weakref.WeakSet[Future] = weakref.WeakSet()  # that this made
+        self._inputs: weakref.WeakSet[Future] = weakref.WeakSet()  # that a task depends on
+        self._foreign_keys: set[Any] = set()  # that the caller's client held before this run
+        self._fetch_report: Callable[[], Awaitable[str]] | None = None
+        self._alone_since: float | None = None
+        self._told = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
+        with ExitStack() as stack:  # runs each of these, last first, whatever the others raise
+            if isinstance(error, Exception):
+                for tidy in self._tidying:
+                    stack.callback(tidy)
+            if self._monitor:
+                stack.callback(self._monitor.close, error)
+            for future in self._futures:
+                stack.callback(future.release)
+            self._tracker.close(error)
+            if self._report and (error is None or isinstance(error, Exception)):
+                self._write_report(self._report)
+
+    @property
+    def client(self) -> "Client":
+        """Starts the cluster if need be."""
+        return self._cluster.client
+
+    def submit(self, name: str, function: Callable[..., Any], /, *arguments: Any, weight: int = 0) -> Future:
+        """Make `function(*arguments)` a Dask task, and return at once.
+
+        Futures among the arguments, also inside lists or other objects, are dependencies: the function gets
+        their values. It is defined at module level, changes no argument, and may run twice. `name` is the
+        stage, optionally followed by a dash and a detail. `weight` is its share of the stage's progress.
+        """
+        future = self._submit(name, function, arguments)
+        self._tracker.submitted(future.key, weight)
+        return future
+
+    def share(self, name: str, value: Any) -> Future:
+        """Send a value that many tasks need. Unlike scattered data, it outlives the workers that hold it."""
+        return self._submit(name, operator.getitem, ([value], 0))
+
+    def gather(self, futures: Iterable[Future]) -> list[Any]:
+        """Wait for the futures and fetch their values. Raises as soon as one, or a task before it, fails."""
+        futures = list(futures)
+        if not futures:
+            return []
+        from distributed import KilledWorker
+
+        client = self.client
+        deaths: Counter[Any] = Counter()  # of the workers that held each task, since a task last finished
+        while True:
+            finished = self._tracker.finished
+            try:
+                return list(self._await(partial(client.gather, futures)))
+            except KilledWorker:
+                if self._tracker.finished > finished:
+                    deaths.clear()
+                deaths.update(self._retry_failed())
+                self._limit_deaths(deaths)
+            except ImportError as error:
+                time.sleep(4 * POLL_SECONDS)  # for the monitor to find out which worker it was
+                self._check_health(self._cluster)
+                raise cannot_import("a worker", error) from None
+
+    def result(self, future: Future) -> Any:
+        return self.gather([future])[0]
+
+    def stage(self, name: str, total: int | None = None) -> AbstractContextManager[Callable[[int], None]]:
+        """Time work on the driver, and show its progress through the function that this yields.
+
+        Tasks of this stage that finish inside the block advance it by their weights.
+        """
+        return self._tracker.on_driver(name, total)
+
+    def require(self, check: Callable[[], None]) -> None:
+        """Every worker, however late it joins, calls `check` before it runs a task submitted from now on.
+
+        A `TwindexError` from it fails the task, and names the worker.
+        """
+        self._checks += (pickle.dumps(check),)
+
+    def after_failure(self, tidy: Callable[[], None]) -> None:
+        """If the run fails, call `tidy` once the workers that were started for it have ended."""
+        self._tidying.append(tidy)
+
+    def warm(self) -> None:
+        """Begin to start the cluster, and return at once. If that fails, the first task says so."""
+        self._monitor = self._monitor or Monitor(self._start, self._wait)
+
+    @cached_property
+    def _cluster(self) -> Cluster:
+        with self.stage("start"):
+            self.warm()
+            assert self._monitor
+            self._monitor.started.wait()
+            self._monitor.check()
+            cluster = self._monitor.cluster
+            assert cluster
+            if cluster.dashboard_port:
+                self.progress.say(f"Dask's dashboard is at http://127.0.0.1:{cluster.dashboard_port}/status")
+            # Time in a batch queue belongs to this stage, not to the first that has tasks.
+            while not cluster.scales_itself and not self._monitor.workers:
+                self._check_health(cluster)
+                time.sleep(_UPDATE_SECONDS)
+        # The client's own topic, which the scheduler empties once the client has gone.
+        cluster.client.subscribe_topic(cluster.client.id, _receive_event)
+        self._foreign_keys = set(cluster.client.futures)
+        if self._report:
+            from twindex.cluster.report import begin_report
+
+            self._fetch_report = self._await(partial(begin_report, cluster.client), cluster)
+        return cluster
+
+    def _submit(self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future:
+        client = self.client
+        from dask.task_spec import Task, TaskRef
+        from distributed.client import ClosedClientError
+
+        from twindex.cluster.tasks import pack_call
+
+        call, inputs = pack_call(function, arguments)
+        # Dask puts a task where its inputs are, which piles the users of one value on one worker. A "data
+        # producer" waits on the scheduler for any free worker instead.
+        anywhere = not inputs or any(future in self._inputs for future in inputs)
+        self._inputs.update(inputs)
+        key = f"{name}-0{secrets.token_hex(12)}"  # the digit ends the part that Dask shows as its name
+        task = Task(
+            key,
+            operator.call,
+            Task(None, pkgutil.resolve_name, "twindex.cluster.tasks:run_task"),
+            *(VERSION, client.id, self._run, self._checks, call),
+            *(TaskRef(future.key) for future in inputs),
+            _data_producer=anywhere,
+        )
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                future = client.get({key: task}, key, sync=False, fifo_timeout=0)
+        except (ClosedClientError, CancelledError):
+            raise lost_scheduler() from None
+        self._futures.add(future)
+        return future
+
+    def _await(self, call: Callable[[], Awaitable[Any]], cluster: Cluster | None = None) -> Any:
+        """The result of one of the client's methods. Meanwhile, show progress and check the cluster."""
+        cluster = cluster or self._cluster
+        answer = in_loop(cluster.client, call)
+        self._alone_since = None
+        while not wait([answer], _UPDATE_SECONDS).done:
+            self._tracker.update(waiting=True)
+            self._check_health(cluster)
+        self._tracker.update()
+        try:
+            return answer.result()
+        except (OSError, CancelledError):  # a task's own `OSError` arrives as a `ClusterError`
+            raise lost_scheduler() from None
+        except (RuntimeError, AttributeError):
+            if cluster.client.status == "running":
+                raise
+            raise lost_scheduler() from None
+
+    def _check_health(self, cluster: Cluster) -> None:
+        assert self._monitor
+        self._monitor.check()
+        self._limit_deaths(self._tracker.attempts)
+        if self._monitor.workers:
+            self._alone_since, self._told = None, False
+            return
+        self._alone_since = self._alone_since or time.monotonic()
+        seconds = time.monotonic() - self._alone_since
+        if seconds > self._wait:
+            raise ClusterError(
+                f"the cluster has had no worker for {self._wait:g} seconds. {cluster.advice()}; "
+                "--wait, or `wait` in a job file's [cluster], allows more time"
+            )
+        if seconds > _QUIET_SECONDS and not self._told:
+            self._told = True
+            self.progress.say(f"Waiting up to {self._wait:g} seconds for a worker.")
+
+    def _limit_deaths(self, deaths: Counter[Any]) -> None:
+        for key, count in deaths.most_common(1):
+            if count > _MOST_DEATHS:
+                raise ClusterError(
+                    f"workers keep dying in the {stage_of(key)} stage. They may be out of memory or time: "
+                    "give each 2 GB or more, or use fewer, and run again. Finished work is kept"
+                )
+
+    def _retry_failed(self) -> list[Any]:
+        """Have Dask retry all of this run's failed tasks. Returns the keys where the failures began.
+
+        Dask blames a death on every task that waited on that worker, so bystanders fail too. `Client.retry`
+        raises `KeyError` if the future of one was dropped, and a task with two failed inputs waits for
+        ever unless both are retried in one step. So the scheduler itself looks for them.
+        """
+        client_id, foreign = self.client.id, self._foreign_keys
+
+        def retry(dask_scheduler: Any) -> list[Any]:  # nested, so that it is sent as code and not by name
+            wanted = dask_scheduler.clients[client_id].wants_what
+            failed = {task for task in wanted if task.state == "erred" and task.key not in foreign}
+            unvisited, first = list(failed), []
+            while unvisited:
+                task = unvisited.pop()
+                causes = {each for each in task.dependencies if each.state == "erred"}
+                first += [] if causes else [task.key]
+                unvisited += causes - failed
+                failed |= causes
+            dask_scheduler.stimulus_retry(first)
+            return first
+
+        return list(self._await(partial(self.client.run_on_scheduler, retry)))
+
+    def _write_report(self, path: Path) -> None:
+        """The run's outcome stands, whatever becomes of its report."""
+        if not self._fetch_report:
+            self.progress.say(f"No task ran, so there is no Dask report to write to {path}.")
+            return
+        try:
+            path.write_text(self._await(self._fetch_report), encoding="utf-8")
+            self.progress.say(f"Wrote Dask's report to {path}.")
+        except (OSError, ImportError, TwindexError) as error:
+            self.progress.say(f"Warning: could not write Dask's report to {path}: {error}.")
+
+
+def _receive_event(event: tuple[float, Any]) -> None:
+    """Runs in the client's thread. One client may serve several runs, and Dask uses this topic too."""
+    if isinstance(message := event[1], dict) and (tracker := _trackers.get(message.get("run", ""))):
+        tracker.events.append((time.monotonic(), message))

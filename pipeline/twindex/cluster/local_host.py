@@ -1,0 +1,66 @@
+"""The process that holds a `LocalCluster`: `python -m twindex.cluster.local_host FOLDER OPTIONS`.
+
+In the driver, a `LocalCluster` would run the user's script again in every worker, and a killed driver would
+leave the credentials behind. This process prints the cluster's addresses, and ends with all its workers
+when its standard input closes, as it does however the driver ends.
+"""
+
+import json
+import logging
+import os
+import shutil
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import TextIO
+
+from twindex.cluster.config import HTTP_ADDRESS, dask_config
+from twindex.cluster.credentials import new_credentials, security_from, write_credentials
+from twindex.cluster.processes import start_fork_server
+
+
+def _serve(folder: Path, driver: TextIO, workers: int | None, dashboard: bool, profile: bool) -> None:
+    with driver:
+        config = dask_config(dashboard, profile) | start_fork_server(str(folder))
+        import dask
+        from distributed import LocalCluster
+        from distributed.system import MEMORY_LIMIT
+
+        from twindex.cluster.local import default_workers
+
+        dask.config.set(config)
+        write_credentials(folder, new_credentials())
+        workers = workers or default_workers()
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=MEMORY_LIMIT // workers,
+            local_directory=str(folder),
+            host="127.0.0.1",
+            security=security_from(folder),
+            dashboard_address=HTTP_ADDRESS,
+            worker_dashboard_address=None,
+            scheduler_kwargs={"dashboard": dashboard},
+            silence_logs=logging.CRITICAL,
+        )
+        print(cluster.scheduler_address, cluster.scheduler.http_server.port, file=driver)
+    threading.Event().wait()
+
+
+def main(folder: Path, options: str) -> None:
+    logging.disable()
+    threading.excepthook = lambda failure: print(f"Dask says: {failure.exc_value}", file=sys.stderr)
+    driver = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # for whatever tasks print
+    threading.Thread(target=_serve, args=(folder, driver), kwargs=json.loads(options), daemon=True).start()
+    os.read(0, 1)
+    # An orderly close would wait for tasks whose results nobody wants.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(os.getpid(), signal.SIGTERM)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
