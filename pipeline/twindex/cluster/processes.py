@@ -28,6 +28,7 @@ def start_fork_server(folder: str) -> dict[str, Any]:
     Returns the Dask configuration that makes them use it. Temporary files of this process go to `folder`.
     """
     os.environ.update(_ONE_THREAD)
+    os.environ.setdefault("JE_ARROW_MALLOC_CONF", "background_thread:false")  # no thread where forks happen
     tempfile.tempdir = folder
     sys.warnoptions.append("ignore:resource_tracker")  # it warns as it tidies up after killed workers
     multiprocessing.set_forkserver_preload(["twindex.cluster.preload"])

@@ -86,6 +86,7 @@ def _anchor(values: dict[str, Any], file: Path) -> None:
 
     method, slurm = values.get("method", {}), values.get("cluster", {}).get("slurm", {})
     paths = [(values, "source"), (values, "index"), (slurm, "folder")]
+    paths += [(values.get("cluster", {}), "dask_report")]
     paths += [] if method.get("labels") in _LABEL_WORDS else [(method, "labels")]
     paths += [(slurm, "python")] if "/" in slurm.get("python", "") else []
     for table, key in paths:
