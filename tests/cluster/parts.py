@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from twindex.errors import ClusterError
 from twindex.progress import Progress
 
 ROOT = Path(__file__).parents[2]
+PYTHONPATH = f"{ROOT}{os.pathsep}{ROOT / 'pipeline'}"
 # Every stage of the twin hasher runs, with few steps.
 BRIEF = {"bits": 32, "twin": {"pso_steps": 2, "generations": 2, "training_steps": 10}}
 _PATIENCE = 120
@@ -134,7 +136,7 @@ class DaskCluster:
             running(
                 [sys.executable, "-m", "dask", *arguments, *local],
                 cwd=home,
-                env={**os.environ, "TMPDIR": str(home), "PYTHONPATH": str(ROOT), **environment},
+                env={**os.environ, "TMPDIR": str(home), "PYTHONPATH": PYTHONPATH, **environment},
                 stderr=self._stack.enter_context((home / "log").open("w")),
             )
         )
@@ -191,7 +193,7 @@ def fail(error):
 
 
 def count_uses(shared):
-    shared.append(None)
+    shared.append(threading.Lock())  # which cannot be pickled
     return os.getpid(), len(shared)
 
 

@@ -86,12 +86,15 @@ def test_tasks_with_one_shared_input_spread_over_the_workers(executor, tmp_path,
     assert executor.stages["meet"].workers == 2
 
 
-def test_a_worker_unpickles_a_shared_value_once(executor):
+def test_each_worker_unpickles_its_own_shared_value_once(executor, tmp_path):
     shared = executor.share("list", [])
-    answers = executor.gather([executor.submit("count", parts.count_uses, shared) for _ in range(12)])
+    answers = [executor.result(executor.submit("count", parts.count_uses, shared))]
+    executor.gather([executor.submit("meet", parts.meet, tmp_path, 2, shared) for _ in range(2)])
+    answers += executor.gather([executor.submit("count", parts.count_uses, shared) for _ in range(12)])
+    assert executor.result(shared) == []
     for pid in {pid for pid, _ in answers}:
         uses = sorted(count for each, count in answers if each == pid)
-        assert uses == list(range(uses[0], uses[0] + len(uses)))
+        assert uses == list(range(1, 1 + len(uses)))
 
 
 def test_trouble_with_a_disk_is_a_clear_error(executor, tmp_path, monkeypatch):

@@ -129,7 +129,7 @@ def test_workers_in_the_middle_of_a_task_leave_with_a_killed_driver(tmp_path):
         "executor = open_executor(2); executor.result(executor.submit('hang', hang, sys.argv[1]))"
     )
     (tmp_path / "tmp").mkdir()
-    environment = {**os.environ, "TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": str(parts.ROOT)}
+    environment = {**os.environ, "TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": parts.PYTHONPATH}
     with running([sys.executable, "-c", script, tmp_path / "busy"], env=environment) as process:
         until((tmp_path / "busy").exists)
         started = psutil.Process(process.pid).children(recursive=True)

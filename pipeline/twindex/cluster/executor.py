@@ -89,8 +89,14 @@ class Executor(AbstractContextManager["Executor"]):
         return future
 
     def share(self, name: str, value: Any) -> Future:
-        """Send a value that many tasks need. Unlike scattered data, it outlives the workers that hold it."""
-        return self._submit(name, operator.getitem, ([value], 0))
+        """Send a value that many tasks need. Unlike scattered data, it outlives the workers that hold it.
+
+        Each worker unpickles it once, so it may cache things there. The future is for `submit` and `gather`.
+        """
+        _ = self.client  # the cluster starts in another thread, which must be the one that imports Dask
+        from twindex.cluster.tasks import Shared
+
+        return self._submit(name, Shared, (pickle.dumps(value, pickle.HIGHEST_PROTOCOL),))
 
     def gather(self, futures: Iterable[Future]) -> list[Any]:
         """Wait for the futures and fetch their values. Raises as soon as one, or a task before it, fails."""
@@ -99,12 +105,14 @@ class Executor(AbstractContextManager["Executor"]):
             return []
         from distributed import KilledWorker
 
+        from twindex.cluster.tasks import value_of
+
         client = self.client
         deaths: Counter[Any] = Counter()  # of the workers that held each task, since a task last finished
         while True:
             finished = self._tracker.finished
             try:
-                return list(self._await(partial(client.gather, futures)))
+                return list(map(value_of, self._await(partial(client.gather, futures))))
             except KilledWorker:
                 if self._tracker.finished > finished:
                     deaths.clear()

@@ -10,7 +10,7 @@ import pickle
 import socket
 import time
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from distributed import Future, get_worker
@@ -19,6 +19,28 @@ from threadpoolctl import threadpool_limits
 from twindex.cluster.processes import ONE_BLAS_THREAD
 from twindex.errors import ClusterError, TwindexError
 from twindex.version import VERSION
+
+
+class Shared:
+    """The result of `Executor.share`. Tasks and `gather` see only its `value`.
+
+    It moves between workers as it was first pickled. The value itself may since have cached open files or a
+    model, and Dask waits for ever on an input that it cannot pickle.
+    """
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    @cached_property
+    def value(self) -> Any:
+        return pickle.loads(self._pickled)
+
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Shared, (self._pickled,)
+
+
+def value_of(result: Any) -> Any:
+    return result.value if isinstance(result, Shared) else result
 
 
 def pack_call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[bytes, list[Any]]:
@@ -60,7 +82,7 @@ class _Unpickler(pickle.Unpickler):
     inputs: tuple[Any, ...]
 
     def persistent_load(self, position: int) -> Any:
-        return self.inputs[position]
+        return value_of(self.inputs[position])
 
 
 def _run(

@@ -43,10 +43,6 @@ class _Signatures:
     def _readers(self) -> list[Reader]:
         return [Reader(self.files, array) for array in self.arrays]
 
-    def __reduce__(self) -> tuple[type, tuple[Files, list[StoredArray], Array]]:
-        """Leaves out the readers when Dask copies this from one worker to another."""
-        return _Signatures, (self.files, self.arrays, self.firsts)
-
     def take(self, rows: Array) -> Codes:
         return take_rows(self._readers, self.firsts, rows)
 
