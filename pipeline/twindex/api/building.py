@@ -6,13 +6,13 @@ from twindex.errors import InputError
 from twindex.locations import Location, absolute
 from twindex.progress import Progress
 from twindex.settings.job import Job
-from twindex.settings.method import MethodSettings
+from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.store import versions
 from twindex.store.backends import open_files
 
 if TYPE_CHECKING:
     from twindex.cluster.base import Client
-    from twindex.stages.report import Report
+    from twindex.stages.report import Compaction, Report
 
 
 def build(
@@ -41,7 +41,7 @@ def build(
     """
     from twindex.cluster.opening import open_executor
     from twindex.sources import open_source
-    from twindex.stages.pipeline import run_build
+    from twindex.stages.runner import build_index
 
     executor = open_executor(
         workers,
@@ -59,7 +59,28 @@ def build(
     old = versions.load(files, newest) if newest else None
     settings = _merged(old.settings if old else {}, method)
     with executor:
-        return run_build(executor, opened, files, old, settings, allow_removals, dry_run)
+        return build_index(executor, opened, files, old, settings, allow_removals, dry_run)
+
+
+def compact(
+    index: Location,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: "Client | None" = None,
+    wait: float | None = None,
+    progress: Progress | None = None,
+) -> "Compaction":
+    """Publish the current version again without its deleted rows, in as few segments as possible.
+
+    The source is not read. Earlier versions keep those rows until `gc` gives them up. The work runs as that
+    of `build` does.
+    """
+    from twindex.cluster.opening import open_executor
+    from twindex.stages.runner import compact_index
+
+    with open_executor(workers, scheduler, client, progress, wait=wait) as executor:
+        return compact_index(executor, open_files(index))
 
 
 def run_job(job: Job, *, dry_run: bool = False, progress: Progress | None = None) -> "Report":
@@ -77,7 +98,6 @@ def run_job(job: Job, *, dry_run: bool = False, progress: Progress | None = None
 
 def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
     from twindex import descriptors, hashing
-    from twindex.stages.scan import FOLDERS
 
     given = {name: value for name, value in given.items() if value is not None}
     if "labels" in given and str(given["labels"]) != FOLDERS:
@@ -98,7 +118,6 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
 
 def _label_columns(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The stored columns carry over to another label file, and go when no file is used. "" drops one."""
-    from twindex.stages.scan import FOLDERS
 
     merged, names = stored | given, ("key_column", "label_column")
     if merged.get("labels") not in (None, FOLDERS):

@@ -6,10 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from twindex.cluster.base import Cluster, existing_cluster
+from twindex.cluster.executor import Executor
 from twindex.cluster.local import local_cluster
 from twindex.cluster.monitor import Start
 from twindex.cluster.report import checked_report_path
-from twindex.cluster.workers import Workers
 from twindex.errors import InputError
 from twindex.locations import Location
 from twindex.progress import Progress
@@ -29,7 +29,7 @@ def open_executor(
     wait: float | None = None,
     dashboard: bool = False,
     dask_report: Location | None = None,
-) -> Workers:
+) -> Executor:
     """An executor for a `with` block. The arguments are those of `twindex.build`, and are checked at once."""
     settings = ClusterSettings.checked(
         workers=workers,
@@ -40,7 +40,7 @@ def open_executor(
         dask_report=None if dask_report is None else os.fspath(dask_report),
     )
     report = checked_report_path(settings.dask_report) if settings.dask_report else None
-    return Workers(_starter(settings, client), settings.wait, progress or Progress(), report)
+    return Executor(_starter(settings, client), settings.wait, progress or Progress(), report)
 
 
 def _starter(settings: ClusterSettings, client: "Client | None") -> Start:

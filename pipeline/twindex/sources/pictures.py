@@ -100,7 +100,7 @@ class ImageSource:
 
     def scan(self, labelled: bool = True) -> Listing:
         parts: list[Listing] = []
-        cursors, visited = self.first_cursors(), []
+        cursors, visited = self.first_cursors(), list[Cursor]()
         while cursors:
             wave = [self.list_part(cursor, ListingOptions(labelled)) for cursor in cursors]
             parts, visited = parts + wave, visited + cursors

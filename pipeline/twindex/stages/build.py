@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from twindex.cluster.executor import Executor
 from twindex.errors import ClusterError
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+class LabelFile(NamedTuple):
+    path: str
+    stamp: int  # from before it was read
+    telling_groups: set[str]  # unless its header does, keys in these name groups show which column is which
+
+
 @dataclass(frozen=True)
 class Build:
     """One run on one index. It stays on the driver."""
@@ -26,6 +32,7 @@ class Build:
     old: Manifest | None  # the version that the run starts from
     settings: MethodSettings
     writer: Run | None  # None in a dry run, which writes nothing
+    label_file: LabelFile | None = None
 
     @property
     def run(self) -> Run:

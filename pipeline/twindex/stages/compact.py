@@ -76,7 +76,7 @@ def compact(build: Build, segments: Segments, due: list[int]) -> Segments:
             if low < stop and start < high
         ]
 
-    merged = []
+    merged: list[Pending] = []
     # Even an emptied index keeps one segment, of no rows, which tells what its queries look like.
     for first in range(0, max(firsts[-1], len(due) == len(records)), limit):
         path, rows = build.run.data(f"compacted-{len(merged)}"), min(limit, firsts[-1] - first)

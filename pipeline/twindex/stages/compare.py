@@ -27,6 +27,8 @@ from twindex.stages.tables import (
 NOT_LISTED = -1
 """The position of an item that only the index has."""
 
+_UNKNOWN = pa.scalar(UNKNOWN_STAMP, pa.uint64())
+
 DIFFERENCES = pa.schema(
     [
         *LISTED,
@@ -108,9 +110,7 @@ def _compare_partition(
     _refuse_repeated_keys(listed, shared.source.location)
     match = pc.index_in(listed["key"], items["key"].combine_chunks())
     old = items.drop_columns("key").take(match)  # a row of nulls for each new key
-    same_stamp = pc.and_(
-        pc.equal(listed["stamp"], old["stamp"]), pc.not_equal(listed["stamp"], UNKNOWN_STAMP)
-    )
+    same_stamp = pc.and_(pc.equal(listed["stamp"], old["stamp"]), pc.not_equal(listed["stamp"], _UNKNOWN))
     same_stamp = same_stamp.fill_null(False)
     relabelled = pc.or_(
         pc.not_equal(listed["label"], old["label"]), pc.not_equal(listed["link"], old["link"])
@@ -151,7 +151,7 @@ def _refuse_repeated_keys(listed: pa.Table, location: str) -> None:
 
 def _hashes_from_unfinished(listed: pa.Table, unfinished: pa.Table) -> pa.Array:
     """The hashes that unfinished runs took of these very files, which saves reading them again."""
-    unfinished = unfinished.filter(pc.field("stamp") != UNKNOWN_STAMP).sort_by("row")
+    unfinished = unfinished.filter(pc.field("stamp") != _UNKNOWN).sort_by("row")
     if not len(unfinished):
         return pa.nulls(len(listed), HASH)
 

@@ -31,20 +31,18 @@ def encode(build: Build, segments: Segments, model: Model | Pending, retrained: 
         if isinstance(record, Segment) and not retrained:
             continue
         path = run.data(f"{'encoded' if retrained else 'added'}-{number}")
-        segment = executor.submit("encode-segment", list.__getitem__, segments.pending, number)
         # Features are read a slab at a time, so only what a task keeps limits its size.
         step = row_batch(record.rows, 1024 + 64 * settings.table.filed, least=128)
         arrays = executor.submit(
             "encode-layout", _plan_arrays, models, path, record.rows, settings.bits, step
         )
+        job = run, models, segments.pending, number, arrays
         shards = [
-            executor.submit(
-                "encode", _encode, run, models, segment, arrays, shard, weight=min(step, record.rows - start)
-            )
+            executor.submit("encode", _encode, *job, shard, weight=min(step, record.rows - start))
             for shard, start in enumerate(range(0, record.rows, step))
         ]
         lists = build_lists(executor, run, path, models, shards, record.live_rows)
-        encoded[number] = executor.submit("table-seal", _seal, run, path, segment, arrays, lists)
+        encoded[number] = executor.submit("table-seal", _seal, run, path, record, arrays, lists)
     return executor.submit("table-segments", _replaced, segments.pending, encoded)
 
 
@@ -58,9 +56,15 @@ def _plan_arrays(models: Models, path: str, rows: int, bits: int, step: int) -> 
 
 
 def _encode(
-    run: Run, models: Models, segment: RawSegment, arrays: dict[str, StoredArray], shard: int
+    run: Run,
+    models: Models,
+    segments: list[RawSegment],
+    number: int,
+    arrays: dict[str, StoredArray],
+    shard: int,
 ) -> EncodedShard:
     run.check_visible()
+    segment = segments[number]
     span, features = arrays["codes"].shard_span(shard), Reader(run.files, segment.array("features"))
     columns = {
         name: np.zeros((span.stop - span.start, each.shape[1]), each.dtype) for name, each in arrays.items()

@@ -61,7 +61,7 @@ def _write_lists(
 ) -> Written:
     """Write every `writers`-th shard of the lists, which lie end to end in one array."""
     run.check_visible()
-    blocks, sums = int(starts[-1]), {}
+    blocks, sums = int(starts[-1]), FileSums()
     step = row_batch(blocks, FIELDS * LANES * 4, least=16)
     array = StoredArray.plan(f"{path}/lists", (blocks, FIELDS, LANES), "uint32", step)
     for shard in range(writer, array.shard_count, writers):

@@ -2,23 +2,20 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
 
 import pyarrow as pa
 
 from twindex.numerics import Array
 from twindex.numerics.tasks import Pending
-from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.sources.labels import (
     LabelRow,
     match_labels,
     name_group,
     no_match_error,
-    probe_groups,
     read_labels,
     unmatched_remark,
 )
-from twindex.stages.build import Build
+from twindex.stages.build import Build, LabelFile
 from twindex.stages.scan import LISTED, Scan
 from twindex.stages.tables import (
     load_table,
@@ -34,23 +31,9 @@ _SENT_ROWS = 65_536
 _LABEL_ROWS = pa.schema({"line": pa.int64(), "key": pa.large_string(), "label": pa.large_string()})
 
 
-class LabelFile(NamedTuple):
-    path: str
-    telling_groups: set[
-        str
-    ]  # unless its header does, the keys in these name groups show which column is which
-
-    @classmethod
-    def check(cls, settings: MethodSettings) -> "LabelFile | None":
-        """The file that the settings name, if any. Raises if it cannot be read."""
-        if settings.labels is None or settings.labels == FOLDERS:
-            return None
-        return cls(settings.labels, probe_groups(settings.labels, settings.key_column, settings.label_column))
-
-
 def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> None:
     """Replace the scan's tables by ones whose items have their labels. Keys start at `root`."""
-    executor, settings, (path, groups) = build.executor, build.settings, file
+    executor, settings, (path, _, groups) = build.executor, build.settings, file
     probes = [executor.submit("labelling-probe", _keys_in, table, groups) for table in found.tables if groups]
     keys = [key for some in executor.gather(probes) for key in some]
     rows = list(_send_rows(build, read_labels(path, root, keys, settings.key_column, settings.label_column)))

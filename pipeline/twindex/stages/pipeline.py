@@ -12,7 +12,7 @@ from twindex.stages.describer import Describer, choose_describer, store_descript
 from twindex.stages.extract import Extraction, extract
 from twindex.stages.guards import check_labels, guard_losses
 from twindex.stages.indexing import NextVersion, index_segments
-from twindex.stages.labels import LabelFile, join_labels
+from twindex.stages.labels import join_labels
 from twindex.stages.plan import Plan, make_plan
 from twindex.stages.report import Compaction, Report, UnreadableError, unchanged_report
 from twindex.stages.scan import Scan, scan
@@ -26,7 +26,7 @@ from twindex.store.verify import check_sizes
 _MOST_UNREADABLE = 0.25
 
 
-def run_build(build: Build, source: Source, labels_stamp: int, allow_removals: bool) -> Report:
+def run_build(build: Build, source: Source, allow_removals: bool) -> Report:
     """Bring the index up to date with the source."""
     try:
         found, describer, plan = _scan_and_plan(build, source)
@@ -68,7 +68,9 @@ def run_build(build: Build, source: Source, labels_stamp: int, allow_removals: b
         build.files.delete(plan.receipts)
     ArchiveHints(build.files).keep_only(found.archives)
     if found.stamp_sum is not None and not report.skipped:
-        inputs = inputs_digest(source, manifest, build.settings, labels_stamp)
+        inputs = inputs_digest(
+            source, manifest, build.settings, build.label_file.stamp if build.label_file else 0
+        )
         remember_scan(build.files, LastScan(inputs, found.stamp_sum, found.unmatched_labels, found.remarks))
     _check_readable(source, found, plan, extraction, report)
     return report
@@ -103,14 +105,11 @@ def run_compaction(build: Build) -> Compaction:
 
 
 def _scan_and_plan(build: Build, source: Source) -> tuple[Scan, Describer, Plan]:
-    label_file = LabelFile.check(
-        build.settings
-    )  # first, so that a mistake in it does not wait for a long scan
     found = scan(build, source)
     if not found.items and not build.old:
         raise _nothing_to_index(source, found, found.refused + found.unreadable)
-    if label_file and found.items:
-        join_labels(build, found, label_file, source.root)
+    if build.label_file and found.items:
+        join_labels(build, found, build.label_file, source.root)
     describer = choose_describer(build, source, found)
     plan = make_plan(build, found, describer)
     if found.items:

@@ -7,9 +7,10 @@ from functools import partial
 
 from twindex.cluster.executor import Executor
 from twindex.errors import StoreError
-from twindex.settings.method import MethodSettings
+from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.sources import Source
-from twindex.stages.build import Build
+from twindex.sources.labels import probe_groups
+from twindex.stages.build import Build, LabelFile
 from twindex.stages.report import Compaction, Report, unchanged_report
 from twindex.stages.unchanged import inputs_digest, label_file_stamp, matching_scan
 from twindex.store import versions
@@ -44,15 +45,21 @@ def build_index(
                 )
             report = unchanged_report(old, executor.stages)
             return replace(report, unmatched_labels=last.unmatched_labels, dry_run=dry_run)
+    # What the driver alone can find wrong is refused before a cluster starts.
+    source.first_cursors()
+    label_file = None
+    if settings.labels and settings.labels != FOLDERS:
+        groups = probe_groups(settings.labels, settings.key_column, settings.label_column)
+        label_file = LabelFile(settings.labels, labels_stamp, groups)
     executor.warm()  # so that the workers start while this process imports the stages
     from twindex.stages.pipeline import preview_build, run_build
 
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
-        return preview_build(Build(executor, files, old, settings, None), source, allow_removals)
+        return preview_build(Build(executor, files, old, settings, None, label_file), source, allow_removals)
     with _writing(executor, files, old, settings) as build:
-        return run_build(build, source, labels_stamp, allow_removals)
+        return run_build(replace(build, label_file=label_file), source, allow_removals)
 
 
 def compact_index(executor: Executor, files: Files) -> Compaction:

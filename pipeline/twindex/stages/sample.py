@@ -105,7 +105,7 @@ def _merged(parts: list[ItemSample], size: int) -> ItemSample:
         np.concatenate([getattr(part, name) for part in parts])
         for name in ("rows", "draws", "contents", "least_contents")
     )
-    labels = None if parts[0].labels is None else np.concatenate([part.labels for part in parts])  # type: ignore[arg-type]
+    labels = None if parts[0].labels is None else np.concatenate([part.labels for part in parts])
     order = np.argsort(draws, kind="stable")
     order = order[np.sort(np.unique(contents[order], return_index=True)[1])]
     kept = np.arange(len(order)) < size

@@ -44,7 +44,8 @@ def _old_rows(plan: pa.Table) -> pa.Table:
 
 
 def _by_segment(firsts: Array, table: pa.Table) -> Array:
-    return np.searchsorted(firsts, table["old_row"].to_numpy(), side="right") - 1
+    rows: Array = table["old_row"].to_numpy()
+    return np.searchsorted(firsts, rows, side="right") - 1
 
 
 def _update(run: Run, stored: StoredRows, number: int, table: pa.Table) -> RawSegment:

@@ -47,7 +47,7 @@ def index_bytes(array: StoredArray) -> int:
 def shard_bytes(array: StoredArray, shard: int) -> int:
     """The size of a shard of numbers."""
     span = array.shard_span(shard)
-    chunks = -(-(span.stop - span.start) // array.chunk_rows)
+    chunks: int = -(-(span.stop - span.start) // array.chunk_rows)
     return chunks * (array.chunk_rows * array.row_bytes + CRC_BYTES + TAG_BYTES) + index_bytes(array)
 
 
