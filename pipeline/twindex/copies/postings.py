@@ -8,8 +8,8 @@ is linear however crowded a list is. Items are numbered by rank: a lower number 
 import numpy as np
 
 from twindex.copies.sketches import GRID, VIEWS, WORDS
-from twindex.hamming.intrinsics import popcount
 from twindex.numerics import Array, kernel
+from twindex.numerics.bits import popcount
 
 TABLES = 48
 LEADS = 3  # candidates that an item keeps

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from twindex.hamming.intrinsics import four_distances, popcount
 from twindex.hamming.matches import ROW_BITS, replace_worst
+from twindex.hamming.simd import four_distances
 from twindex.numerics import Array, kernel
+from twindex.numerics.bits import popcount
 
 _RUN = 1024  # codes that stay in cache while every query passes over them
 

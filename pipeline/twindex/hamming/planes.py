@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from twindex.hamming.intrinsics import operation
+from twindex.numerics.llvm import INT, LONG, call, data_of, each, has_avx512, load, operation, splat, store
 
 LANES = 8
 """64-bit words in a plane."""
@@ -19,11 +19,11 @@ LANES = 8
 GROUP = 16
 """Planes that one tree of adders takes in."""
 
-_WORD = ir.IntType(64)
-_PLANE = ir.VectorType(_WORD, LANES)
+_PLANE = ir.VectorType(LONG, LANES)
 _ZEROS = ir.Constant(_PLANE, None)
-_ODD = ir.IntType(32)(0b10010110)  # truth table of a ^ b ^ c
-_CARRY = ir.IntType(32)(0b11010100)  # truth table of the carry, given a, b and the sum
+_TERNARY_LOGIC = "llvm.x86.avx512.pternlog.q.512"
+_ODD = INT(0b10010110)  # truth table of a ^ b ^ c
+_CARRY = INT(0b11010100)  # truth table of the carry, given a, b and the sum
 
 
 class _Circuit:
@@ -31,32 +31,27 @@ class _Circuit:
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         self.builder = builder
-        self._ternary = "+avx512f" in context.codegen().magic_tuple()[2].split(",")
+        self._ternary = has_avx512(context)
         self.arguments = [
-            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
-            for kind, value in zip(signature.args, arguments, strict=True)
+            data_of(context, builder, signature, arguments, at)
+            if isinstance(kind, types.Array)
+            else arguments[at]
+            for at, kind in enumerate(signature.args)
         ]
 
     def load(self, offset: Any, planes_on: int = 0) -> Any:
-        return self.builder.load(self._address(offset, planes_on), typ=_PLANE, align=8)
+        return load(self.builder, self._address(offset, planes_on), _PLANE)
 
     def store(self, plane: Any, offset: Any, planes_on: int = 0) -> None:
-        self.builder.store(plane, self._address(offset, planes_on), align=8)
-
-    def spread(self, word: Any) -> Any:
-        """The plane with `word` in every lane."""
-        first = self.builder.insert_element(_ZEROS, word, _WORD(0))
-        return self.builder.shuffle_vector(
-            first, first, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-        )
+        store(self.builder, plane, self._address(offset, planes_on))
 
     def add_picked(self, number: list[Any], picks: Any, start: Any, groups: Any) -> list[Any]:
         """`number` plus the planes at the `groups` * GROUP uint16 offsets from `picks[start]` on."""
         builder = self.builder
         cells = [cgutils.alloca_once_value(builder, plane) for plane in number]
         with cgutils.for_range(builder, groups) as loop:
-            first = builder.gep(picks, [builder.add(start, builder.mul(loop.index, _WORD(GROUP)))])
-            offsets = [builder.gep(first, [_WORD(place)]) for place in range(GROUP)]
+            first = builder.gep(picks, [builder.add(start, builder.mul(loop.index, LONG(GROUP)))])
+            offsets = [builder.gep(first, [LONG(place)]) for place in range(GROUP)]
             total = self._add([builder.load(cell) for cell in cells], self._count(offsets[:-1]), offsets[-1])
             for cell, plane in zip(cells, total[:-1], strict=True):
                 builder.store(plane, cell)
@@ -72,7 +67,7 @@ class _Circuit:
     def _add(self, left: list[Any], right: list[Any], offset: Any) -> list[Any]:
         """The sum of two numbers and one more plane. It has one level more than `left`, the longer."""
         builder = self.builder
-        total, carry = [], self.load(builder.zext(builder.load(offset), _WORD))
+        total, carry = [], self.load(builder.zext(builder.load(offset), LONG))
         for level, plane in enumerate(left):
             if level < len(right):
                 digit, carry = self._full_adder(right[level], carry, plane)
@@ -88,15 +83,12 @@ class _Circuit:
             differ = builder.xor(a, b)
             return builder.xor(differ, c), builder.or_(builder.and_(differ, c), builder.and_(a, b))
         # AVX-512 does each in one instruction, where LLVM by itself finds two.
-        kind = ir.FunctionType(_PLANE, [_PLANE, _PLANE, _PLANE, ir.IntType(32)])
-        logic = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx512.pternlog.q.512")
-        odd = builder.call(logic, [c, a, b, _ODD])
+        odd = call(builder, _TERNARY_LOGIC, _PLANE, [c, a, b, _ODD])
         # Taking the carry from the sum spares a register copy, as the instruction overwrites an input.
-        return odd, builder.call(logic, [a, b, odd, _CARRY])
+        return odd, call(builder, _TERNARY_LOGIC, _PLANE, [a, b, odd, _CARRY])
 
     def _address(self, offset: Any, planes_on: int) -> Any:
-        word = self.builder.gep(self.arguments[0], [self.builder.add(offset, _WORD(planes_on * LANES))])
-        return self.builder.bitcast(word, _PLANE.as_pointer())
+        return self.builder.gep(self.arguments[0], [self.builder.add(offset, LONG(planes_on * LANES))])
 
 
 @operation
@@ -106,8 +98,8 @@ def exchange(_typing: Any, planes: Any, low: Any, high: Any, shift: Any, mask: A
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         circuit = _Circuit(context, builder, signature, arguments)
         _, low, high, shift, mask = circuit.arguments
-        first, second, shift = circuit.load(low), circuit.load(high), circuit.spread(shift)
-        moved = builder.and_(builder.xor(builder.lshr(first, shift), second), circuit.spread(mask))
+        first, second, shift = circuit.load(low), circuit.load(high), splat(builder, _PLANE, shift)
+        moved = builder.and_(builder.xor(builder.lshr(first, shift), second), splat(builder, _PLANE, mask))
         circuit.store(builder.xor(first, builder.shl(moved, shift)), low)
         circuit.store(builder.xor(second, moved), high)
         return context.get_dummy_value()
@@ -124,7 +116,7 @@ def store_complement(_typing: Any, planes: Any, picks: Any, groups: Any, target:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         circuit = _Circuit(context, builder, signature, arguments)
         _, picks, groups, target, _ = circuit.arguments
-        total = circuit.add_picked([_ZEROS] * levels.literal_value, picks, _WORD(0), groups)
+        total = circuit.add_picked([_ZEROS] * levels.literal_value, picks, LONG(0), groups)
         for level, plane in enumerate(total):
             circuit.store(builder.not_(plane), target, level)
         return context.get_dummy_value()
@@ -159,11 +151,11 @@ def exceeds(
         odd, *halved = (circuit.load(base, level) for level in range(levels.literal_value))
         total = [odd, *circuit.add_picked([*halved, _ZEROS], picks, start, groups)]
         # total > limit exactly when total + ~limit carries out of the top level.
-        others, carry = circuit.spread(builder.not_(limit)), _ZEROS
+        others, carry = splat(builder, _PLANE, builder.not_(limit)), _ZEROS
         for level, plane in enumerate(total):
-            other = builder.ashr(builder.shl(others, _PLANE([63 - level] * LANES)), _PLANE([63] * LANES))
+            other = builder.ashr(builder.shl(others, each(_PLANE, 63 - level)), each(_PLANE, 63))
             carry = builder.or_(builder.and_(plane, carry), builder.and_(other, builder.or_(plane, carry)))
-        carry = builder.xor(carry, circuit.spread(invert))
+        carry = builder.xor(carry, splat(builder, _PLANE, invert))
         circuit.store(carry, target)
         whole = ir.IntType(64 * LANES)
         return builder.icmp_unsigned("!=", builder.bitcast(carry, whole), whole(0))

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twindex.hamming.intrinsics import lowest_bit, popcount
 from twindex.hamming.matches import DISTANCE_AND_ROW, QUERY_SHIFT, ROW_BITS, replace_worst
 from twindex.hamming.planes import GROUP, LANES, exceeds, exchange, store_complement
 from twindex.numerics import Array, Codes, kernel
+from twindex.numerics.bits import lowest_bit, popcount
 
 BLOCK = 64 * LANES
 """Codes that are turned into planes together."""

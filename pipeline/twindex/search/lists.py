@@ -3,9 +3,10 @@
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.numerics.pages import PageView
 from twindex.search.snapshot import Snapshot
 from twindex.store.columns import first_rows
-from twindex.store.pages import Pages, PageView
+from twindex.store.pages import Pages
 from twindex.surrogate.lists import RADIUS, ROW, VACANT
 
 

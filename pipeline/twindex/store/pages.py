@@ -2,21 +2,13 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from twindex.numerics import Array
 from twindex.numerics.aligned import aligned_empty
+from twindex.numerics.pages import PageView
 from twindex.store.reading import Reader
-
-
-class PageView(NamedTuple):
-    """Row r is `pool[slots[r >> shift] + (r & (1 << shift) - 1)]`, unless that slot is -1: not in memory."""
-
-    pool: Array
-    slots: Array
-    shift: int
 
 
 class Pages:

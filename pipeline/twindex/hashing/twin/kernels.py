@@ -1,19 +1,9 @@
 """The inner loops of the fitness and of FAST. Plain loops over words, which LLVM vectorises where it can."""
 
-from typing import Any
-
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from twindex.numerics import Array, kernel
-
-
-def _ctpop(context: Any, word: Any) -> Any:
-    return types.int64(types.uint64), lambda _context, builder, _signature, values: builder.ctpop(values[0])
-
-
-_popcount: Any = intrinsic(_ctpop)
+from twindex.numerics.bits import popcount
 
 
 @kernel()
@@ -39,7 +29,7 @@ def pair_distances(words: Array, first_query: int, partners: Array, distances: A
         for query in range(len(partners)):
             own, others, found = word[first_query + query], partners[query], distances[query]
             for k in range(len(others)):
-                found[k] += _popcount(own ^ word[others[k]])
+                found[k] += popcount(own ^ word[others[k]])
 
 
 @kernel()
@@ -100,7 +90,7 @@ def pick_unlike(words: Array, limit: int, apart: Array, likeness: Array, picked:
         for index in range(len(words)):
             word, own = words[index], words[index, best]
             for neuron in range(len(word)):
-                apart[neuron] += _popcount(own ^ word[neuron])
+                apart[neuron] += popcount(own ^ word[neuron])
         for neuron in range(len(likeness)):
             likeness[neuron] = max(likeness[neuron], abs(items - 2 * apart[neuron]))
             apart[neuron] = 0

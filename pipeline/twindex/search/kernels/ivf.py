@@ -8,12 +8,12 @@ the caller has loaded it.
 import math
 
 from twindex.numerics import Array, helper, kernel
+from twindex.numerics.pages import PageView
 from twindex.search.kernels.nearest import NO_ROW, distance, drain, offer
 from twindex.search.kernels.probe import probe, schedule
 from twindex.search.kernels.scan import BLOCK, finish_shortlist, open_list, scan, update_shortlist
 from twindex.search.kernels.simd import prefetch
 from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
-from twindex.store.pages import PageView
 from twindex.surrogate.lists import LANES, LOCAL_BITS
 
 START = -1

@@ -8,7 +8,8 @@ from numba.core import cgutils
 
 from twindex.numerics import Array, Floats, helper, kernel
 from twindex.numerics.aligned import aligned_copy, aligned_empty
-from twindex.search.kernels.llvm import FLOATS, LONG, load, operation, splat, store, times_plus
+from twindex.numerics.llvm import LONG, array_of, has_avx512, load, operation, splat, store, times_plus
+from twindex.search.kernels.simd import FLOATS
 from twindex.surrogate.lists import LANES
 
 ROWS = 6
@@ -60,7 +61,7 @@ def multiply(inputs: Array, panels: Array, out: Array) -> None:
 def _multiply(_typing: Any, inputs: Any, panels: Any, out: Any, row: Any, panel: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def slices(place: int, first: Any, count: int) -> list[Any]:
-            array = context.make_array(signature.args[place])(context, builder, arguments[place])
+            array = array_of(context, builder, signature, arguments, place)
             step = builder.sdiv(builder.extract_value(array.strides, 0), LONG(4))
             return [
                 builder.gep(array.data, [builder.mul(builder.add(first, LONG(at)), step)])
@@ -69,9 +70,9 @@ def _multiply(_typing: Any, inputs: Any, panels: Any, out: Any, row: Any, panel:
 
         row, panel = arguments[3:]
         lefts, rights, targets = slices(0, row, ROWS), slices(1, panel, _PANELS), slices(2, row, ROWS)
-        shape = context.make_array(signature.args[1])(context, builder, arguments[1]).shape
+        shape = array_of(context, builder, signature, arguments, 1).shape
         # As many sums as the registers hold.
-        together = _PANELS if "+avx512f" in context.codegen().magic_tuple()[2] else 1
+        together = _PANELS if has_avx512(context) else 1
         for first in range(0, _PANELS, together):
             own = range(first, first + together)
             sums = {
@@ -81,7 +82,7 @@ def _multiply(_typing: Any, inputs: Any, panels: Any, out: Any, row: Any, panel:
                 offset = builder.mul(loop.index, LONG(LANES))
                 weights = {j: load(builder, builder.gep(rights[j], [offset]), FLOATS) for j in own}
                 for i in range(ROWS):
-                    value = splat(builder, builder.load(builder.gep(lefts[i], [loop.index])))
+                    value = splat(builder, FLOATS, builder.load(builder.gep(lefts[i], [loop.index])))
                     for j in own:
                         builder.store(
                             times_plus(builder, value, weights[j], builder.load(sums[i, j])), sums[i, j]

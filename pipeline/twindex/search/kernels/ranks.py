@@ -3,13 +3,13 @@
 import numpy as np
 
 from twindex.numerics import Array, helper, kernel
+from twindex.numerics.pages import PageView
 from twindex.search.kernels.ivf import START
 from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.kernels.probe import probe
 from twindex.search.kernels.scan import finish_shortlist, open_list, scan, update_shortlist
 from twindex.search.kernels.select import NEVER
 from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
-from twindex.store.pages import PageView
 from twindex.surrogate.lists import LANES, ROW
 
 UNSCANNED = np.iinfo(np.int32).max

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from twindex.numerics import Array, helper
+from twindex.numerics.pages import PageView
 from twindex.search.kernels.select import NEVER, count_at_most, mark, smallest, unpack
 from twindex.search.kernels.simd import (
     as_float,
@@ -21,7 +22,6 @@ from twindex.search.kernels.simd import (
     word_at,
 )
 from twindex.search.kernels.state import WIDENING, IvfArrays, QueryTile, Scratch
-from twindex.store.pages import PageView
 from twindex.surrogate.lists import FIELDS, LANES, LOCAL_BITS, RADIUS, ROW
 
 BLOCK = FIELDS * LANES

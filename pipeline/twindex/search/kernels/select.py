@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from twindex.hamming.intrinsics import lowest_bit, popcount
 from twindex.numerics import Array, helper
+from twindex.numerics.bits import lowest_bit, popcount
 from twindex.search.kernels.simd import at_most, keep_least
 from twindex.surrogate.lists import LANES
 

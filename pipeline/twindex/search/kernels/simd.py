@@ -7,15 +7,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from twindex.search.kernels.llvm import (
+from twindex.numerics.llvm import (
     BYTE,
-    BYTES,
     FLOAT,
-    FLOATS,
     INT,
-    INTS,
     LONG,
     address_of,
+    call,
     data_of,
     each,
     load,
@@ -25,6 +23,9 @@ from twindex.search.kernels.llvm import (
     times_plus,
 )
 from twindex.surrogate.lists import CODE_WORDS, FIELDS, LANES, LOCAL_BITS, RADIUS
+
+INTS, FLOATS = ir.VectorType(INT, LANES), ir.VectorType(FLOAT, LANES)
+BYTES = ir.VectorType(BYTE, 4 * LANES)
 
 LENIENCY = 4
 """Unlike bits that the first estimate overlooks: about its error, so that it turns few good entries away."""
@@ -57,16 +58,15 @@ def hamming_distances(_typing: Any, lists: Any, blocks: Any, count: Any, code: A
         pool, places, words, target = (
             data_of(context, builder, signature, arguments, at) for at in (0, 1, 3, 4)
         )
-        kind = ir.FunctionType(BYTES, [BYTES])
-        ones = cgutils.get_or_insert_function(builder.module, kind, f"llvm.ctpop.v{4 * LANES}i8")
-        wanted = [splat(builder, load(builder, words, INT, word)) for word in range(CODE_WORDS)]
+        wanted = [splat(builder, INTS, load(builder, words, INT, word)) for word in range(CODE_WORDS)]
         with cgutils.for_range(builder, arguments[2]) as loop:
             block = _block(builder, pool, places, loop.index)
             # Counting by the byte, and widening once, is quick with AVX2 and NEON as well as with AVX-512.
             counts = BYTES(None)
             for word in range(CODE_WORDS):
-                unlike = builder.xor(load(builder, block, INTS, word * LANES), wanted[word])
-                counts = builder.add(counts, builder.call(ones, [builder.bitcast(unlike, BYTES)]))
+                differing = builder.xor(load(builder, block, INTS, word * LANES), wanted[word])
+                ones = call(builder, f"llvm.ctpop.v{4 * LANES}i8", BYTES, [builder.bitcast(differing, BYTES)])
+                counts = builder.add(counts, ones)
             sums = builder.bitcast(counts, INTS)
             sums = builder.add(sums, builder.lshr(sums, each(INTS, 16)))
             low, high = builder.and_(sums, each(INTS, 255)), builder.lshr(sums, each(INTS, 8))
@@ -87,7 +87,7 @@ def estimate(_typing: Any, lists: Any, blocks: Any, count: Any, radius: Any, val
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pool, places, target = (data_of(context, builder, signature, arguments, at) for at in (0, 1, 4))
-        fused, q = partial(times_plus, builder), splat(builder, arguments[3])
+        fused, q = partial(times_plus, builder), splat(builder, FLOATS, arguments[3])
         a, b, c = (builder.fmul(each(FLOATS, 2 * term), q) for term in _SINE)
         with cgutils.for_range(builder, arguments[2]) as loop:
             own = builder.gep(target, [builder.mul(loop.index, LONG(LANES))])
@@ -137,7 +137,7 @@ def at_most(_typing: Any, values: Any, at: Any, limit: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = load(builder, address_of(context, builder, signature, arguments, 0), INTS)
-        passed = builder.icmp_signed("<=", lanes, splat(builder, builder.trunc(arguments[2], INT)))
+        passed = builder.icmp_signed("<=", lanes, splat(builder, INTS, builder.trunc(arguments[2], INT)))
         return builder.zext(builder.bitcast(passed, ir.IntType(LANES)), LONG)
 
     return types.uint64(values, types.int64, types.int64), generate
@@ -162,9 +162,7 @@ def prefetch(_typing: Any, array: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = builder.bitcast(address_of(context, builder, signature, arguments, 0), BYTE.as_pointer())
-        kind = ir.FunctionType(ir.VoidType(), [address.type, INT, INT, INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, INT(0), INT(3), INT(1)])
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, INT(0), INT(3), INT(1)])
 
     return types.void(array, types.int64), generate
 

@@ -1,0 +1,74 @@
+"""Helpers for writing LLVM IR by hand, where numba would not vectorise a loop or lacks an instruction.
+
+An operation is a function that takes a typing context and its arguments' numba types. It returns a signature,
+and a function `generate(context, builder, signature, arguments)` that emits the instructions. Kernels call it
+like any other function. LLVM spreads a wide vector over as many registers as the CPU needs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+BYTE, INT, LONG, FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+
+_FUSE = ("contract",)
+
+
+def operation(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """numba's `intrinsic`. An argument that is a constant arrives as a literal type, so loops can unroll."""
+    return cast(Callable[..., Any], intrinsic(prefer_literal=True)(definition))
+
+
+def has_avx512(context: Any) -> bool:
+    """Whether the CPU that is being compiled for has AVX-512."""
+    return "+avx512f" in context.codegen().magic_tuple()[2].split(",")
+
+
+def array_of(context: Any, builder: Any, signature: Any, arguments: Any, place: int) -> Any:
+    """The array `arguments[place]`, as a structure with `data`, `shape` and `strides`."""
+    return context.make_array(signature.args[place])(context, builder, arguments[place])
+
+
+def data_of(context: Any, builder: Any, signature: Any, arguments: Any, place: int) -> Any:
+    """The address of the first element of the contiguous array `arguments[place]`."""
+    return array_of(context, builder, signature, arguments, place).data
+
+
+def address_of(context: Any, builder: Any, signature: Any, arguments: Any, place: int) -> Any:
+    """The address of element `arguments[place + 1]` of the contiguous array `arguments[place]`."""
+    return builder.gep(data_of(context, builder, signature, arguments, place), [arguments[place + 1]])
+
+
+def load(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
+    """Read a value of the IR type `kind`, `offset` elements past an address that is aligned to 4 bytes."""
+    return builder.load(builder.bitcast(builder.gep(address, [LONG(offset)]), kind.as_pointer()), align=4)
+
+
+def store(builder: Any, value: Any, address: Any) -> None:
+    """Write a value of any IR type to an address that is aligned to 4 bytes."""
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
+
+
+def splat(builder: Any, kind: Any, value: Any) -> Any:
+    """A vector of type `kind` with a run-time value in every lane."""
+    first = builder.insert_element(kind(None), value, INT(0))
+    return builder.shuffle_vector(first, kind(None), ir.VectorType(INT, kind.count)(None))
+
+
+def each(kind: Any, value: float) -> Any:
+    """A vector of type `kind` with a constant in every lane."""
+    return kind([value] * kind.count)
+
+
+def times_plus(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, fused into one instruction where the CPU has it."""
+    return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
+
+
+def call(builder: Any, name: str, result: Any, arguments: Sequence[Any]) -> Any:
+    """Call one of LLVM's built-in functions, such as `llvm.ctpop.v4i64`. `result` is the IR type it gives."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
