@@ -7,6 +7,7 @@ import pytest
 import twindex
 from tests.support import brute_force, clustered, recall_of, saved
 from twindex.errors import InputError
+from twindex.search.exact import exact_search
 
 ITEMS, QUERIES = clustered(1500).astype(np.float64), clustered(150, seed=1).astype(np.float64)
 
@@ -176,3 +177,16 @@ def test_a_data_frame_is_read_by_its_rows(labelled):
 
     for queries in (Frame(), (row for row in ITEMS[4:6]), ITEMS[4:6].tolist()):
         assert labelled.search(queries, k=np.int64(1)).keys.tolist() == [["4"], ["5"]]
+
+
+def test_exact_search_of_some_rows_reads_nothing_of_the_rest(build, tmp_path):
+    items = clustered(5000)
+    items[-1] = np.nan  # skipped, so that there is a list of deleted rows to do without
+    snapshot = opened(build, tmp_path, items)[0].snapshot
+    stored = snapshot.vector_readers[0].array
+    assert 100 <= stored.shard_rows < len(items)
+    needed = {stored.shard_path(0), *dict(snapshot.manifest.model.table.files())}
+    for path in dict(snapshot.manifest.files()).keys() - needed:
+        (tmp_path / "x.twx" / path).unlink()
+    _, rows = exact_search(snapshot, QUERIES, 5, np.arange(100))
+    np.testing.assert_array_equal(rows, brute_force(items[:100], QUERIES, 5)[1])

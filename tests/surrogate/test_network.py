@@ -20,7 +20,7 @@ def random_network(list_count, hidden):
 
 
 @pytest.mark.parametrize("hidden", [0, 4])
-def test_strengths_and_activations_follow_their_formulas(hidden):
+def test_scores_and_activations_follow_their_formulas(hidden):
     network, points = random_network(9, hidden), normal(50, 6)
     expected = points @ network.weights + network.bias
     expected += expit(points @ network.hidden_weights + network.hidden_bias) @ network.hidden_out
@@ -36,7 +36,7 @@ def test_strengths_and_activations_follow_their_formulas(hidden):
 
 
 @pytest.mark.parametrize("count", [1, 3, 256, 257, 1000])
-def test_strongest_is_a_stable_sort_of_the_strengths(count):
+def test_best_lists_is_a_stable_sort_of_the_scores(count):
     # Small whole numbers: many exact ties, and no rounding.
     network = QuantizerNetwork.affine(normal(300, 6), normal(6, 300).round(), normal(300).round())
     points = normal(1900, 6).round()
@@ -46,7 +46,7 @@ def test_strongest_is_a_stable_sort_of_the_strengths(count):
     assert network.best_lists(points[:0], count).shape == (0, min(count, 300))
 
 
-def test_the_start_files_under_the_nearest_centre():
+def test_the_start_files_under_the_nearest_centroid():
     centroids, points = normal(20, 6), normal(500, 6)
     filed = QuantizerNetwork.nearest(centroids, 7.0).best_lists(points, 1)[:, 0]
     np.testing.assert_array_equal(filed, cdist(points, centroids).argmin(axis=1))

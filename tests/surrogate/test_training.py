@@ -75,12 +75,12 @@ def test_awkward_samples_give_a_usable_network(points, settings):
         json.dumps(notes, allow_nan=False)
 
 
-def test_there_are_no_more_bits_than_distinct_points():
+def test_there_are_no_more_lists_than_distinct_points():
     network, _ = fit_network(np.tile(cloud(5), (400, 1)), 64, DEFAULT)
     assert sizes(network, cloud(5)).tolist() == [1] * 5
 
 
-def test_copies_and_wild_rows_take_no_bits_from_the_rest():
+def test_copies_and_outliers_take_no_lists_from_the_rest():
     ordinary = cloud(2000)
     network, _ = fit_network(
         np.vstack([ordinary, 1e12 * cloud(20), np.tile(cloud(1), (9000, 1))]), 24, DEFAULT

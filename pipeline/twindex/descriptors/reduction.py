@@ -1,4 +1,8 @@
-"""From features to vectors: give each block a fixed say, then keep the principal axes."""
+"""From image features to vectors: weight each block of features, then keep the principal axes.
+
+Unlike `numerics.projection`, which only prepares points for a model, this defines the stored vectors and so
+the distances that users see. It changes the metric on purpose, and must give copies exactly equal vectors.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +29,7 @@ class Reduction:
     def apply(self, features: Array) -> Floats:
         """(n, width) features to (n, dimensions) vectors."""
         # BLAS sums in an order that depends on the batch. In float64 that stays below float32's rounding,
-        # but for values near 0, which the grid settles. So copies get equal vectors, and tie.
+        # except near 0, where rounding to a grid removes it. So copies get equal vectors, and tie.
         projection = self.projection.astype(np.float64)
         vectors = np.empty((len(features), projection.shape[1]), dtype=np.float32)
         for start in range(0, len(features), _ROWS):
@@ -45,7 +49,10 @@ class Reduction:
 
 
 def fit_reduction(features: Array, blocks: Sequence[int], dimensions: int) -> Reduction:
-    """Fit to (n, sum(blocks)) features, n >= 1, whose blocks are of comparable length."""
+    """Fit to (n, sum(blocks)) features, n >= 1, to give vectors of `dimensions` dimensions.
+
+    `blocks` are the widths of the descriptor's parts, such as colour and texture, of comparable length.
+    """
     centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     rows = np.subtract(features, centre, dtype=np.float32)
     weights = _balance(rows, centre, blocks)
@@ -57,7 +64,7 @@ def fit_reduction(features: Array, blocks: Sequence[int], dimensions: int) -> Re
 def _balance(centred: Floats, centre: Floats, blocks: Sequence[int]) -> Floats:
     """A weight for each column, after which the blocks' variances are fixed shares of 1.
 
-    A block's share grows with the square root of its width: halfway between an equal say for each block and
+    A block's share grows with the square root of its width: halfway between equal weight for each block and
     for each column. A block that hardly varies stays below its share, or its noise would be blown up.
     """
     spread = np.einsum("ij,ij->j", centred, centred, dtype=np.float64) / len(centred)

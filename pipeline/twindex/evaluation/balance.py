@@ -1,4 +1,4 @@
-"""How evenly the table spreads the items over its posting lists."""
+"""How evenly the items are spread over the IVF lists."""
 
 import numpy as np
 
@@ -8,12 +8,13 @@ from twindex.search.index import Index
 
 
 def list_sizes(index: Index) -> Array:
-    """(table bits,) the items in each list, without those that have been removed."""
+    """(lists,) the items in each list, without those that have been removed."""
     lists = index.rankings.lists
     return np.array([len(lists.rows_in(list_id)) for list_id in range(lists.count)])
 
 
 def balance(sizes: Array) -> Balance:
+    """Summarise the (lists,) sizes of the IVF lists."""
     total = int(sizes.sum())
     return Balance(
         count=len(sizes),

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from twindex.evaluation.queries import Queries
+from twindex.evaluation.queries import ItemQueries
 from twindex.numerics import Array
 from twindex.search.snapshot import Snapshot
 
 _TILE_VALUES = 1 << 26  # each tile of queries reads all vectors once
 
 
-def distance_rows(snapshot: Snapshot, queries: Queries) -> Iterator[Array]:
+def distance_rows(snapshot: Snapshot, queries: ItemQueries) -> Iterator[Array]:
     """For each query, (items,) float32 values in the order of its distances. Its own is infinite.
 
     A row is valid until the next one is asked for. Equal items must get equal values, although a matrix

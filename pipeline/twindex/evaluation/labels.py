@@ -11,8 +11,8 @@ import numpy as np
 from twindex import hashing
 from twindex.evaluation.curves import Counts, average_precision, mean_average_precision, precision_at
 from twindex.evaluation.distances import distance_rows
-from twindex.evaluation.neighbours import through_table
-from twindex.evaluation.queries import Order, Queries, queries_at, without_selves
+from twindex.evaluation.neighbours import ivf_neighbours
+from twindex.evaluation.queries import ItemQueries, QueryOrder, queries_at, without_selves
 from twindex.evaluation.radii import curve, hamming_rows, tally
 from twindex.evaluation.results import ByLabel, Quality
 from twindex.numerics import Array
@@ -46,8 +46,8 @@ class _SortedDistances:
         return float(average_precision(Counts(*(column.reshape(1, -1) for column in columns)))[0])
 
 
-def by_label(index: Index, order: Order, ks: Sequence[int], list_sizes: Array) -> ByLabel | None:
-    """None unless two items share a label."""
+def by_label(index: Index, order: QueryOrder, ks: Sequence[int], list_sizes: Array) -> ByLabel | None:
+    """Score each ranking by its results' labels, at each k. None unless two items share a label."""
     classes = _classes(index)
     labelled = classes != _NO_CLASS
     sizes = np.bincount(classes[labelled], minlength=1)
@@ -79,18 +79,21 @@ def _classes(index: Index) -> Array:
 
 
 def _hasher_saw(index: Index, labelled: int, queries: int) -> bool:
-    """A hasher takes the held-out sample last, and only if the other items do not fill its own sample."""
+    """Whether a supervised hasher may have been trained on the queries.
+
+    It takes the held-out sample last, and only if the other items do not fill its own sample.
+    """
     settings = index.snapshot.settings
     others = min(labelled, index.snapshot.manifest.model.items) - queries
     return settings.supervised and others < hashing.sample_size(settings.hasher, True)
 
 
 def _by_distance(
-    index: Index, queries: Queries, classes: Array, chances: Array, ks: Sequence[int], list_sizes: Array
+    index: Index, queries: ItemQueries, classes: Array, chances: Array, ks: Sequence[int], list_sizes: Array
 ) -> dict[str, Quality]:
-    """The exact order, and the two rankings that come through the table."""
+    """The exact order, and the two rankings that use the IVF lists."""
     rows, labelled = index.snapshot.columns.rows, classes != _NO_CLASS
-    table = [np.searchsorted(rows, through_table(index, queries, k)[1]) for k in ks]
+    table = [np.searchsorted(rows, ivf_neighbours(index, queries, k)[1]) for k in ks]
     surrogate = list(_surrogate(index, queries, ks, list_sizes))
     # For each k: the relevant and the labelled results, summed over the queries.
     sums = {name: np.zeros((len(ks), 2)) for name in ("distance", "exact", "surrogate")}
@@ -107,7 +110,7 @@ def _by_distance(
             sums["distance"][depth] += ordered.shares(distances[table[depth][at]]).sum(axis=1)
             sums["surrogate"][depth] += ordered.shares(distances[places[settled]]).sum(axis=1)
             sums["surrogate"][depth] += unordered * (~settled).sum()
-    # Asked for every item, the default way is exact search.
+    # Asked for every item, the default search is exact search.
     whole = float(np.mean(averages))
     return {
         name: Quality(_precisions(ks, found), None if name == "surrogate" else whole)
@@ -116,21 +119,20 @@ def _by_distance(
 
 
 def _surrogate(
-    index: Index, queries: Queries, ks: Sequence[int], list_sizes: Array
+    index: Index, queries: ItemQueries, ks: Sequence[int], list_sizes: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """For each k: (q, k) places of the results, and whether each is settled.
+    """For each k: the (q, k) places of the surrogate ranking's results, and whether each is settled.
 
-    A tie that goes on past the k-th is not. Storage order cuts it, so its members count as chance.
+    A result is unsettled if it ties with items past the k-th. Only storage order put it ahead of them, so it
+    is scored as a random item would be.
     """
     models, search = index.snapshot.models, index.rankings.by_surrogate
-    strongest = models.table.network.best_lists(
-        models.table.projection.project(models.inputs(queries.vectors)), 1
-    )
+    best = models.table.network.best_lists(models.table.projection.project(models.inputs(queries.vectors)), 1)
     # Two more: the query itself, and one to see past the cut.
     depths = [min(k + 2, len(index)) for k in ks]
     deepest = search(queries.vectors, max(depths))
     # A deep search starts like a shallow one, unless it ran out of items and opened more lists.
-    short = list_sizes[strongest[:, 0]] < max(depths)
+    short = list_sizes[best[:, 0]] < max(depths)
     for k, depth in zip(ks, depths, strict=True):
         scores, rows = (values[:, :depth].copy() for values in deepest)
         if short.any() and depth < max(depths):
@@ -140,7 +142,10 @@ def _surrogate(
         yield np.searchsorted(index.snapshot.columns.rows, rows[:, :k]), settled
 
 
-def _by_hamming(index: Index, queries: Queries, classes: Array, ks: Sequence[int]) -> tuple[Quality, Counts]:
+def _by_hamming(
+    index: Index, queries: ItemQueries, classes: Array, ks: Sequence[int]
+) -> tuple[Quality, Counts]:
+    """The quality of ranking by the public codes, and the counts by radius for its curve."""
     labelled = classes != _NO_CLASS
     relevant, known, everything = np.empty((3, len(queries), index.bits + 1), np.int64)
     for at, distances in enumerate(hamming_rows(index, queries)):

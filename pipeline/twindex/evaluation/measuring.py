@@ -13,6 +13,7 @@ _NEIGHBOURS = 50  # as in the twin paper; but no more than a tenth of a small co
 
 
 def measure(index: Index, progress: Progress) -> Evaluation:
+    """Measure recall, the balance of the lists, the codes' quality and, if there are labels, precision."""
     snapshot, others = index.snapshot, len(index) - 1
     depths: list[Depth] = []
     queries, held_out, neighbours, curve, labels = 0, False, 0, None, None

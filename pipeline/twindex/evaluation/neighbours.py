@@ -1,4 +1,4 @@
-"""The table and the public codes against exact search."""
+"""IVF search and the public codes, compared with exact search."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from twindex.evaluation.curves import Counts, precision_at
-from twindex.evaluation.queries import Queries, without_selves
+from twindex.evaluation.queries import ItemQueries, without_selves
 from twindex.evaluation.radii import curve, hamming_rows, tally
 from twindex.evaluation.results import Curve, Depth
 from twindex.numerics import Array
@@ -16,7 +16,7 @@ _ROUNDING = 1e-12
 
 
 def against_exact(
-    index: Index, queries: Queries, ks: Sequence[int], neighbours: int
+    index: Index, queries: ItemQueries, ks: Sequence[int], neighbours: int
 ) -> tuple[list[Depth], Curve]:
     """A `Depth` for each k, and the curve in which each query's `neighbours` nearest items are relevant."""
     rankings, bits = index.rankings, index.bits
@@ -31,7 +31,7 @@ def against_exact(
 
     depths = []
     for k in ks:
-        each = recalls(through_table(index, queries, k)[0], true[:, :k])
+        each = recalls(ivf_neighbours(index, queries, k)[0], true[:, :k])
         depths.append(
             Depth(
                 k=k,
@@ -44,8 +44,8 @@ def against_exact(
     return depths, curve(counts(neighbours))
 
 
-def through_table(index: Index, queries: Queries, k: int) -> tuple[Array, Array]:
-    """(q, k) distances and rows of other items, found with no more parameters than a search for k spends."""
+def ivf_neighbours(index: Index, queries: ItemQueries, k: int) -> tuple[Array, Array]:
+    """(q, k) distances and rows of other items, found with the probes and shortlist of a search for k."""
     # Simply asking for one more, to make room for the query itself, would get the parameters of a larger k.
     parameters = index.rankings.parameters(k).model_copy(update={"k": k + 1})
     distances, rows, _ = index.rankings.with_parameters(queries.vectors, parameters, None)

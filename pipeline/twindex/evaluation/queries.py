@@ -10,7 +10,7 @@ from twindex.stages.sample import draw_samples
 
 
 @dataclass(frozen=True)
-class Order:
+class QueryOrder:
     """Every item's place among the version's items, in the order in which they are taken as queries."""
 
     places: Array
@@ -18,7 +18,9 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Queries:
+class ItemQueries:
+    """Items of the index that serve as queries. A place counts live items only; a row counts all."""
+
     places: Array  # (q,) among the version's items
     rows: Array  # (q,)
     vectors: Array  # (q, d)
@@ -27,18 +29,20 @@ class Queries:
         return len(self.places)
 
 
-def query_order(snapshot: Snapshot) -> Order:
+def query_order(snapshot: Snapshot) -> QueryOrder:
+    """The build's held-out sample first, and items with repeated content last."""
     samples = draw_samples(snapshot.columns, snapshot.settings.seed)
     rows = np.concatenate([samples.report, samples.tuning, samples.training, samples.repeats])
-    return Order(np.searchsorted(snapshot.columns.rows, rows), len(samples.report))
+    return QueryOrder(np.searchsorted(snapshot.columns.rows, rows), len(samples.report))
 
 
-def queries_at(snapshot: Snapshot, places: Array) -> Queries:
+def queries_at(snapshot: Snapshot, places: Array) -> ItemQueries:
+    """The items at these (q,) places, with their vectors."""
     rows = snapshot.columns.rows[places]
-    return Queries(places, rows, snapshot.vectors(rows))
+    return ItemQueries(places, rows, snapshot.vectors(rows))
 
 
-def without_selves(distances: Array, rows: Array, queries: Queries) -> tuple[Array, Array]:
-    """(q, k + 1) results less each query's own row; or less the last, where copies crowded it out."""
+def without_selves(distances: Array, rows: Array, queries: ItemQueries) -> tuple[Array, Array]:
+    """Cut (q, k + 1) results to k by dropping each query's own row, or the last if that is not there."""
     kept = np.argsort(rows == queries.rows[:, None], axis=1, kind="stable")[:, :-1]
     return np.take_along_axis(distances, kept, axis=1), np.take_along_axis(rows, kept, axis=1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from twindex import hamming
 from twindex.evaluation.curves import Counts, curve_area, precision_recall
-from twindex.evaluation.queries import Queries
+from twindex.evaluation.queries import ItemQueries
 from twindex.evaluation.results import Curve
 from twindex.numerics import Array
 from twindex.search.index import Index
@@ -14,7 +14,7 @@ from twindex.search.index import Index
 _TILE_VALUES = 1 << 24
 
 
-def hamming_rows(index: Index, queries: Queries) -> Iterator[Array]:
+def hamming_rows(index: Index, queries: ItemQueries) -> Iterator[Array]:
     """For each query, (items,) distances. Its own is bits + 1, which `tally` does not count."""
     codes, encoded = index.rankings.codes, index.rankings.encode(queries.vectors)
     step = max(1, _TILE_VALUES // len(codes))
@@ -25,12 +25,12 @@ def hamming_rows(index: Index, queries: Queries) -> Iterator[Array]:
 
 
 def tally(distances: Array, bits: int) -> Array:
-    """(bits + 1,) how many lie at each distance."""
+    """(bits + 1,) how many of the Hamming distances are 0, 1 and so on. Larger ones are not counted."""
     return np.bincount(distances, minlength=bits + 1)[: bits + 1]
 
 
 def curve(counts: Counts) -> Curve:
-    """Some item must be relevant."""
+    """Precision and recall by Hamming radius, from (queries, bits + 1) counts with some relevant item."""
     precision, recall = precision_recall(counts)
     return Curve(
         precision=[None if np.isnan(value) else value for value in precision.tolist()],

@@ -9,7 +9,7 @@ class Depth:
     """How searches for k neighbours compare with exact search."""
 
     k: int
-    recall: float  # of the default way, through the table
+    recall: float  # of the default IVF search
     error: float  # the standard error of that recall over the queries
     scanned: float  # list entries that a query reads, as a share of the items
     hamming_recall: float  # of ranking by the public codes
@@ -17,7 +17,7 @@ class Depth:
 
 @dataclass(frozen=True)
 class Balance:
-    """The sizes of the posting lists, in items."""
+    """The sizes of the IVF lists, in items."""
 
     count: int
     empty: int
@@ -67,7 +67,7 @@ class Evaluation:
     items: int
     bits: int
     queries: int
-    held_out: bool  # the queries are the sample that a build keeps from the table's training and tuning
+    held_out: bool  # the queries are the sample that a build keeps out of IVF training and calibration
     depths: list[Depth]
     lists: Balance
     neighbours: int  # each query's nearest items, which are the relevant ones in `curve`

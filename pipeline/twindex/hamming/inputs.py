@@ -14,7 +14,7 @@ _PIECE_STEP = 512
 
 
 def checked_codes(codes: Codes, queries: Codes) -> tuple[Codes, Codes]:
-    """Both as (rows, bytes) uint8 arrays of one width, not copied."""
+    """Return both as (rows, bytes) uint8 arrays of one width, without a copy, or raise InputError."""
     codes, queries = np.asarray(codes), np.asarray(queries)
     for name, array in (("codes", codes), ("queries", queries)):
         if array.dtype != np.uint8:
@@ -46,7 +46,7 @@ def as_words(codes: Codes) -> Array:
 
 
 def pieces(codes: Codes, rows: slice) -> Iterator[tuple[int, Array]]:
-    """The first row and the flat words of each piece of `rows`: a view, or a cache-sized copy."""
+    """Yield the codes in `rows` in pieces: each one's first row, and its (m * w,) uint64 words."""
     size = _VIEWED_BYTES if _viewable(codes) else _COPIED_BYTES
     step = size // max(8, codes.shape[1]) // _PIECE_STEP * _PIECE_STEP
     for start in range(rows.start, rows.stop, step):

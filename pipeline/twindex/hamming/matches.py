@@ -1,4 +1,7 @@
-"""A match is one int64, so that sorting matches orders them by query, then distance, then row."""
+"""A match packs a query, a distance and a row into one int64, so that a plain sort orders by all three.
+
+The row is the lowest ROW_BITS bits, the distance comes next, and the query starts at bit QUERY_SHIFT.
+"""
 
 import numpy as np
 
@@ -11,12 +14,12 @@ DISTANCE_AND_ROW = (1 << QUERY_SHIFT) - 1
 
 
 def empty_heaps(queries: int, k: int, bits: int) -> Array:
-    """(queries, k) max-heaps, full of places further away than any code."""
+    """(queries, k) max-heaps of matches, filled with a distance that no code of `bits` bits can reach."""
     return np.full((queries, k), (bits + 1) << ROW_BITS, np.int64)
 
 
 def unpack(matches: Array) -> tuple[Array, Array]:
-    """The int32 distances and int64 rows."""
+    """The int32 distances and int64 rows of packed matches of any shape."""
     return ((matches & DISTANCE_AND_ROW) >> ROW_BITS).astype(np.int32), matches & ((1 << ROW_BITS) - 1)
 
 

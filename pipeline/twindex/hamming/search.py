@@ -36,9 +36,9 @@ def top_k(codes: Codes, queries: Codes, k: int, *, threads: int | None = None) -
 
 
 def within(codes: Codes, queries: Codes, radius: int) -> list[tuple[Array, Array]]:
-    """For each query, the int32 distances and int64 rows of all codes at most `radius` bits away.
+    """For each of (q, bytes) uint8 queries, all of the (n, bytes) codes that are at most `radius` bits away.
 
-    They are sorted as in `top_k`.
+    Returns q pairs of int32 distances and int64 rows, nearest first and ties by lower row.
     """
     codes, queries = checked_codes(codes, queries)
     radius = min(whole_number("radius", radius, 0), 8 * codes.shape[1])
@@ -56,7 +56,7 @@ def within(codes: Codes, queries: Codes, radius: int) -> list[tuple[Array, Array
 
 
 def distances(codes: Codes, queries: Codes) -> Array:
-    """(q, n) uint16 counts of the bits in which each query and each code differ."""
+    """(q, n) uint16 counts of the bits in which each of (q, bytes) queries and (n, bytes) codes differ."""
     codes, queries = checked_codes(codes, queries)
     table = np.empty((len(queries), len(codes)), np.uint16)
     query_words = as_words(queries)
@@ -66,6 +66,8 @@ def distances(codes: Codes, queries: Codes) -> Array:
 
 
 def _by_sorting(codes: Codes, queries: Codes, found: Array, rows: Array, threads: int) -> None:
+    """Fill (q, k) `found` and `rows` by sorting all distances: the way for a large k."""
+
     def search(part: slice) -> None:
         table = distances(codes, queries[part])
         rows[part] = np.argsort(table, axis=1, kind="stable")[:, : rows.shape[1]]
@@ -75,6 +77,7 @@ def _by_sorting(codes: Codes, queries: Codes, found: Array, rows: Array, threads
 
 
 def _by_heaps(codes: Codes, queries: Codes, found: Array, rows: Array, threads: int) -> None:
+    """Fill (q, k) `found` and `rows` from one heap for each query and run of codes."""
     k = rows.shape[1]
     # Threads share out the codes before the queries, as then no block is turned into planes twice.
     runs = split(len(codes), max(1, min(threads, len(codes) // _ROWS_PER_THREAD)))
@@ -87,6 +90,7 @@ def _by_heaps(codes: Codes, queries: Codes, found: Array, rows: Array, threads: 
 
 
 def _fill_heaps(codes: Codes, run: slice, queries: Codes, k: int) -> Array:
+    """The (q, k) packed matches, in heap order, that are nearest among the codes in `run`."""
     bits, query_words = 8 * codes.shape[1], as_words(queries)
     heaps = empty_heaps(len(queries), k, bits)
     if _slicing_pays(run.stop - run.start, len(queries)):
@@ -115,4 +119,5 @@ def _slicing_pays(codes: int, queries: int) -> bool:
 
 
 def _batches(count: int, size: int) -> list[slice]:
+    """range(count) as even slices of at most `size`."""
     return split(count, -(-count // max(1, size)))

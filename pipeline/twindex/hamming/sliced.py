@@ -25,7 +25,7 @@ _MOST_LEVELS = 13  # binary digits of the greatest distance
 
 
 class SlicedQueries(NamedTuple):
-    """Queries made ready for the planes, and room for one thread to work in."""
+    """A batch of queries as the bit planes that each adds up, and one thread's working memory."""
 
     words: Array  # (q, w) uint64
     ones: Array  # (q,) set bits
@@ -39,7 +39,10 @@ class SlicedQueries(NamedTuple):
 
 
 def prepare(queries: Codes, words: Array, bound: int) -> SlicedQueries:
-    """The batch of (q, bytes) queries, also given as (q, w) words. `bound` is at most their bits plus 1."""
+    """Prepare (q, bytes) uint8 queries, which are also given as (q, w) uint64 words.
+
+    Only distances under `bound` will match. It is at most the number of bits plus 1.
+    """
     bits = np.unpackbits(queries, axis=1, bitorder="little").view(bool)
     ones = bits.sum(axis=1, dtype=np.int64)
     inverted = 2 * ones > bits.shape[1]
@@ -135,7 +138,7 @@ def keep_nearest(words: Array, first_row: int, batch: SlicedQueries, heaps: Arra
 
 
 def under_bounds(words: Array, first_row: int, batch: SlicedQueries) -> list[Array]:
-    """The matches of m codes, as (m * w,) words, in no order."""
+    """The packed matches of all m codes, given as (m * w,) words, that are under a bound. In no order."""
     width = batch.words.shape[1]
     matches = []
     for start in range(0, len(words) // width, BLOCK):

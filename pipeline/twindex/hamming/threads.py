@@ -14,7 +14,10 @@ _WORK_PER_THREAD = 1 << 28  # bytes of codes times queries: about a millisecond
 
 
 def thread_count(threads: int | None, work: int) -> int:
-    """As asked, or else the cores that this process may use and that `work` can keep busy."""
+    """`threads` if it is given, or else as many of this process's cores as the work can keep busy.
+
+    `work` is in bytes of codes compared: the size of the codes times the number of queries.
+    """
     if threads is not None:
         return whole_number("threads", threads, 1)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -29,7 +32,7 @@ def split(count: int, parts: int) -> list[slice]:
 
 
 def run_all(function: Callable[[Job], Result], jobs: Sequence[Job], threads: int) -> list[Result]:
-    """The results, in the order of the jobs."""
+    """Call `function` on each job in up to `threads` threads. Returns the results in the jobs' order."""
     if threads == 1 or len(jobs) <= 1:
         return [function(job) for job in jobs]
     with ThreadPoolExecutor(min(threads, len(jobs))) as pool:

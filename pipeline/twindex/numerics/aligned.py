@@ -11,6 +11,7 @@ _LINE = 64
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Like `np.empty`, but starting at a multiple of 64 bytes."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + _LINE, np.uint8)
     start = -memory.ctypes.data % _LINE
@@ -18,6 +19,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def aligned_copy(values: Array) -> Array:
+    """A C-contiguous copy that starts at a multiple of 64 bytes."""
     copy = aligned_empty(values.shape, values.dtype)
     copy[...] = values
     return copy

@@ -19,7 +19,7 @@ def _controller() -> ThreadpoolController:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the last of several overlapping holders lifts it."""
+    """Limit BLAS to one thread. The limit is process-wide, so it lasts until the last holder leaves."""
     global _holders
     with _lock:
         if not _holders:

@@ -6,7 +6,7 @@ from twindex.numerics import Array
 
 
 def row_problems(features: Array, cosine: bool) -> dict[int, str]:
-    """The reason for each bad row of an (n, d) array."""
+    """Map each row of (n, d) features that has no distance to others to the reason, for a message."""
     problems = {}
     if features.dtype.kind == "f":
         for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():

@@ -28,7 +28,7 @@ class Scaling:
 
 
 def fit_scaling(vectors: Array) -> Scaling:
-    """Centre on the mean of the ordinary rows: a few wild ones cannot move it."""
+    """Fit to (n, d) vectors: centre on their mean and divide by their median spread, ignoring outliers."""
     step = max(1, vectors.size // _FIT_VALUES)
     rows = np.asarray(vectors[::step], dtype=np.float64)
     peak = float(np.abs(rows).max(initial=0.0))

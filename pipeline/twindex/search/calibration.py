@@ -1,4 +1,4 @@
-"""Choosing the cheapest probes and shortlist that reach a recall, from a sample of the items as queries."""
+"""Choose the cheapest probes and shortlist that reach a recall, with a sample of the items as queries."""
 
 import math
 from bisect import bisect_left
@@ -18,31 +18,35 @@ from twindex.store.manifest import SearchParameters
 EVERYTHING = 1 << 40
 """A shortlist that holds all that was scanned, however the collection grows."""
 
-# Standard errors between the sample's recall and the target. Fewer would do for one fixed parameters, but the
-# search picks the luckiest of many.
+# Standard errors between the sample's recall and the target. Fewer would do for parameters that were fixed
+# beforehand, but `tune` picks the luckiest of many.
 _CONFIDENCE = 3.0
 # The share of the allowed misses that the sample may use. Queries from outside find fewer close neighbours.
 _MISSES = 0.8
 _GROWTH = 1.2  # of the probes, from one try to the next
-_FAR = 0.12  # from the target: doubling the probes will not overshoot it
+_FAR = 0.12  # this much recall short of the target, doubling the probes will not overshoot it
 # Less than this would save no time that anyone could notice, so small collections get it as a margin.
 _LEAST_SCANNED = 256
 _LEAST_SHORTLIST = 16
 
 
 def tune(searcher: IvfSearcher, sample: CalibrationQueries, k: int) -> SearchParameters:
-    """The cheapest parameters at which a lower confidence bound of recall@k reaches the settings' recall."""
+    """The cheapest parameters at which a lower confidence bound of recall@k reaches the index's target.
+
+    `sample` has k true neighbours for each query. The probes grow until the scanned lists hold enough.
+    From there, each number of probes gets its shortest sufficient shortlist, until the cost rises again. If
+    nothing is enough, the result probes every list and re-ranks EVERYTHING, which is exact search.
+    """
     snapshot, list_count = searcher.snapshot, searcher.lists.count
     fixed, filed = snapshot.settings.table.probed, snapshot.models.table.filed
     target = 1 - _MISSES * (1 - snapshot.settings.recall)
     probes = min(
         list_count, fixed or math.ceil(_LEAST_SCANNED * list_count / (snapshot.manifest.items * filed))
     )
-    best, least_cost = (
-        SearchParameters(k=k, probes=probes if fixed else list_count, shortlist=EVERYTHING),
-        math.inf,
-    )
-    # In scanned entries: a place in the shortlist is a few candidates, a cache miss and a pass over a vector.
+    best = SearchParameters(k=k, probes=probes if fixed else list_count, shortlist=EVERYTHING)
+    least_cost = math.inf
+    # Costs are in entries scanned. A place on the shortlist means a few refined estimates, a cache miss and
+    # a pass over a vector.
     place_cost = 150 + snapshot.vector_readers[0].array.row_bytes / 5
     floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * filed)
     shortlist = 2 * floor
@@ -68,7 +72,7 @@ def tune(searcher: IvfSearcher, sample: CalibrationQueries, k: int) -> SearchPar
 def measure(
     searcher: IvfSearcher, sample: CalibrationQueries, parameters: SearchParameters
 ) -> tuple[float, float]:
-    """The recall of an parameters, and the share of the items that it scans."""
+    """The sample's mean recall with these parameters, and the mean share of the items that a query scans."""
     if (sample.neighbours == NO_ROW).all():
         return 1.0, 1.0
     ranks, scanned = neighbour_ranks(searcher, sample, parameters.probes, parameters.shortlist)
@@ -102,7 +106,11 @@ def neighbour_ranks(
 
 
 def lower_bound(shares: Array) -> float:
-    """Of the mean of per-query recalls. One made-up query that finds nothing keeps a small sample humble."""
+    """A lower confidence bound on the mean of (q,) recalls.
+
+    The spread includes one imaginary query with a recall of 0. Otherwise a small sample in which every query
+    found everything would seem to have no error.
+    """
     padded = np.append(shares, 0.0)
     return float(shares.mean() - _CONFIDENCE * padded.std() / math.sqrt(len(padded)))
 

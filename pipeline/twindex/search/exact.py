@@ -1,4 +1,8 @@
-"""Brute force: the reference that recall is measured against."""
+"""Exact search: the reference that recall is measured against.
+
+A float32 matrix product gives a lower bound on each distance, which rules out nearly all rows. The kernel
+measures the rest in float64.
+"""
 
 import numpy as np
 
@@ -13,9 +17,14 @@ _TILE_VALUES = 1 << 20
 def exact_search(
     snapshot: Snapshot, vectors: Array, k: int, among: Array, floors: Array | None = None
 ) -> tuple[Array, Array]:
-    """The (q, k) distances and rows of the nearest of the ascending rows `among`, ties to the lower row.
+    """The k nearest of the ascending rows `among`, for each of the (q, d) vectors.
 
-    Rows nearer to a query than its floor are left out. If too few remain, the last rows are NO_ROW.
+    Returns (q, k) float64 distances in the index's metric, and int64 rows: nearest first, ties to the lower
+    row. Rows nearer to a query than its distance in (q,) `floors` are left out. If too few remain, the last
+    rows are NO_ROW, at an infinite distance.
+
+    Only the vectors of `among` are read, and nothing is held for other rows, so a large collection can be
+    searched in small parts. Deleted rows are for the caller to leave out.
     """
     floors = np.zeros(len(vectors)) if floors is None else floors
     scaling = snapshot.models.projection.scaling
@@ -44,7 +53,10 @@ def exact_search(
 
 
 def _with_squares(points: Array, query: bool) -> Array:
-    """Rows whose products are |q|^2 + |x|^2 - 2 q.x, less all that float32 rounding could have added."""
+    """Extend (n, d) points by two columns, so that query times item is a bound on their squared distance.
+
+    The product is |q|^2 + |x|^2 - 2 q.x, less the most that float32 rounding could have added.
+    """
     slack = 3 * (points.shape[1] + 8) * np.finfo(np.float32).eps
     squares = np.einsum("ij,ij->i", points, points) * (1 - slack)
     ones = np.ones_like(squares)

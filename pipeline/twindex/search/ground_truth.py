@@ -14,26 +14,30 @@ from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.snapshot import Snapshot
 
 DEPTH = 140
-"""True neighbours to find for each query: the most that is tuned for, behind the largest family."""
+"""True neighbours to find for each query: the largest k that is calibrated, plus the largest family."""
 
 _FAMILIES = (2, 3, 5, 8, 12, 18, 27, 40)
-_FLOOR = (
-    0.1  # of the distance to the second strongest bit's centroid, which is a local scale that is seldom 0
-)
-_TYPICAL = 1.0  # a point's length in the table's units
+_FLOOR = 0.1  # of the distance to the second best list's centroid: a local scale that is seldom 0
+_TYPICAL = 1.0  # the length of a typical projected point
 _STEEP = 4.0  # variants that are looser than this are no easier to find than unrelated items
 
 
 @dataclass(frozen=True)
 class CalibrationQueries:
+    """Items as queries, with the rows that a search for each should find and those that it should ignore."""
+
     vectors: Array  # (q, d)
-    relatives: Array  # (q, r) rows that do not count, the query's own first
+    relatives: Array  # (q, r) rows that are left out: the query's own, then its variants
     neighbours: Array  # (q, k) true neighbours beyond those; NO_ROW where there are too few
-    floors: Array  # (q,) float32: nor does anything this near, in the table's units
+    floors: Array  # (q,) float32: anything this near is left out too; in projected units
 
 
 def copy_floors(snapshot: Snapshot, vectors: Array) -> tuple[Array, Array]:
-    """How near to each query its copies lie: in the table's units, and in the index's metric."""
+    """For each of the (q, d) vectors, the distance under which another item counts as its copy.
+
+    Returns it twice, each (q,): between projected points for `CalibrationQueries.floors`, and in the
+    index's metric for `exact_search`.
+    """
     if not len(vectors):  # a tiny collection has no items to spare as queries
         return np.empty(0, np.float32), np.empty(0)
     table = snapshot.models.table
@@ -49,9 +53,10 @@ def copy_floors(snapshot: Snapshot, vectors: Array) -> tuple[Array, Array]:
 
 
 def family_size(distances: Array) -> int:
-    """How many of an item's nearest are variants of it, judged from a sample's (q, DEPTH) distances.
+    """How many of a typical item's nearest neighbours are variants of it, such as crops of one picture.
 
-    Among unrelated items, log distance grows steadily with log rank. A family shows as a steep stretch first.
+    `distances` is (q, DEPTH), ascending. Among unrelated items, log distance grows steadily with log rank.
+    A family of variants shows as a much steeper stretch, where the family ends.
     """
     logs = np.log(distances[np.isfinite(distances[:, -1])]) if distances.shape[1] == DEPTH else distances[:0]
     if not len(logs):
@@ -65,7 +70,10 @@ def family_size(distances: Array) -> int:
 
 
 def recalls(ranks: Array, sample: CalibrationQueries, shortlist: int) -> Array:
-    """The recall of each query that has any true neighbour."""
+    """The share of each query's true neighbours whose (q, k) `ranks` are under `shortlist`.
+
+    Queries without any true neighbour are left out of the result.
+    """
     real = sample.neighbours != NO_ROW
     counts = real.sum(axis=1)
     shares: Array = ((ranks < shortlist) & real).sum(axis=1)[counts > 0] / counts[counts > 0]

@@ -29,7 +29,7 @@ Rank = Literal["distance", "hamming", "surrogate"]
 
 @dataclass(frozen=True)
 class Hits:
-    """A row for each query, nearest first. Ties are in the order of `Index.keys()`."""
+    """What `Index.search` found: a row for each query, nearest first. Ties are in the order of `keys()`."""
 
     keys: Array  # (queries, min(k, items)) strings
     distances: Array  # the same shape
@@ -52,7 +52,7 @@ class Matches:
 
 
 class Index:
-    """One version, which stays the same while it is open. Threads may share it."""
+    """One version of an index, which stays the same while it is open. Threads may share it."""
 
     def __init__(self, files: Files, manifest: Manifest, cache_bytes: int | None = None) -> None:
         self.snapshot = Snapshot(files, manifest)
@@ -69,7 +69,7 @@ class Index:
         )
 
     def keys(self) -> Array:
-        """(items,) strings."""
+        """(items,) strings: the key of every item, in storage order."""
         with self.reading():
             return self.snapshot.columns.read("keys")
 
@@ -100,6 +100,9 @@ class Index:
         "distance" unless the index is supervised, when it is "hamming". `exact` measures the distance to
         every item, and so does `label`, to every item with that label, or with any of several.
         A large batch uses all cores, unless `threads` says otherwise.
+
+        The result's arrays are (queries, min(k, items)). Distances are in the index's metric, L2 or
+        1 - cosine; for "hamming" they are counts of bits, and for "surrogate" 1 minus the paper's score.
         """
         k = whole_number("k", k, 1)
         if rank is not None and rank not in get_args(Rank):
@@ -133,7 +136,10 @@ class Index:
         label: str | Iterable[str] | None = None,
         thumbnails: bool = False,
     ) -> Matches:
-        """All items whose codes differ from each query's in at most `radius` bits, nearest first."""
+        """All items whose public codes differ from each query's in at most `radius` bits, nearest first.
+
+        `queries`, `label` and `thumbnails` are as in `search`.
+        """
         radius = whole_number("radius", radius, 0)
         with self.reading():
             among, batch = self._labelled(label), self._queries.read(queries, thumbnails)
@@ -144,7 +150,7 @@ class Index:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Tells files that `gc` has removed from files that are damaged."""
+        """Wrap reads of the store, so that a version that `gc` has removed is not reported as damage."""
         try:
             yield
         except DamageError:

@@ -16,11 +16,14 @@ from twindex.surrogate.table import IvfModel
 
 
 class Models:
+    """The hasher, the IVF model and the PCA of image features."""
+
     def __init__(self, files: Files, record: Model, settings: MethodSettings) -> None:
         self._files, self._record, self._settings = files, record, settings
 
     @cached_property
     def hasher(self) -> hashing.Hasher:
+        """What makes the public binary codes."""
         return hashing.load(self._settings.hasher, read_group(self._files, self._record.hasher))
 
     @cached_property
@@ -30,22 +33,25 @@ class Models:
 
     @cached_property
     def table(self) -> IvfModel:
+        """What assigns items and queries to IVF lists."""
         network = QuantizerNetwork.from_arrays(read_group(self._files, self._record.network))
         return IvfModel.from_arrays(read_group(self._files, self._record.table), network)
 
     @cached_property
     def reduction(self) -> Reduction | None:
+        """The PCA of image features. None for supplied features."""
         group = self._record.reduction
         return Reduction.from_arrays(read_group(self._files, group)) if group else None
 
     def vectors(self, features: Array) -> Array:
-        """What distances are measured on."""
+        """(n, width) features to the (n, d) vectors that distances are measured on."""
         return self.reduction.apply(features) if self.reduction else features
 
     def inputs(self, vectors: Array) -> Array:
+        """(n, d) vectors as the hasher and the IVF model take them: see `model_inputs`."""
         return model_inputs(vectors, self._settings)
 
 
 def model_inputs(vectors: Array, settings: MethodSettings) -> Array:
-    """Vectors as the hasher and the table see them: those know only L2."""
+    """Scale (n, d) vectors to length 1 if the metric is cosine. The hasher and the IVF model know only L2."""
     return unit_rows(vectors) if settings.metric == "cosine" else vectors

@@ -1,4 +1,4 @@
-"""The ways to rank one version's items for a batch of vectors. Each returns (q, k) distances and rows."""
+"""The ways to rank one version's items for a batch of vectors."""
 
 import math
 import os
@@ -24,19 +24,26 @@ _RETRY_GROWTH = 4
 
 
 def default_cache_bytes() -> int:
+    """Half of the machine's memory."""
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
 
 
 class Rankings:
+    """Holds the caches that searches share: a quarter of `cache_bytes` for lists, the rest for vectors.
+
+    The methods take (q, d) vectors and return (q, k) distances and rows, nearest first. k is at most the
+    number of items searched. `among`, where it is given, narrows the search to those ascending rows.
+    """
+
     def __init__(self, snapshot: Snapshot, cache_bytes: int) -> None:
         self._snapshot, self._cache_bytes = snapshot, cache_bytes
 
     def exact(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
-        """`among`, here and below, narrows the search to those ascending rows."""
+        """Measure the distance to every item."""
         return exact_search(self._snapshot, vectors, k, self._rows(among))
 
     def by_distance(self, vectors: Array, k: int, threads: int | None) -> tuple[Array, Array]:
-        """Through the table. A query whose lists hold fewer than k items is run again with more probes."""
+        """IVF search with the calibrated parameters. `threads` None suits the threads to the batch."""
         return self.with_parameters(vectors, self.parameters(k), threads)[:2]
 
     def scanned(self, vectors: Array, k: int) -> Array:
@@ -44,7 +51,10 @@ class Rankings:
         return self.with_parameters(vectors, self.parameters(k), None)[2]
 
     def parameters(self, k: int) -> SearchParameters:
-        """That of the nearest tuned k above, or else the largest one's, grown in proportion."""
+        """The parameters of the smallest calibrated k that is at least `k`.
+
+        Beyond the largest calibrated k, the probes and the shortlist grow in proportion to k.
+        """
         calibrated = self._snapshot.manifest.efforts
         tuned = next((each for each in calibrated if each.k >= k), calibrated[-1])
         growth = max(1.0, k / tuned.k)
@@ -54,25 +64,29 @@ class Rankings:
     def by_hamming(
         self, vectors: Array, k: int, threads: int | None, among: Array | None = None
     ) -> tuple[Array, Array]:
+        """Compare the public codes of all items. Distances are int32 counts of differing bits."""
         distances, places = hamming.top_k(self._codes_of(among), self.encode(vectors), k, threads=threads)
         return distances, self._rows(among)[places]
 
     def within(self, vectors: Array, radius: int, among: Array | None = None) -> list[tuple[Array, Array]]:
-        """For each query, all items within a Hamming distance."""
+        """For each query, the distances and rows of all items whose codes differ in at most `radius` bits."""
         rows, found = self._rows(among), hamming.within(self._codes_of(among), self.encode(vectors), radius)
         return [(distances, rows[places]) for distances, places in found]
 
     def by_surrogate(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+        """The ranking of Jin et al.: see `surrogate_search`."""
         allowed = np.zeros(self._snapshot.columns.end, bool)
         allowed[self._rows(among)] = True
         return surrogate_search(self._snapshot, self.lists, vectors, k, allowed)
 
     def encode(self, vectors: Array) -> Array:
+        """The (q, bytes) uint8 public codes of (q, d) vectors."""
         models = self._snapshot.models
         return models.hasher.encode(models.inputs(vectors))
 
     @cached_property
     def codes(self) -> Array:
+        """The (items, bytes) uint8 public codes of all items, in the order of their rows."""
         return self._snapshot.columns.read("codes")
 
     @cached_property
@@ -85,6 +99,7 @@ class Rankings:
 
     @cached_property
     def pages(self) -> Pages:
+        """The cache of the items' vectors, which re-ranking reads."""
         snapshot = self._snapshot
         firsts = snapshot.columns.firsts.tolist()
         return Pages(snapshot.vector_readers, firsts, snapshot.vector_type, self._cache_bytes * 3 // 4)
@@ -92,7 +107,10 @@ class Rankings:
     def with_parameters(
         self, vectors: Array, parameters: SearchParameters, threads: int | None
     ) -> tuple[Array, Array, Array]:
-        """Distances, rows and entries scanned, for `parameters.k` neighbours."""
+        """IVF search for `parameters.k` neighbours. Returns distances, rows and the (q,) entries scanned.
+
+        A query whose lists hold fewer than k items is run again with more probes.
+        """
         searcher, pages, items = self.searcher, self.pages, self._snapshot.manifest.items
         if parameters.probes >= self.lists.count and parameters.shortlist >= items:
             return *self.exact(vectors, parameters.k), np.full(len(vectors), items)

@@ -18,6 +18,8 @@ _SLAB_ROWS = 8192
 
 
 class Snapshot:
+    """One version's settings, models and columns. Nothing is read from the store until it is needed."""
+
     def __init__(self, files: Files, manifest: Manifest) -> None:
         self.files, self.manifest = files, manifest
         self.settings = MethodSettings.checked(**manifest.settings)
@@ -31,15 +33,16 @@ class Snapshot:
 
     @cached_property
     def vector_type(self) -> type[np.generic]:
-        """One of the three types that kernels are compiled for, which holds the vectors as they are."""
+        """The smallest of the three types that kernels are compiled for which holds the vectors exactly."""
         stored = np.result_type(*(reader.dtype for reader in self.vector_readers))
         return next((kind for kind in (np.uint8, np.float32) if np.can_cast(stored, kind)), np.float64)
 
     def vectors(self, rows: Array) -> Array:
+        """The (n, d) stored vectors of (n,) rows, in the given order."""
         return self.columns.take(self.vector_readers, rows)
 
     def vector_slabs(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """The `rows`, a few megabytes at a time, each lot with its vectors."""
+        """Yield consecutive parts of `rows`, each with its (m, d) vectors, a few megabytes at a time."""
         width = self.vector_readers[0].array.shape[1]
         step = min(_SLAB_ROWS, max(1, _SLAB_BYTES // (8 * width)))
         for start in range(0, len(rows), step):

@@ -1,4 +1,4 @@
-"""The surrogate paper's own search: the items under a query's strongest bits, ranked by their activations."""
+"""Jin et al.'s own search: the items under a query's strongest bits, ranked by their activations."""
 
 from functools import lru_cache
 
@@ -15,7 +15,11 @@ _CACHED_LISTS = 32
 def surrogate_search(
     snapshot: Snapshot, lists: ListReader, vectors: Array, k: int, allowed: Array
 ) -> tuple[Array, Array]:
-    """(q, k) distances, which are 1 minus the score, and rows. `allowed` is a bool for each row."""
+    """Rank the items in each query's best two lists, or `probed` lists, by `surrogate_scores`.
+
+    More lists are opened while there are fewer than k items. `vectors` is (q, d), and `allowed` has a bool
+    for each row. Returns (q, k) distances, which are 1 minus the score, and rows.
+    """
     table, models = snapshot.models.table, snapshot.models
     probes = snapshot.settings.table.probed or len(WEIGHTS)
 
@@ -31,7 +35,7 @@ def surrogate_search(
 
     queries = points(vectors)
     distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-    # Queries with the same strongest list_id follow each other, and so find their list in the cache.
+    # Queries with the same best list follow each other, and so find it in the cache.
     for query in np.argsort(table.network.best_lists(queries, 1)[:, 0], kind="stable"):
         list_scores = table.network.scores(queries[query : query + 1])[0]
         found, scores = np.empty(0, np.int64), np.empty(0, np.float32)

@@ -1,4 +1,4 @@
-"""Settings of the surrogate table and of the network behind it."""
+"""Settings of the IVF index, which Jin et al. call a surrogate table."""
 
 from typing import Any, Literal, Self
 
@@ -6,25 +6,25 @@ from pydantic import Field, model_validator
 
 from twindex.settings.base import Settings
 
-MAX_TABLE_BITS = 65_536
+MAX_LISTS = 65_536
 
 _PAPER = {"bits": 10, "filed": 2, "probed": 2}
 
 
 class TableSettings(Settings):
-    """The size of the table, how it is used, and how long its network trains."""
+    """How many IVF lists there are, how they are used, and how long the quantizer trains."""
 
-    bits: int | None = Field(default=None, ge=1, le=MAX_TABLE_BITS)
-    """Table bits, each with one posting list. None sizes the table to the collection."""
+    bits: int | None = Field(default=None, ge=1, le=MAX_LISTS)
+    """The number of IVF lists: faiss's nlist, and the paper's bits. None suits it to the collection."""
 
-    filed: int = Field(default=1, ge=1, le=MAX_TABLE_BITS)
-    """How many of its strongest bits an item is filed under."""
+    filed: int = Field(default=1, ge=1, le=MAX_LISTS)
+    """How many lists hold each item."""
 
-    probed: int | None = Field(default=None, ge=1, le=MAX_TABLE_BITS)
-    """How many of its strongest bits a query looks under. None tunes it for recall."""
+    probed: int | None = Field(default=None, ge=1, le=MAX_LISTS)
+    """How many lists a query scans: faiss's nprobe. None calibrates it to reach the recall."""
 
     steps: int | None = Field(default=None, ge=0)
-    """Steps of fine-tuning, or the cap on the paper's training. None sizes it to the work."""
+    """Steps of fine-tuning, or the cap on the paper's training. None suits it to the number of lists."""
 
     preset: Literal["paper"] | None = None
     """The network, table and stopping rule of Jin, Wang and Gedeon (2000), for whatever is not given."""
@@ -35,7 +35,7 @@ class TableSettings(Settings):
         if not isinstance(values, dict) or values.get("preset") != "paper":
             return values
         bits = values.get("bits")
-        # The preset's own values must not make a one-bit table invalid.
+        # The preset's own values must not make an index of one list invalid.
         return {**_PAPER, **({"filed": 1, "probed": 1} if bits == 1 else {}), **values}
 
     @model_validator(mode="after")

@@ -14,7 +14,7 @@ from twindex.numerics import Array, Floats
 from twindex.surrogate.network import QuantizerNetwork, highest
 
 NEARBY = 64
-"""Centres that a cluster's points are compared with, its own included."""
+"""Centroids that a cluster's points are compared with, its own included."""
 
 _COARSE_POINTS = 256  # for each cell
 _COARSE_ROUNDS = 10
@@ -26,6 +26,8 @@ _TILE_VALUES = 1 << 20
 
 @dataclass(frozen=True)
 class Clusters:
+    """A k-means solution for n points of D dimensions."""
+
     centroids: Floats  # (count, D)
     assignments: Array  # (n,) the cluster of each point
     nearby: Array  # (count, min(count, NEARBY)) the clusters around each one, itself first
@@ -47,7 +49,10 @@ def fit_clusters(points: Floats, count: int, rng: np.random.Generator) -> Cluste
 
 
 def nearest_nearby(points: Floats, clusters: Clusters, count: int) -> Array:
-    """(n, count) nearest centroids of the points that `clusters` owns, among those nearby. Nearest first."""
+    """(n, count) nearest centroids of the (n, D) points that `clusters` assigns, nearest first.
+
+    Only the centroids in `clusters.nearby` of a point's present cluster are compared.
+    """
     centroids = clusters.centroids
     halves = np.einsum("ij,ij->i", centroids, centroids) / 2
     chosen = np.empty((len(points), count), np.int32)
@@ -59,7 +64,7 @@ def nearest_nearby(points: Floats, clusters: Clusters, count: int) -> Array:
 
 
 def members(assignments: Array, count: int) -> list[Array]:
-    """For each of `count` clusters, the places in (n,) `assignments` that name it."""
+    """For each of `count` clusters, the ascending indices of its points in (n,) `assignments`."""
     order = np.argsort(assignments.astype(np.min_scalar_type(count - 1)), kind="stable")  # a radix sort
     ends = np.cumsum(np.bincount(assignments, minlength=count)).tolist()
     return [order[start:end] for start, end in pairwise([0, *ends])]
@@ -76,7 +81,10 @@ def means(points: Floats, assignments: Array, fallback: Floats) -> Floats:
 
 
 def _cell_by_cell(points: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Array, Array]:
-    """About sqrt(count) coarse cells, each split into clusters in proportion to its points."""
+    """Cluster into about sqrt(count) coarse cells, then split each in proportion to its points.
+
+    Returns the centroids, assignments and cells of `Clusters`.
+    """
     cell_count = int(count**0.5)
     coarse, _ = _lloyd(points[: _COARSE_POINTS * cell_count], cell_count, _COARSE_ROUNDS, rng)
     cells = members(_nearest(points, coarse), cell_count)
@@ -93,6 +101,7 @@ def _cell_by_cell(points: Floats, count: int, rng: np.random.Generator) -> tuple
 
 
 def _lloyd(points: Floats, count: int, rounds: int, rng: np.random.Generator) -> tuple[Floats, Array]:
+    """Plain k-means from random points: (count, D) centroids and (n,) assignments."""
     centroids = points[rng.choice(len(points), count, replace=False)]
     for left in reversed(range(rounds)):
         assignments = _nearest(points, centroids)
@@ -103,7 +112,10 @@ def _lloyd(points: Floats, count: int, rounds: int, rng: np.random.Generator) ->
 
 
 def _even_out(points: Floats, assignments: Array, centroids: Floats, rng: np.random.Generator) -> None:
-    """Give up the smallest clusters to halve the largest: a list that is long is also probed often."""
+    """Move the centroids of the smallest clusters, in place, so that each splits one of the largest.
+
+    A long list is also probed often, so uneven lists cost more than their average length suggests.
+    """
     sizes = np.bincount(assignments, minlength=len(centroids))
     order = np.argsort(sizes, kind="stable")
     for small, large in zip(order, order[::-1], strict=True):
@@ -125,6 +137,7 @@ def _nearest(points: Floats, centroids: Floats) -> Array:
 
 
 def _nearby(centroids: Floats) -> Array:
+    """(count, min(count, NEARBY)) the nearest centroids to each centroid, itself first."""
     network, width = QuantizerNetwork.nearest(centroids), min(NEARBY, len(centroids))
     nearby = np.empty((len(centroids), width), np.int32)
     step = max(64, _TILE_VALUES // len(centroids))

@@ -4,7 +4,7 @@
            └──────────┘              └─ classifier
 
 Only the neurons of nearby clusters can respond to a point. So points come in groups from one cluster, a group
-meets those neurons alone, and the cost of a point does not grow with the table.
+meets those neurons alone, and the cost of a point does not grow with the number of lists.
 """
 
 from typing import NamedTuple
@@ -20,9 +20,11 @@ HEAD_WEIGHT = 0.1
 
 
 class Weights(NamedTuple):
+    """All parameters, for points of D dimensions, H hidden units and R units in the decoder."""
+
     hidden: Array  # (D, H)
     hidden_bias: Array  # (H,)
-    inward: Array  # (lists, D + H + 1): into each bottleneck neuron from the point, the hidden layer and 1
+    inward: Array  # (lists, D + H + 1): into the bottleneck from the point, the hidden layer and a bias
     outward: Array  # (lists, R + classes): from each bottleneck neuron to the decoder and the classifier
     outward_bias: Array  # (R + classes,)
     decoder: Array  # (R, D)
@@ -30,11 +32,11 @@ class Weights(NamedTuple):
 
 
 class MiniBatch(NamedTuple):
-    """G groups of m points, each group with L table lists."""
+    """G groups of m points. Each group is from one cluster, and is scored for L nearby lists only."""
 
     points: Array  # (G, m, D)
     lists: Array  # (G, L)
-    targets: Array  # (G, m, L): the share of each point's neighbours under each bit
+    targets: Array  # (G, m, L): the share of each point's neighbours in each of those lists
     priors: Array  # (G, L): added to the scores in the loss on the targets only
     classes: Array  # (G, m); -1 has no class
 
@@ -58,7 +60,7 @@ def encoder_inputs(weights: Weights, points: Array) -> Array:
 
 
 def backpropagate(weights: Weights, batch: MiniBatch) -> tuple[Losses, Weights]:
-    """The losses, and the gradient of their total."""
+    """One forward and backward pass: the losses, and the gradient of their total, shaped like `weights`."""
     groups, size, width = batch.points.shape
     count, units = groups * size, len(weights.decoder)
     points, classes = batch.points.reshape(count, width), batch.classes.ravel()
@@ -104,7 +106,7 @@ def backpropagate(weights: Weights, batch: MiniBatch) -> tuple[Losses, Weights]:
 
 
 def _sum_by_list(rows: Array, lists: Array, count: int) -> Array:
-    """(G, L, width) rows added up into (count, width) by their (G, L) table lists."""
+    """(G, L, width) rows added up into (count, width) by their (G, L) lists."""
     ones = np.ones(lists.size, rows.dtype)
     owned = sparse.csc_array((ones, lists.ravel(), np.arange(lists.size + 1)), shape=(count, lists.size))
     sums: Array = owned @ rows.reshape(lists.size, -1)

@@ -1,7 +1,8 @@
-"""The layout of posting lists.
+"""The layout of IVF lists, on disk and in memory.
 
-Lists lie end to end as (blocks, FIELDS, LANES) uint32. A block holds LANES entries, field by field, so that
-one vector instruction works on all of them. Each list starts a new block.
+An entry is FIELDS uint32: an item's local code, its distance from the list's centroid, and its row. Lists lie
+end to end in one (blocks, FIELDS, LANES) array. A block holds LANES entries, field by field, so that one
+vector instruction works on all of them. Each list starts a new block, and spare lanes are vacant.
 """
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from twindex.numerics import Array
 
 LOCAL_BITS = 256
-CODE_WORDS = LOCAL_BITS // 32
-RADIUS = CODE_WORDS  # a float32, by its lists
-ROW = CODE_WORDS + 1
+CODE_WORDS = LOCAL_BITS // 32  # the first fields
+RADIUS = CODE_WORDS  # the bits of a float32, in the units of the projected points
+ROW = CODE_WORDS + 1  # counted from the start of the segment
 FIELDS = CODE_WORDS + 2
-LIST = FIELDS  # an entry also names its table bit until it is filed
+LIST = FIELDS  # an extra column, until the entry is laid out: the list that it belongs in
 LANES = 16
 
 VACANT = np.float32(np.inf).view(np.uint32)
@@ -21,12 +22,16 @@ VACANT = np.float32(np.inf).view(np.uint32)
 
 
 def list_starts(counts: Array) -> Array:
-    """(lists + 1,) first block of each list, from the number of entries in each."""
+    """From the (lists,) number of entries in each list: its first block, and last the total. int64."""
     return np.concatenate([[0], np.cumsum(-(-counts // LANES))]).astype(np.int64)
 
 
 def lay_out(entries: Array, starts: Array, span: slice) -> Array:
-    """The blocks in `span`, from all entries of the lists that reach into it, sorted by table bit."""
+    """Build the blocks in `span`, as (blocks, FIELDS, LANES) uint32. `starts` is from `list_starts`.
+
+    `entries` is (n, FIELDS + 1), sorted by its LIST column. It must hold every entry of each list that
+    reaches into the span, since an entry's lane follows from its place in its list.
+    """
     lists = entries[:, LIST].astype(np.int64)
     lanes = (starts[lists] - span.start) * LANES + np.arange(len(lists)) - np.searchsorted(lists, lists)
     flat = np.zeros(((span.stop - span.start) * LANES, FIELDS), np.uint32)

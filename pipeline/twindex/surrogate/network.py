@@ -1,4 +1,4 @@
-"""The trained network from its input to its bottleneck: all that filing and probing need."""
+"""The coarse quantizer: the trained network, from its input as far as its bottleneck."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,24 +17,25 @@ _MOST_PASSES = 256
 
 @dataclass(frozen=True, eq=False)
 class QuantizerNetwork:
-    """Maps a point x to one strength for each table bit, along a linear path and a hidden path:
+    """Gives a point x one score for each IVF list, along a linear path and an optional hidden path:
 
     scores = x @ weights + sigmoid(x @ hidden_weights + hidden_bias) @ hidden_out + bias
 
-    The two heads only shape these weights during training, and are not kept.
+    Items are stored in their highest-scoring lists, and queries probe theirs. k-means is the special case of
+    `nearest`. The layers beyond the bottleneck only shape these weights in training, and are not kept.
     """
 
-    centroids: Floats  # (list_count, D): the centroid of each table bit's cluster
-    weights: Floats  # (D, list_count)
-    bias: Floats  # (list_count,)
+    centroids: Floats  # (lists, D); local codes are taken from these
+    weights: Floats  # (D, lists)
+    bias: Floats  # (lists,)
     hidden_weights: Floats  # (D, H); H is 0 without a hidden path
     hidden_bias: Floats  # (H,)
-    hidden_out: Floats  # (H, list_count)
+    hidden_out: Floats  # (H, lists)
     competitive: bool = True  # the bottleneck is squashed by one softmax, else by a sigmoid for each neuron
 
     @classmethod
     def affine(cls, centroids: Floats, weights: Floats, bias: Floats) -> Self:
-        """A network with the linear path alone."""
+        """A network with the linear path alone, from (lists, D), (D, lists) and (lists,) arrays."""
         list_count, width = centroids.shape
         return cls(
             centroids,
@@ -47,7 +48,7 @@ class QuantizerNetwork:
 
     @classmethod
     def nearest(cls, centroids: Floats, sharpness: float = 1.0) -> Self:
-        """The network whose best_lists bit is the nearest centroid: sharpness * (x.c - |c|^2 / 2)."""
+        """The network that orders lists by their centroids' distance: sharpness * (x.c - |c|^2 / 2)."""
         halves = np.einsum("ij,ij->i", centroids, centroids) / 2
         return cls.affine(centroids, sharpness * centroids.T, -sharpness * halves)
 
@@ -61,12 +62,12 @@ class QuantizerNetwork:
         return None if len(self.hidden_bias) else (self.weights, self.bias)
 
     def scores(self, points: Floats) -> Floats:
-        """(n, D) to (n, list_count): the bottleneck before it is squashed. Higher is stronger."""
+        """(n, D) points to (n, lists) scores: the bottleneck before it is squashed. Higher is better."""
         scores: Floats = self.inputs(points) @ self.stacked
         return scores
 
     def activations(self, points: Floats) -> Floats:
-        """(n, D) to (n, list_count): the bottleneck's outputs, from 0 to 1, in the order of the scores."""
+        """(n, D) points to the bottleneck's (n, lists) outputs, from 0 to 1, which rise with the scores."""
         scores = self.scores(points)
         return softmax(scores) if self.competitive else sigmoid(scores)
 
@@ -93,6 +94,7 @@ class QuantizerNetwork:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """The inverse of `arrays`."""
         list_count, width = arrays["centres"].shape
         return cls(
             arrays["centres"],
@@ -140,7 +142,7 @@ def softmax(values: Array) -> Array:
 
 
 def highest(values: Floats, count: int) -> Array:
-    """(n, count) columns of each row's highest values, in order, ties to the lower. Spoils `values`."""
+    """(n, count) columns of each row's highest values, in order, ties to the lower. Overwrites `values`."""
     if count == 1:
         best: Array = values.argmax(axis=1, keepdims=True)
         return best

@@ -46,6 +46,8 @@ class Layers(NamedTuple):
 
 
 class Patterns(NamedTuple):
+    """The paper's word for training examples: inputs, with what both heads should answer."""
+
     points: Array  # (n, D)
     images: Array  # (n, D): the points squeezed into 0..1, which a sigmoid can give back
     classes: Array  # (n,); -1 has no class
@@ -57,7 +59,11 @@ class Patterns(NamedTuple):
 def fit_paper_network(
     points: Floats, list_count: int, classes: Array | None, step_cap: int, rng: np.random.Generator
 ) -> tuple[QuantizerNetwork, dict[str, float]]:
-    """Train on distinct (n, D) points in random order. Without (n,) classes, ten clusters stand in."""
+    """Train on distinct (n, D) points in random order, for at most `step_cap` steps.
+
+    `classes` is (n,), -1 for none; without it, ten k-means clusters stand in. The notes that come back with
+    the network hold the `steps` taken and the final RMS `error`.
+    """
     points = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True) / OUTLIER_LENGTH, 1)
     if classes is None:
         classes = fit_clusters(points, min(_CLUSTERS, len(points)), rng).assignments
@@ -73,19 +79,19 @@ def fit_paper_network(
     layers = Layers(*(rng.uniform(-_START, _START, (a + 1, b)).astype(np.float32) for a, b in shapes))
     _tie(layers.classifier)
     steps, errors = _train(layers, patterns, step_cap, rng)
-    # Centres play no part in this network's scores, but each list's local codes are cut at one.
+    # Centroids play no part in this network's scores, but each list needs one for its local codes.
     middle = np.tile(points.mean(axis=0), (list_count, 1))
     assignments = _encoder(layers, middle).best_lists(points, 1)[:, 0]
     return _encoder(layers, means(points, assignments, middle)), {"steps": steps, "error": _rms(errors)}
 
 
 def should_stop(errors: Array, previous: Array) -> bool:
-    """The paper's rule, on the RMS error of each output now and at the last check."""
+    """The paper's stopping rule, on the RMS error of each output now and at the last check."""
     return _rms(errors) <= TARGET_ERROR or bool(np.abs(errors - previous).max() < LEAST_CHANGE)
 
 
 def respond(layers: Layers, points: Array) -> Layers:
-    """The (n, units) outputs of every layer (Eq. 5)."""
+    """The forward pass: for (n, D) points, the (n, units) outputs of every layer (Eq. 5)."""
     hidden = _layer(points, layers.hidden)
     bottleneck = _layer(hidden - _REST, layers.bottleneck)
     decoder = _layer(bottleneck - _REST, layers.decoder)
@@ -101,7 +107,7 @@ def misses(outputs: Layers, patterns: Patterns) -> tuple[Array, Array]:
 
 
 def gradients(layers: Layers, patterns: Patterns) -> Layers:
-    """Of half the squared error over both heads (Eq. 1), summed over the patterns, by Eq. 3 and 4."""
+    """The gradient of half the squared error over both heads (Eq. 1, 3 and 4), summed over the patterns."""
     outputs = respond(layers, patterns.points)
     slopes = Layers(*(output * (1 - output) for output in outputs))
     image_misses, class_misses = misses(outputs, patterns)
@@ -145,6 +151,7 @@ def _train(layers: Layers, patterns: Patterns, step_cap: int, rng: np.random.Gen
 
 
 def _errors(layers: Layers, patterns: Patterns) -> Array:
+    """(D + classes,) the RMS error of each output over the patterns."""
     errors: Array = np.sqrt(
         np.square(np.hstack(misses(respond(layers, patterns.points), patterns))).mean(axis=0)
     )
@@ -160,6 +167,7 @@ def _layer(inputs: Array, weights: Array) -> Array:
 
 
 def _encoder(layers: Layers, centroids: Floats) -> QuantizerNetwork:
+    """The layers up to the bottleneck, with the shift by _REST folded into the bias."""
     hidden, bottleneck = layers.hidden, layers.bottleneck
     no_linear_path = np.zeros(centroids.shape[::-1], np.float32)
     bias = bottleneck[-1] - _REST * bottleneck[:-1].sum(axis=0)

@@ -1,25 +1,25 @@
-"""Make a sample fit to train on."""
+"""Clean the training sample: drop copies and outliers, and turn labels into classes."""
 
 import numpy as np
 
 from twindex.numerics import Array, Floats
 
 OUTLIER_LENGTH = 64.0
-"""A longer point is outliers: a typical one is 1 long."""
+"""A point further than this from the origin is an outlier. A typical point is 1 from it."""
 
 _MOST_CLASSES = 256
 _ROWS = 4096
 
 
 def training_rows(points: Floats, rng: np.random.Generator) -> Array:
-    """The rows of the distinct (n, D) points, in random order, less the outliers ones if those are few.
+    """The rows of the distinct (n, D) points, in random order, without the outliers if those are few.
 
-    Copies cannot be parted by any number of bits, and each outliers point would take a bit for itself.
+    No number of lists can separate copies, and k-means would spend a whole list on each outlier.
     """
     factors = rng.integers(1 << 63, size=points.shape[1], dtype=np.uint64)
     # Adding zero turns -0.0 into 0.0.
-    marks = [(points[at : at + _ROWS] + 0).view(np.uint32) @ factors for at in range(0, len(points), _ROWS)]
-    rows = np.sort(np.unique(np.concatenate(marks), return_index=True)[1])
+    hashes = [(points[at : at + _ROWS] + 0).view(np.uint32) @ factors for at in range(0, len(points), _ROWS)]
+    rows = np.sort(np.unique(np.concatenate(hashes), return_index=True)[1])
     outliers = is_outlier(points)[rows]
     if outliers.sum() <= min(max(64, len(rows) // 100), len(rows) // 2):
         rows = rows[~outliers]
@@ -27,7 +27,7 @@ def training_rows(points: Floats, rng: np.random.Generator) -> Array:
 
 
 def is_outlier(points: Floats) -> Array:
-    """(n,) bool."""
+    """(n,) bool: which of the (n, D) points are longer than OUTLIER_LENGTH."""
     outliers: Array = np.einsum("ij,ij->i", points, points) > OUTLIER_LENGTH**2
     return outliers
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from twindex.numerics import Array, Floats
 from twindex.numerics.projection import fit_projection
-from twindex.settings.table import MAX_TABLE_BITS, TableSettings
+from twindex.settings.table import MAX_LISTS, TableSettings
 from twindex.surrogate.clusters import fit_clusters
 from twindex.surrogate.lists import LOCAL_BITS
 from twindex.surrogate.network import QuantizerNetwork
@@ -26,12 +26,12 @@ _PRODUCTS_PER_ENTRY = 40  # multiply-adds of a matrix product that take about as
 
 
 def default_list_count(items: int) -> int:
-    """About twice the root of the collection's size, with 32 items or more to a list."""
-    return max(1, min(round(2.048 * items**0.5), items // 32, MAX_TABLE_BITS))
+    """About twice the square root of the number of items, but with 32 items or more to a list."""
+    return max(1, min(round(2.048 * items**0.5), items // 32, MAX_LISTS))
 
 
 def training_sample_size(list_count: int) -> int:
-    """The points to train `list_count` on: 128 for each, thinning to 32 in large tables to spare memory."""
+    """How many points to train on: 128 for each list, falling to 32 in large indexes to spare memory."""
     return max(20_000, min(128 * list_count, 1 << 18), 32 * list_count)
 
 
@@ -109,11 +109,13 @@ def fit_network(
 
 
 def cheapest(candidates: list[QuantizerNetwork], shares: list[float], queries: int) -> int:
-    """Which network costs a query least. The first, the start, stays unless beaten by more than chance."""
+    """The index of the network that costs a query least: the entries scanned, plus its hidden path.
+
+    `shares` are from `share_scanned`, over that many `queries`. The first candidate, k-means, is kept unless
+    another beats it by more than the noise of that measurement.
+    """
     list_count, width = candidates[0].centroids.shape
-    items = max(
-        32 * list_count, list_count**2 / 4
-    )  # the collection that `default_list_count` would give this table
+    items = max(32 * list_count, list_count**2 / 4)  # the inverse of `default_list_count`
     costs = [
         share * items + len(network.hidden_bias) * (width + list_count) / _PRODUCTS_PER_ENTRY
         for network, share in zip(candidates, shares, strict=True)

@@ -13,16 +13,16 @@ from twindex.surrogate.network import QuantizerNetwork
 
 _HIDDEN_UNITS = 16
 _DECODER_UNITS = 32
-_GAP = 3.0  # from a typical point's best_lists neuron down to its fourth
+_GAP = 3.0  # from a typical point's highest score down to its fourth
 
 _ANCHORS_PER_LIST = 48
 _NEIGHBOURS = 4
 _PROBES = 8  # clusters searched for an anchor's neighbours
-_BALANCE = 0.5
+_BALANCE = 0.5  # how strongly long lists are discouraged
 
 _GROUPS = 64  # in a batch
 _GROUP_SIZE = 32
-_RESPONDING = 32  # neurons that a group meets
+_RESPONDING = 32  # lists that a group is scored for
 _RATE = 0.015
 _HIDDEN_PATH_SHARE = 0.2  # of the rate; more made the lists no better
 _HEAD_RATE = 0.1
@@ -30,17 +30,20 @@ _HEAD_RATE = 0.1
 
 @dataclass(frozen=True)
 class TrainingExamples:
-    """What the network should say of each anchor: a point whose neighbours have been found."""
+    """Anchors, which are points whose neighbours have been found, and the lists that each should probe."""
 
     anchors: Floats  # (a, D)
     assignments: Array  # (a,) their clusters
     targets: Array  # (a, neighbours) the clusters of their neighbours; -1 for none
     classes: Array  # (a,); -1 for none
-    priors: Floats  # (list_count,) see `MiniBatch`
+    priors: Floats  # (lists,) see `MiniBatch`
 
 
 def start_network(points: Floats, centroids: Floats) -> QuantizerNetwork:
-    """The k-means solution, scaled so that a typical point also stirs its next few neurons."""
+    """The k-means solution as a network, from (n, D) points and (lists, D) centroids.
+
+    Its scores are scaled so that softmax gives a typical point's next few lists a share, and so a gradient.
+    """
     scores = np.sort(QuantizerNetwork.nearest(centroids).scores(points[:256]), axis=1)
     gap = float(np.median(scores[:, -1] - scores[:, -min(4, len(centroids))]))
     return QuantizerNetwork.nearest(centroids, _GAP / max(gap, 1e-6))
@@ -55,7 +58,7 @@ def make_examples(points: Floats, clusters: Clusters, classes: Array) -> Trainin
     neighbours = find_neighbours(points, clusters, anchors, probes, _NEIGHBOURS + 1)[:, 1:]
     targets = np.where(neighbours < 0, -1, clusters.assignments[neighbours])
     # Neighbours crowd into dense clusters. Left alone, the scores would learn that and swell those lists;
-    # the priors explain it for them, and a little more, which evens the lists out.
+    # the priors account for it instead, and overdo it a little, which evens the lists out.
     wanted = np.bincount(targets[targets >= 0], minlength=list_count) / _NEIGHBOURS
     held = np.bincount(assignments, minlength=list_count)
     sizes = np.bincount(clusters.assignments, minlength=list_count)
@@ -66,7 +69,10 @@ def make_examples(points: Floats, clusters: Clusters, classes: Array) -> Trainin
 def fine_tune(
     start: QuantizerNetwork, nearby: Array, examples: TrainingExamples, steps: int, rng: np.random.Generator
 ) -> tuple[Weights, list[Losses]]:
-    """The weights after `steps` steps of Adam, and the losses at each step."""
+    """Train from `start` for `steps` steps of Adam. Returns the weights, and the losses at each step.
+
+    `nearby` is `Clusters.nearby`: a point is scored only for the lists around its own.
+    """
     weights = start_weights(start, max(1, int(examples.classes.max()) + 1), rng)
     width = start.centroids.shape[1]
     spread = np.median(
@@ -74,7 +80,8 @@ def fine_tune(
     )
     units = np.ones(weights.inward.shape[1], np.float32)
     units[:width], units[width:-1] = 1 / max(spread, 1e-3), _HIDDEN_PATH_SHARE
-    # A neuron turns about its own centroid, not the origin, or every turn would swamp its bias.
+    # Changing a list's weights must leave the score of its own centroid alone. Measured from the origin,
+    # every such change would also act as a large change of bias.
     pivots = encoder_inputs(weights, start.centroids)
     pivots[:, -1] = 0
     move = np.zeros_like(weights.inward)
@@ -97,7 +104,10 @@ def fine_tune(
 
 
 def networks(weights: Weights, centroids: Floats) -> tuple[QuantizerNetwork, QuantizerNetwork]:
-    """The tuned network with its hidden path frozen into each bit's bias, and the tuned network whole."""
+    """The two quantizers that tuned weights offer: a linear one, and the whole network.
+
+    In the linear one, which is cheaper to probe, the hidden path's value at each centroid joins the bias.
+    """
     width = centroids.shape[1]
     linear, hidden_out, bias = (part.T.copy() for part in np.split(weights.inward, [width, -1], axis=1))
     at_centroids = np.vecdot(encoder_inputs(weights, centroids)[:, width:], weights.inward[:, width:])
@@ -108,9 +118,9 @@ def networks(weights: Weights, centroids: Floats) -> tuple[QuantizerNetwork, Qua
 
 
 def start_weights(start: QuantizerNetwork, classes: int, rng: np.random.Generator) -> Weights:
-    """The same scores as `start`, as nothing leaves the hidden layer yet."""
+    """Weights that give the same scores as `start`: the hidden layer's outgoing weights are all zero."""
     list_count, width = start.centroids.shape
-    # The decoder starts with a sketch of each centroid, which it has only to learn to unfold.
+    # The decoder's input starts as a random projection of each centroid, which it only has to invert.
     sketch = start.centroids @ rng.standard_normal((width, _DECODER_UNITS), np.float32)
     return Weights(
         hidden=2 * rng.standard_normal((width, _HIDDEN_UNITS), np.float32),
@@ -128,6 +138,7 @@ def start_weights(start: QuantizerNetwork, classes: int, rng: np.random.Generato
 def _draw(
     examples: TrainingExamples, lists: list[Array], nearby: Array, rng: np.random.Generator
 ) -> MiniBatch:
+    """A mini-batch of anchors from a few clusters, which are chosen in proportion to their size."""
     chosen = rng.choice(examples.assignments, min(_GROUPS, len(lists)))
     places = rng.random((len(chosen), _GROUP_SIZE))
     rows = np.array(

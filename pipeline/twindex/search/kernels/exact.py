@@ -20,9 +20,10 @@ def offer_rows(
     best_distances: Array,
     best_rows: Array,
 ) -> None:
-    """Offer the `vectors`, whose `rows` ascend, to each query's heap, but for those nearer than its floor.
+    """Offer (m, d) `vectors`, whose (m,) `rows` ascend, to the (q, k) heaps of (q, d) float64 `queries`.
 
-    `bounds` is (queries, vectors): lower bounds of the squared L2 distances, in units of `scale` squared.
+    `bounds` is (q, m): lower bounds of the squared L2 distances, in units of `scale` squared. Only vectors
+    whose bound could beat the worst in the heap are measured. Those nearer than (q,) `floors` are left out.
     """
     for query in range(len(queries)):
         heap, heap_rows, own = best_distances[query], best_rows[query], bounds[query]
@@ -44,12 +45,14 @@ def offer_rows(
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
 def sort_heaps(best_distances: Array, best_rows: Array) -> None:
+    """Sort each of the (q, k) heaps in place, nearest first."""
     for query in range(len(best_rows)):
         drain(best_distances[query], best_rows[query])
 
 
 @helper()
 def _limit(worst: float, scale: float, cosine: bool) -> float:
+    """The largest bound that could still beat the distance `worst`, in the units of the bounds."""
     if worst == 0:
         return -math.inf  # later rows could only tie, and lose; this keeps thousands of copies cheap
     length = (math.sqrt(2 * worst) + 1e-14 if cosine else worst) / scale

@@ -1,8 +1,8 @@
-"""The default search, fused: probe the table, scan the lists, and re-rank, for a tile of queries.
+"""The whole IVF search in one kernel: probe, scan the lists and re-rank, for a tile of queries.
 
-Lists and vectors are paged. The work is a row of steps: one for each visit to a list, and then one for each
-query's re-ranking. The kernel stops at a step that needs a page not in memory, and goes on from there once
-the caller has loaded it.
+Lists and vectors are paged. The work is a sequence of steps: one for each visit of a query to a list, and
+then one for each query's re-ranking. The kernel stops at a step that needs a page which is not in memory,
+and goes on from there once the caller has loaded it.
 """
 
 import math
@@ -35,7 +35,11 @@ def search(
     distances: Array,
     rows: Array,
 ) -> int:
-    """Fill (q, k) `distances` and `rows`. Returns the first step not done."""
+    """Run from `step`, which is START at first, and return the first step that is not done.
+
+    `queries` is (q, d) float64, of unit length if `cosine`. When the result is the number of visits plus q,
+    the (q, k) `distances` and `rows` are complete, nearest first.
+    """
     visits = len(tile.visit_lists)
     if step == START:
         probe(ivf, tile, scratch)
@@ -51,6 +55,7 @@ def search(
 
 @helper()
 def _visit(ivf: IvfArrays, lists: PageView, tile: QueryTile, scratch: Scratch, step: int) -> int:
+    """Do the visits from `step` on. Returns the first whose list is not in memory, or the number of all."""
     visits = len(tile.visit_lists)
     while step < visits:
         list_id, end = tile.visit_lists[step], step + 1
@@ -77,12 +82,12 @@ def _visit(ivf: IvfArrays, lists: PageView, tile: QueryTile, scratch: Scratch, s
 def _prefetch_query(tile: QueryTile, query: int) -> None:
     _prefetch_row(tile.inputs, query)
     for at in range(0, LOCAL_BITS, LANES):
-        prefetch(tile.projected, query * LOCAL_BITS + at)
+        prefetch(tile.rotated, query * LOCAL_BITS + at)
 
 
 @helper(forceinline=True)
 def _prefetch_list(starts: Array, lists: PageView, list_id: int, part: int, parts: int) -> None:
-    """One of several parts, so that the wait for memory is spread over the work on the list before."""
+    """Prefetch one of `parts` parts of the next list, to spread the wait over the visits to this one."""
     for segment in range(starts.shape[1]):
         first, count = starts[list_id, segment], starts[list_id + 1, segment] - starts[list_id, segment]
         count = min(count, 128)
@@ -109,7 +114,11 @@ def _rerank(
     distances: Array,
     rows: Array,
 ) -> int:
-    """Returns the first query not done. Vectors are fetched well ahead, from one shortlist into the next."""
+    """Measure the shortlists of the queries from `first` on exactly. Returns the first query not done.
+
+    Each vector is a cache miss, so a second cursor (`later`, `later_at`) prefetches `lead` vectors ahead,
+    running on from one query's shortlist into the next.
+    """
     pool = vectors.pool
     lead = max(1, _BYTES_AHEAD // (pool.shape[1] * pool.itemsize))
     later, later_at, owed = first, 0, lead
@@ -135,4 +144,5 @@ def _rerank(
 
 @helper(forceinline=True)
 def _place(pages: PageView, row: int) -> int:
+    """Where a row lies in the pool. Meaningless if its page is not in memory."""
     return int(pages.slots[row >> pages.shift] + (row & ((1 << pages.shift) - 1)))

@@ -15,7 +15,10 @@ _SUM = {"reassoc", "contract"}
 
 @helper()
 def distance(vectors: Array, row: int, query: Array, cosine: bool) -> float:
-    """L2, or 1 - cosine from a unit `query`: as half the squared chord, which stays accurate near 0."""
+    """The distance from `vectors[row]` to a (d,) query: L2, or 1 - cosine, for which the query has length 1.
+
+    1 - cosine is taken as half the squared distance between unit vectors, which stays accurate near 0.
+    """
     if not cosine:
         return _length(vectors, row, 1.0, query, 1.0)
     size = max(_length(vectors, row, 1.0, query, 0.0), 1e-308)
@@ -24,7 +27,7 @@ def distance(vectors: Array, row: int, query: Array, cosine: bool) -> float:
 
 @helper()
 def _length(vectors: Array, row: int, factor: float, query: Array, weight: float) -> float:
-    """|factor * vectors[row] - weight * query|"""
+    """|factor * vectors[row] - weight * query|, rescaled first if its square would overflow or underflow."""
     total = _squares(vectors, row, factor, query, weight)
     if _SAFE[0] < total < _SAFE[1]:
         return math.sqrt(total)
@@ -57,7 +60,7 @@ def offer(distances: Array, rows: Array, length: float, row: int) -> None:
 
 @helper()
 def drain(distances: Array, rows: Array) -> None:
-    """Turn a heap into a list, nearest first."""
+    """Sort a heap in place, nearest first."""
     for size in range(len(rows) - 1, 0, -1):
         length, row = distances[size], rows[size]
         distances[size], rows[size] = distances[0], rows[0]
@@ -66,6 +69,7 @@ def drain(distances: Array, rows: Array) -> None:
 
 @helper()
 def _sink(distances: Array, rows: Array, size: int, length: float, row: int) -> None:
+    """Replace the top of a heap of `size` entries, and move the new entry down to its place."""
     place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1

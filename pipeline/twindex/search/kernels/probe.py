@@ -10,11 +10,11 @@ from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
 
 @helper()
 def probe(ivf: IvfArrays, tile: QueryTile, scratch: Scratch) -> None:
-    """Fill `tile.projected` and `tile.probed`."""
+    """Rotate each query into `tile.rotated`, score all lists for it, and put the best in `tile.probed`."""
     list_count, step = len(ivf.centroids), len(scratch.scores)
     for start in range(0, len(tile.probed), step):
         inputs = tile.inputs[start : start + step]
-        multiply(inputs, ivf.rotation, tile.projected[start:])
+        multiply(inputs, ivf.rotation, tile.rotated[start:])
         multiply(inputs, ivf.weights, scratch.scores)
         for query in range(start, min(start + step, len(tile.probed))):
             _choose(scratch.score_bits[query - start], list_count, tile.probed[query], scratch)
@@ -22,9 +22,10 @@ def probe(ivf: IvfArrays, tile: QueryTile, scratch: Scratch) -> None:
 
 @helper(forceinline=True)
 def _choose(scores: Array, list_count: int, probed: Array, scratch: Scratch) -> None:
+    """Fill one query's (probes,) `probed` from the bits of its scores: the best list, then the rest."""
     values, chosen = scratch.values, scratch.chosen
     for list_id in range(list_count):
-        # The list_count of a float32, turned so that the larger float is the smaller int32.
+        # The bits of a float32, turned so that the larger float is the smaller int32.
         word = scores[list_id]
         values[list_id] = min(np.int32(word & 0x7FFFFFFF if word < 0 else ~word), np.int32(NEVER - 1))
     smallest(values, list_count, len(probed), chosen, scratch.spare)
@@ -38,9 +39,10 @@ def _choose(scores: Array, list_count: int, probed: Array, scratch: Scratch) -> 
 
 @helper()
 def schedule(tile: QueryTile, list_count: int, tally: Array) -> None:
-    """Sort all visits by round and table list_id, so that a list is read from memory once for many queries.
+    """Order the tile's visits by list, so that a list comes from memory once for many queries.
 
-    Each query keeps its own order, so its result does not depend on the others.
+    This is a counting sort, with every query's best list in a first round and its others in a second. So a
+    query meets its lists in the same order in any batch, and its result does not depend on the batch.
     """
     count, probes = tile.probed.shape
     for slot in range(len(tally)):

@@ -19,7 +19,10 @@ _PANELS = 4  # at once
 
 
 def panels_of(weights: Floats) -> Floats:
-    """(depth, columns) as (panels, depth, LANES), with columns of zeros to fill the last few."""
+    """(depth, columns) weights as (panels, depth, LANES), padded with columns of zeros.
+
+    A panel is LANES neighbouring columns, so the product reads its weights in one contiguous run.
+    """
     padded = np.pad(weights, ((0, 0), (0, -weights.shape[1] % (_PANELS * LANES))))
     return aligned_copy(padded.reshape(len(weights), -1, LANES).transpose(1, 0, 2))
 
@@ -51,7 +54,7 @@ def _product(inputs: Array, panels: Array, out: Array) -> None:
 
 @helper()
 def multiply(inputs: Array, panels: Array, out: Array) -> None:
-    """out = inputs[:, :depth] @ weights"""
+    """Set (n, panels * LANES) of `out` to `inputs[:, :depth] @ weights`. n is a multiple of ROWS."""
     for panel in range(0, len(panels), _PANELS):
         for row in range(0, len(inputs), ROWS):
             _multiply(inputs, panels, out, row, panel)
@@ -59,6 +62,8 @@ def multiply(inputs: Array, panels: Array, out: Array) -> None:
 
 @operation
 def _multiply(_typing: Any, inputs: Any, panels: Any, out: Any, row: Any, panel: Any) -> Any:
+    """Compute the ROWS rows from `row` and the _PANELS panels from `panel`, with the sums in registers."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def slices(place: int, first: Any, count: int) -> list[Any]:
             array = array_of(context, builder, signature, arguments, place)

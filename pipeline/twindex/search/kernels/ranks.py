@@ -1,4 +1,4 @@
-"""The default search's steps, told where the true neighbours are: for tuning, with no vector read."""
+"""IVF search for calibration: it reads no vector, and reports how the known true neighbours fared."""
 
 import numpy as np
 
@@ -33,10 +33,12 @@ def rank_neighbours(
     first: int,
     ranks: Array,
 ) -> int:
-    """The shortlist place of each of the (q, k) `neighbours`. Returns the first query that lacks a page.
+    """Fill (q, k) `ranks` with the place of each of the (q, k) `neighbours` on its query's shortlist.
 
-    The query's (q, r) `relatives` do not count, nor do other entries whose estimate, as an int32, is at most
-    its floor. NO_ROW stands for no neighbour or relative. `marks` is a zero for every row.
+    Runs from query `first`, which is START at first. Returns the first query that lacks a page, or q.
+    A query's (q, r) `relatives` are ignored, and so are other entries whose first estimate is at most its
+    floor, the int32 bits of a squared distance. NO_ROW stands for no neighbour or relative. `marks` is a
+    uint8 for every row, zero before and after.
     """
     if first == START:
         probe(ivf, tile, scratch)
@@ -92,6 +94,7 @@ def _place(estimates: Array, rows: Array, held: int, marks: Array, ranks: Array)
 
 @helper()
 def _mark(marks: Array, rows: Array, first: int, step: int) -> None:
+    """Mark the rows with `first`, `first + step` and so on."""
     for at in range(len(rows)):
         if rows[at] != NO_ROW:
             marks[rows[at]] = first + step * at

@@ -29,7 +29,10 @@ BLOCK = FIELDS * LANES
 
 @helper(forceinline=True)
 def open_list(ivf: IvfArrays, lists: PageView, list_id: int, scratch: Scratch) -> tuple[int, int]:
-    """Find a list's blocks in the pool. Returns how many, or -1 if a page is missing, and their entries."""
+    """Put the positions of a list's blocks, from all segments, in `scratch.blocks` and `scratch.firsts`.
+
+    Returns the number of blocks, or -1 if one is not in memory, and the number of entries in them.
+    """
     starts, blocks, entries = ivf.starts, 0, 0
     for segment in range(starts.shape[1]):
         for block in range(starts[list_id, segment], starts[list_id + 1, segment]):
@@ -47,9 +50,12 @@ def open_list(ivf: IvfArrays, lists: PageView, list_id: int, scratch: Scratch) -
 def scan(
     ivf: IvfArrays, pool: Array, list_id: int, blocks: int, tile: QueryTile, query: int, scratch: Scratch
 ) -> np.float32:
-    """Put the open list's first estimates in `scratch.values`. Returns the distance from its centroid."""
+    """Put a first estimate for each lane of the open list's `blocks` blocks in `scratch.values`.
+
+    A vacant lane gets NEVER or more. Returns the query's distance from the list's centroid.
+    """
     radius = _radius(tile.inputs[query], ivf.centroids[list_id], tile.discarded[query])
-    binarise(tile.projected, query * LOCAL_BITS, ivf.thresholds, list_id * LOCAL_BITS, scratch.code)
+    binarise(tile.rotated, query * LOCAL_BITS, ivf.thresholds, list_id * LOCAL_BITS, scratch.code)
     hamming_distances(pool, scratch.blocks, blocks, scratch.code, scratch.values)
     estimate(pool, scratch.blocks, blocks, radius, scratch.values)
     return radius
@@ -75,7 +81,11 @@ def update_shortlist(
     radius: np.float32,
     scratch: Scratch,
 ) -> None:
-    """Refine the estimates of the scanned entries that beat the cutoff, and hold those that still do."""
+    """Refine the estimates of the scanned entries that beat the cutoff, and hold those that still do.
+
+    Call it after `scan`, with the `radius` that `scan` returned. At most WIDENING times the shortlist's
+    length are refined. If the query then holds more than it has room for, the worst are dropped.
+    """
     cutoff, most = tile.cutoffs[query], WIDENING * tile.shortlist
     count = mark(scratch.values, blocks * LANES, cutoff - 1, scratch.spare)
     if count == 0:
@@ -85,17 +95,17 @@ def update_shortlist(
     else:
         unpack(scratch.spare, count, scratch.chosen)
 
-    total, scale = _set_offsets(tile.projected[query], ivf.thresholds[list_id], scratch.offsets)
+    total, scale = _set_residual(tile.rotated[query], ivf.thresholds[list_id], scratch.residual)
     held = tile.held[query]
     refined, rows = scratch.refined[held:], scratch.rows[held:]
     for at in range(count):
         block, lane = np.uint32(scratch.chosen[at]) // LANES, np.uint32(scratch.chosen[at]) % LANES
         place = scratch.blocks[np.uint64(block)]
-        refined[at] = sum_where_set(pool, place * BLOCK + lane, scratch.offsets, 0)
+        refined[at] = sum_where_set(pool, place * BLOCK + lane, scratch.residual, 0)
         scratch.radii[at] = as_float(word_at(pool, place * BLOCK + lane + RADIUS * LANES))
         rows[at] = scratch.firsts[np.uint64(block)] + word_at(pool, place * BLOCK + lane + ROW * LANES)
     for at in range(count):
-        # With the entry's bits as signs, the offsets sum to cos(angle) times what the query's own signs give.
+        # With the entry's bits as signs, the residual sums to cos(angle) times the sum with its own signs.
         cosine, r = (refined[at] + refined[at] - total) * scale, scratch.radii[at]
         refined[at] = radius * radius + r * (r - (radius + radius) * cosine)
 
@@ -113,11 +123,11 @@ def update_shortlist(
 
 
 @helper(fastmath={"reassoc", "contract"})
-def _set_offsets(projected: Array, thresholds: Array, offsets: Array) -> tuple[np.float32, np.float32]:
-    """Returns their sum, and 1 over the sum of their sizes."""
+def _set_residual(rotated: Array, thresholds: Array, residual: Array) -> tuple[np.float32, np.float32]:
+    """Fill `residual` for one query and list. Returns its sum, and 1 over the sum of its absolute values."""
     total, size = np.float32(0), np.float32(1e-30)
     for at in range(LOCAL_BITS):
-        offsets[at] = offset = projected[at] - thresholds[at]
+        residual[at] = offset = rotated[at] - thresholds[at]
         total += offset
         size += abs(offset)
     return total, np.float32(1) / size
@@ -125,7 +135,10 @@ def _set_offsets(projected: Array, thresholds: Array, offsets: Array) -> tuple[n
 
 @helper(forceinline=True)
 def _trim(tile: QueryTile, query: int, end: int, scratch: Scratch) -> None:
-    """Keep the best of the held entries and the new ones, which follow them in scratch up to `end`."""
+    """Keep a shortlist's worth of the best entries, and lower the query's cutoff to the worst of them.
+
+    New entries, if any, are in `scratch.refined` and `scratch.rows`, from `tile.held[query]` up to `end`.
+    """
     estimates, rows = tile.estimates[query], tile.rows[query]
     for at in range(tile.held[query]):
         scratch.refined_bits[at], scratch.rows[at] = estimates[at], rows[at]
@@ -139,7 +152,7 @@ def _trim(tile: QueryTile, query: int, end: int, scratch: Scratch) -> None:
 
 @helper()
 def finish_shortlist(tile: QueryTile, query: int, repeats: bool, scratch: Scratch) -> None:
-    """Cut the held entries down to the shortlist, with each row once if there are `repeats`."""
+    """Cut the held entries down to the shortlist. `repeats` says that a row may be held twice: drop those."""
     if tile.held[query] > tile.shortlist:
         _trim(tile, query, tile.held[query], scratch)
     if not repeats:

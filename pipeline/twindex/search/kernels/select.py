@@ -57,7 +57,10 @@ def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Arr
 
 @helper(forceinline=True)
 def mark(values: Array, length: int, limit: int, marks: Array) -> int:
-    """Count the values up to `limit`. Each run of LANES with any leaves its start and a mask in `marks`."""
+    """Count the `values[:length]` that are at most `limit`, and note where they are for `unpack`.
+
+    Each run of LANES values that has any leaves two words in `marks`: its start, and a bit mask.
+    """
     total, at = 0, np.uint64(0)
     for start in range(0, length, LANES):
         mask = at_most(values, start, limit)
@@ -69,7 +72,7 @@ def mark(values: Array, length: int, limit: int, marks: Array) -> int:
 
 @helper(forceinline=True)
 def unpack(marks: Array, total: int, places: Array) -> None:
-    """The places that `mark` counted, in one loop without a branch to mispredict. Spoils `marks`."""
+    """Write the `total` indices that `mark` noted to `places`, with no branch. Overwrites `marks`."""
     at = np.uint64(0)
     for place in range(total):
         mask = np.uint64(marks[at + _ONE])
@@ -80,7 +83,7 @@ def unpack(marks: Array, total: int, places: Array) -> None:
 
 @helper()
 def _cut(values: Array, length: int, count: int, slack: int) -> int:
-    """A limit under NEVER that admits `count` values, and at most `slack` more unless ties force it."""
+    """Bisect for a limit under NEVER that admits `count` values, and up to `slack` more, ties aside."""
     least, most = np.int32(NEVER - 1), np.int32(-NEVER)
     for place in range(length):
         least = min(least, values[place])
@@ -100,6 +103,7 @@ def _cut(values: Array, length: int, count: int, slack: int) -> int:
 
 @helper()
 def count_at_most(values: Array, length: int, limit: int) -> int:
+    """How many of `values[:length]` are at most `limit`. `length` is a multiple of LANES."""
     total = 0
     for start in range(0, length, LANES):
         total += popcount(at_most(values, start, limit))

@@ -28,7 +28,7 @@ INTS, FLOATS = ir.VectorType(INT, LANES), ir.VectorType(FLOAT, LANES)
 BYTES = ir.VectorType(BYTE, 4 * LANES)
 
 LENIENCY = 4
-"""Unlike bits that the first estimate overlooks: about its error, so that it turns few good entries away."""
+"""Differing bits that the first estimate forgives: about its error, so it turns few good entries away."""
 
 # sin(pi t / 2) = t (a + b t^2 + c t^4) within 2e-4 on [-1, 1], and exactly at both ends.
 _SINE = (1.5702429, -0.6417109, 0.071468)
@@ -80,9 +80,10 @@ def hamming_distances(_typing: Any, lists: Any, blocks: Any, count: Any, code: A
 def estimate(_typing: Any, lists: Any, blocks: Any, count: Any, radius: Any, values: Any) -> Any:
     """Turn the `values` that `hamming_distances` gave into estimates of the squared distance.
 
-    With the query at q from the list's centroid, the entry at r, and h of their M local bits unlike, that is
-    q^2 + r^2 - 2 q r cos(pi h / M), here with LENIENCY taken off h. It is stored as the bits of a float32,
-    which sort as an int32 does. One loop for both steps is slower: its chain of dependencies is too long.
+    With the query at q from the list's centroid, the entry at r, and h of their M local bits differing, the
+    angle between them is about pi h / M. The law of cosines gives q^2 + r^2 - 2 q r cos(pi h / M), here with
+    LENIENCY taken off h. It is stored as the bits of a float32, which sort as an int32 does. One loop for
+    both steps is slower: its chain of dependencies is too long.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -145,7 +146,7 @@ def at_most(_typing: Any, values: Any, at: Any, limit: Any) -> Any:
 
 @operation
 def keep_least(_typing: Any, least: Any, at: Any, values: Any, start: Any) -> Any:
-    """Lower each of the LANES int32 from `least[at]` to its fellow from `values[start]`."""
+    """Lower each of the LANES int32 from `least[at]` to the matching one from `values[start]`, if less."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         target, source = (address_of(context, builder, signature, arguments, place) for place in (0, 2))
