@@ -57,4 +57,4 @@ def test_the_demo_runs_from_a_wheel_and_a_git_url_installs_the_same(tmp_path):
     printed = run(tmp_path / "from-wheel/bin/twindex", "demo", cwd=away, env=environment)
     assert "Version 1: 240 items" in printed
     assert (away / "twindex-demo/gallery.html").exists()
-    assert list((tmp_path / "from-wheel").rglob("*.nbi"))  # so it was that copy which ran
+    assert list((tmp_path / "from-wheel").rglob("*.nbc"))  # so it was that copy which ran

@@ -1,10 +1,13 @@
-"""Array helpers that several methods share. Nothing here knows of files or clusters."""
+"""Array helpers and compiler support that several methods share. None knows of indexes or clusters."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+
+# Imported now, so that the sources are hashed before any module that kernels use is read.
+from twindex.numerics import fingerprint as fingerprint
 
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
@@ -16,7 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def helper(**options: Any) -> Callable[[_Function], _Function]:
-    """Compile a function that only kernels call, and that makes no array. It compiles in far less time."""
+    """Compile a function that only kernels call and that allocates no array, in far less time."""
     import numba
 
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
@@ -24,9 +27,18 @@ def helper(**options: Any) -> Callable[[_Function], _Function]:
 
 
 def kernel(**options: Any) -> Callable[[_Function], _Function]:
-    """Compile a function with numba, cached on disk and without the GIL, keeping its annotations."""
+    """Compile a function with numba, to run without the GIL. `options` go to `numba.njit`.
+
+    The machine code is kept on disk by `kernel_cache`. A module that uses this must be among the sources
+    that `fingerprint` covers, and so must all that it imports from twindex.
+    """
     import numba
 
-    return cast(
-        Callable[[_Function], _Function], numba.njit(nogil=True, cache=True, error_model="numpy", **options)
-    )
+    from twindex.numerics.kernel_cache import KernelCache
+
+    def decorate(function: _Function) -> _Function:
+        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        dispatcher._cache = KernelCache(function)  # where `cache=True` would put numba's own
+        return cast(_Function, dispatcher)
+
+    return decorate
