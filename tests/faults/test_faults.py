@@ -11,16 +11,17 @@ def scene(client, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "published"),
+    ("who", "pattern", "published"),
     [
-        pytest.param(r"link .*items/zarr.json", False, id="after extraction"),
-        pytest.param(r"link .*list_starts", False, id="after the table"),
-        pytest.param(r"link .*versions/", False, id="just before the publish"),
-        pytest.param(r"remove .*versions/", True, id="just after the publish"),
+        pytest.param("worker", r"link .*items/zarr.json", False, id="after extraction"),
+        pytest.param("worker", r"link .*compacted-0/features/c", False, id="in the compaction"),
+        pytest.param("worker", r"link .*list_starts", False, id="after the table"),
+        pytest.param("driver", r"link .*versions/", False, id="just before the publish"),
+        pytest.param("driver", r"remove .*versions/", True, id="just after the publish"),
     ],
 )
-def test_a_killed_driver_leaves_a_whole_version_and_work_to_resume(scene, pattern, published):
-    index, result, _ = scene.run("driver", pattern)
+def test_a_killed_driver_leaves_a_whole_version_and_work_to_resume(scene, who, pattern, published):
+    index, result, _ = scene.run(who, pattern, what="kill driver")
     assert result.returncode == -signal.SIGKILL
     report = scene.check(index)
     assert (report.published, report.extracted, report.resumed) == (not published, 0, 0 if published else 110)
@@ -28,8 +29,15 @@ def test_a_killed_driver_leaves_a_whole_version_and_work_to_resume(scene, patter
 
 @pytest.mark.parametrize(
     "pattern",
-    [r"items/features/c\.2", "model/network", r"codes/c\.1", r"lists/c\.0"],
-    ids=["extract", "train", "encode", "table"],
+    [
+        "fingerprint-",
+        r"items/features/c\.2",
+        "compacted-0/keys",
+        "model/network",
+        r"codes/c\.1",
+        r"lists/c\.0",
+    ],
+    ids=["plan", "extract", "compact", "train", "encode", "table"],
 )
 def test_a_run_outlives_a_killed_worker(scene, pattern):
     index, result, events = scene.run("worker", f"link .*{pattern}")

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import threading
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
@@ -119,17 +120,31 @@ def test_files_that_turn_to_rubbish_count_as_removals(night, tmp_path):
     assert twindex.info(tmp_path / "x.twx")["items"] == 48
 
 
-def test_a_closed_folder_keeps_its_items_and_fails_the_run(night, tmp_path, monkeypatch):
-    def scandir(path, real=os.scandir):
-        if str(path).endswith("in/a"):
-            raise PermissionError(errno.EACCES, "Permission denied")
-        return real(path)
+@contextmanager
+def closed_on_workers(client, folder):
+    """Permissions would not stop root."""
 
+    def close(folder):
+        def scandir(path, real=os.scandir):
+            if os.fsdecode(path).rstrip("/") == folder:
+                raise PermissionError(errno.EACCES, "Permission denied")
+            return real(path)
+
+        os.scandir = scandir
+
+    client.run(close, str(folder))
+    try:
+        yield
+    finally:
+        client.run(lambda: setattr(os, "scandir", os.scandir.__defaults__[0]))
+
+
+def test_a_closed_folder_keeps_its_items_and_fails_the_run(night, tmp_path, client):
     for number in range(30):  # enough for the old segment to be merged, closed items and all
         noise_picture(tmp_path / f"in/b/new{number}.png", 100 + number)
-    with monkeypatch.context() as patch, pytest.raises(UnreadableError, match="24 of 78 items") as caught:
-        patch.setattr(os, "scandir", scandir)  # permissions would not stop root
+    with closed_on_workers(client, tmp_path / "in/a"), pytest.raises(UnreadableError) as caught:
         night()
+    assert "24 of 78 items" in str(caught.value)
     assert caught.value.report.skipped == [("a/", "cannot be read: Permission denied")]
     index = twindex.open(tmp_path / "x.twx")
     assert (len(index), twindex.info(tmp_path / "x.twx")["segments"]) == (78, 1)

@@ -10,16 +10,15 @@ from twindex.errors import DamageError, StoreError
 from twindex.store.backends import open_files
 from twindex.store.pages import Pages
 from twindex.store.reading import Reader, read_group
-from twindex.store.records import TEXT, Layout
-from twindex.store.writing import seal_group, stored, write_group, write_shard
+from twindex.store.records import TEXT, StoredArray
+from twindex.store.writing import seal_group, write_group, write_shard
 
 
 def write(files, values, shard_rows, dtype=None, name="values"):
-    layout = Layout.plan(f"group/{name}", values.shape, dtype or values.dtype.name, shard_rows)
-    shards = {
-        n: write_shard(files, layout, n, values[layout.shard_span(n)]) for n in range(layout.shard_count)
-    }
-    return stored(layout, shards)
+    array = StoredArray.plan(f"group/{name}", values.shape, dtype or values.dtype.name, shard_rows)
+    for shard in range(array.shard_count):
+        write_shard(files, array, shard, values[array.shard_span(shard)])
+    return array
 
 
 @given(
@@ -31,7 +30,7 @@ def write(files, values, shard_rows, dtype=None, name="values"):
 def test_zarr_and_the_reader_agree(tmp_path_factory, rows, row_shape, dtype, shard_rows):
     folder, rng = tmp_path_factory.mktemp("array"), np.random.default_rng(rows)
     files, values = open_files(folder), rng.integers(0, 3, size=(rows, *row_shape)).astype(dtype)
-    array = seal_group(files, "group", {"values": write(files, values, shard_rows)}).arrays["values"]
+    array = seal_group(files, "group", {"values": write(files, values, shard_rows)}, []).arrays["values"]
     np.testing.assert_array_equal(zarr.open_group(folder / "group", mode="r")["values"][:], values)
     reader, some = Reader(files, array), rng.integers(rows, size=20)
     np.testing.assert_array_equal(reader.take(some), values[some])
@@ -41,7 +40,7 @@ def test_zarr_and_the_reader_agree(tmp_path_factory, rows, row_shape, dtype, sha
 def test_zarr_and_the_reader_agree_on_text(tmp_path):
     texts = np.array([f"naïve/写真 {number}\n" for number in range(5000)] + [""], object)
     files = open_files(tmp_path)
-    array = seal_group(files, "group", {"values": write(files, texts, 2048, TEXT)}).arrays["values"]
+    array = seal_group(files, "group", {"values": write(files, texts, 2048, TEXT)}, []).arrays["values"]
     assert zarr.open_array(tmp_path / "group/values", mode="r")[:].tolist() == texts.tolist()
     assert Reader(files, array).take(np.array([5000, 3, 2049])).tolist() == texts[[5000, 3, 2049]].tolist()
 

@@ -101,8 +101,8 @@ def test_a_damaged_hint_only_costs_time(build, tmp_path, settle):
     np.save(source, clustered(50))
     settle()
     assert not build(source, tmp_path / "x.twx").published
-    (hint,) = (tmp_path / "x.twx/hints").iterdir()
-    hint.write_bytes(flipped(hint.read_bytes()))
+    for hint in (tmp_path / "x.twx/hints").iterdir():
+        hint.write_bytes(flipped(hint.read_bytes()))
     report = build(source, tmp_path / "x.twx")
     assert (report.published, "fingerprint" in report.stages) == (False, True)
 

@@ -54,12 +54,13 @@ class _Target:
     segment_rows: int
     shard_rows: int
 
+    def path(self, segment: int) -> str:
+        return self.run.data(f"items-{segment}" if segment else "items")
+
     def arrays(self, segment: int) -> dict[str, StoredArray]:
         rows = min(self.segment_rows, self.rows - segment * self.segment_rows)
         return {
-            name: StoredArray.plan(
-                self.run.data(f"items-{segment}/{name}"), (rows, *shape), dtype, self.shard_rows
-            )
+            name: StoredArray.plan(f"{self.path(segment)}/{name}", (rows, *shape), dtype, self.shard_rows)
             for name, (shape, dtype) in (_NAMING_ARRAYS | self.describer.arrays).items()
         }
 
@@ -75,17 +76,16 @@ def extract(build: Build, found: Scan, plan: Plan, describer: Describer) -> Extr
     target = executor.share("plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step))
 
     receipts: list[list[Pending]] = [[] for _ in range(0, rows, segment_rows)]
-    for first, count, batch in ordered.batches(step):
-        task = executor.submit(
-            "extract", _extract, target, found.source, plan.stored, batch, first, weight=count
-        )
-        for segment in range(first // segment_rows, (first + count - 1) // segment_rows + 1):
-            receipts[segment].append(task)
-    del wanted, ordered
-    segments = [executor.submit("extract-seal", _seal, target, *each) for each in enumerate(receipts)]
-    totals = executor.gather(
-        [executor.submit("extract-count", _total, *each) for each in enumerate(receipts)]
-    )
+    with executor.stage("extract", rows):
+        for first, count, batch in ordered.batches(step):
+            job = target, found.source, plan.stored, batch, first
+            task = executor.submit("extract", _extract, *job, weight=count)
+            for segment in range(first // segment_rows, (first + count - 1) // segment_rows + 1):
+                receipts[segment].append(task)
+        del wanted, ordered
+        segments = [executor.submit("extract-seal", _seal, target, *each) for each in enumerate(receipts)]
+        counts = [executor.submit("extract-count", _total, *each) for each in enumerate(receipts)]
+        totals = executor.gather(counts)
 
     changes = sum((total.changes for total in totals), changes)
     return Extraction(
@@ -203,7 +203,7 @@ def _seal(target: _Target, segment: int, results: list[list[tuple[int, ShardRece
     skipped = np.array([row for receipt in receipts for row in receipt.skipped], np.int64)
     sums = [receipt.sums for receipt in receipts]
     return RawSegment(
-        items=seal_group(run.files, run.data(f"items-{segment}"), target.arrays(segment), sums),
+        items=seal_group(run.files, target.path(segment), target.arrays(segment), sums),
         deleted=write_group(run.files, run.data(f"skipped-{segment}"), {"rows": skipped})
         if len(skipped)
         else None,
