@@ -38,6 +38,7 @@ class Cluster:
 def existing_cluster(address: str, wait: float) -> Iterator[Cluster]:
     """TLS, if the scheduler needs it, comes from Dask's own configuration."""
     import dask
+    import distributed  # noqa: F401 (it adds its defaults to the configuration)
 
     usual = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     with connect(address, timeout=min(usual, max(wait, _LEAST_CONNECT_SECONDS))) as client:

@@ -103,11 +103,11 @@ class Executor(AbstractContextManager["Executor"]):
         futures = list(futures)
         if not futures:
             return []
+        client = self.client
         from distributed import KilledWorker
 
         from twindex.cluster.tasks import value_of
 
-        client = self.client
         deaths: Counter[Any] = Counter()  # of the workers that held each task, since a task last finished
         while True:
             finished = self._tracker.finished
