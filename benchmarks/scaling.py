@@ -19,7 +19,7 @@ ADDED_SHARE = 0.001
 
 
 def write_part(folder: Path, number: int, rows: int) -> None:
-    """Overlapping clusters whose spread falls off from one direction to the next, as that of embeddings does."""
+    """Overlapping clusters whose spread falls off from one direction to the next, as in embeddings."""
     shared, rng = np.random.default_rng(0), np.random.default_rng([1, number])
     spread = (1 / np.sqrt(np.arange(1, WIDTH + 1)) ** 1.5).astype(np.float32)
     rotation = np.linalg.qr(shared.standard_normal((WIDTH, WIDTH)))[0].astype(np.float32)

@@ -321,3 +321,45 @@ def test_a_fall_in_recall_retrains(build, tmp_path, far, kept):
     assert any("recall fell" in message for message in hook.said)
     found = twindex.open(tmp_path / "x.twx").search(queries).keys.astype(int)
     assert recall_of(found, brute_force(rows, queries, 10)[1]) >= 0.95
+
+
+@pytest.mark.parametrize(("kept", "refused"), [(36, False), (35, True), (2, True)])
+def test_a_label_file_that_is_cut_short_needs_permission(night, tmp_path, kept, refused):
+    lines = [
+        "path,label\n",
+        *(f"{'ab'[number % 2]}/{number}.png,class{number % 3}\n" for number in range(48)),
+    ]
+    (labels := tmp_path / "labels.csv").write_text("".join(lines))
+    night(labels=labels)
+    labels.write_text("".join(lines[: 1 + kept]))
+    if refused:
+        with pytest.raises(InputError, match=rf"labels of {48 - kept} of 48 .*labels\.csv.*--allow-removals"):
+            night()
+        assert all(twindex.open(tmp_path / "x.twx").labels())
+    assert night(allow_removals=refused).changed == 48 - kept
+    assert night(labels="none").changed == kept
+
+
+def test_a_feature_file_that_loses_its_labels_needs_permission(build, tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["x"], file["labels"] = clustered(40), np.arange(40) % 3
+    build(tmp_path / "x.h5", tmp_path / "x.twx")
+    with h5py.File(tmp_path / "x.h5", "a") as file:
+        del file["labels"]
+    with pytest.raises(InputError, match="labels of 40 of 40"):
+        build(tmp_path / "x.h5", tmp_path / "x.twx")
+
+
+def test_the_shortcut_for_no_change_misses_nothing(night, tmp_path):
+    (labels := tmp_path / "labels.csv").write_text("path,label\na/0.png,x\ngone.png,y\n")
+    night(labels=labels)
+    quiet = night()
+    assert (set(quiet.stages), quiet.unmatched_labels) == ({"scan"}, 1)
+    labels.write_text("path,label\na/0.png,z\n")
+    assert night().changed == 1
+    twindex.rollback(tmp_path / "x.twx", 2)
+    assert night().changed == 1
+    (tmp_path / "in/a/2.png").rename(tmp_path / "in/a/renamed.png")
+    assert night().renamed == 1
+    assert night(recall=0.9).published
+    assert set(night().stages) == {"scan"}

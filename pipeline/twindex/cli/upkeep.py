@@ -106,9 +106,7 @@ def compact(
     else:
         show(f"Nothing to compact. Version {result.version}: {state}.")
     if result.version > 1:
-        tell(
-            "Earlier versions hold deleted items until gc removes them: `twindex gc INDEX --keep 1 --grace 0`."
-        )
+        tell("Earlier versions hold deleted items until `twindex gc INDEX --keep 1 --grace 0` removes them.")
 
 
 def gc(

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from twindex.cluster.base import Cluster, connect
 from twindex.cluster.credentials import security_from
-from twindex.cluster.processes import start_python
 from twindex.errors import ClusterError
+from twindex.processes import start_python
 
 _WORKER_BYTES = 2 << 30
 _START_ATTEMPTS = 2

@@ -17,7 +17,7 @@ from typing import TextIO
 
 from twindex.cluster.config import HTTP_ADDRESS, dask_config
 from twindex.cluster.credentials import new_credentials, security_from, write_credentials
-from twindex.cluster.processes import start_fork_server
+from twindex.cluster.fork_server import start_fork_server
 
 
 def _serve(folder: Path, driver: TextIO, workers: int | None, dashboard: bool, profile: bool) -> None:

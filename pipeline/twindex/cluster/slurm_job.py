@@ -13,7 +13,7 @@ from pathlib import Path
 
 from twindex.cluster.config import dask_config
 from twindex.cluster.credentials import credentials_path
-from twindex.cluster.processes import start_fork_server
+from twindex.cluster.fork_server import start_fork_server
 
 _CONNECT_SECONDS = 30
 

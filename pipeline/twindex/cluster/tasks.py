@@ -16,8 +16,8 @@ from typing import Any
 from distributed import Future, get_worker
 from threadpoolctl import threadpool_limits
 
-from twindex.cluster.processes import ONE_BLAS_THREAD
 from twindex.errors import ClusterError, TwindexError
+from twindex.processes import ONE_BLAS_THREAD
 from twindex.version import VERSION
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from twindex.numerics import Array
-from twindex.numerics.tasks import InProcess
 from twindex.search.snapshot import Snapshot
-from twindex.stages.sample import draw_sample
+from twindex.store.manifest import RawSegment
+from twindex.store.sampling import merge_samples, sample_span
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,13 @@ class ItemQueries:
 
 def query_order(snapshot: Snapshot) -> QueryOrder:
     """The build's held-out sample first, and items with repeated content last."""
-    segments, everything, seed = snapshot.manifest.segments, snapshot.columns.rows, snapshot.settings.seed
-    sample = draw_sample(InProcess(), snapshot.files, segments, segments, len(everything), seed, False)
+    segments: list[RawSegment] = list(snapshot.manifest.segments)
+    everything, seed = snapshot.columns.rows, snapshot.settings.seed
+    parts = [
+        sample_span(snapshot.files, segments, number, slice(0, segment.rows), len(everything), seed, False)
+        for number, segment in enumerate(segments)
+    ]
+    sample = merge_samples(parts, len(everything))
     rows = np.concatenate([sample.rows, np.setdiff1d(everything, sample.rows, assume_unique=True)])
     return QueryOrder(np.searchsorted(everything, rows), sample.queries)
 

@@ -83,7 +83,7 @@ class PictureReader:
     def _read(
         self, places: Sequence[bytes], decode: Callable[[BinaryIO], Any], batch: ItemBatch
     ) -> Iterator[tuple[int, Any]]:
-        """Each good file's index and picture. Its hash, or the reason why it is not good, goes into `batch`."""
+        """Each good file's index and picture. Hashes, and the reasons for bad files, go into `batch`."""
         for index, place in enumerate(places):
             try:
                 with self.open(place) as file:

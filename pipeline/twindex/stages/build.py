@@ -59,7 +59,7 @@ class Build:
         disagree with what other tasks made of the first, so the table is saved in the run's work folder,
         under `name`, and a second run of the task returns the saved one.
         """
-        from twindex.stages.tables import saved_table
+        from twindex.stages.partitions import saved_table
 
         return self.executor.submit(name, saved_table, self.writer, name, function, *arguments, weight=weight)
 

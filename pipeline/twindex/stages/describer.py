@@ -11,17 +11,20 @@ from xxhash import xxh3_64
 from twindex import descriptors
 from twindex.descriptors import signature
 from twindex.images import Picture
+from twindex.images.isolation import IsolatedDecoder
 from twindex.numerics import Array
+from twindex.planning.tables import (
+    LISTED,
+    concatenated,
+)
 from twindex.settings.method import MethodSettings
 from twindex.sources import Source
 from twindex.stages import batches
 from twindex.stages.build import Build, SharedSource
-from twindex.stages.isolation import IsolatedDecoder
-from twindex.stages.sample import key_draws
-from twindex.stages.scan import LISTED, Scan
-from twindex.stages.tables import concatenated
+from twindex.stages.scan import Scan
 from twindex.store.reading import read_group
 from twindex.store.records import ArrayGroup
+from twindex.store.sampling import key_draws
 from twindex.store.writing import write_group
 
 

@@ -10,19 +10,25 @@ import pyarrow as pa
 
 from twindex.errors import DamageError
 from twindex.images import decode
+from twindex.images.isolation import IsolatedDecoder
 from twindex.numerics import Array
 from twindex.numerics.rows import row_problems
 from twindex.numerics.tasks import Pending
+from twindex.planning.stored import StoredRows
+from twindex.planning.tables import (
+    NO_ROW,
+    PLAN,
+    WRITES_A_ROW,
+    Action,
+    with_actions,
+)
 from twindex.sources.listing import UNKNOWN_STAMP, Problem
 from twindex.sources.readers import Decoder, ItemBatch, ItemReader
 from twindex.stages.build import Build, SharedSource
 from twindex.stages.describer import Describer
-from twindex.stages.isolation import IsolatedDecoder
 from twindex.stages.ordering import in_source_order
-from twindex.stages.plan import PLAN, WRITES_A_ROW, Action, Plan, with_actions
+from twindex.stages.plan import Plan
 from twindex.stages.scan import Scan
-from twindex.stages.stored import StoredRows
-from twindex.stages.tables import NO_ROW
 from twindex.store import manifest
 from twindex.store.leftovers import ShardReceipt, find_receipt, write_receipt
 from twindex.store.manifest import Changes, RawSegment

@@ -1,4 +1,4 @@
-"""Fingerprint: hash the items that are new or whose stamps have changed. It costs far less than describing."""
+"""Fingerprint: hash the items that are new or have new stamps. It costs far less than describing them."""
 
 import json
 
@@ -7,13 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twindex.numerics.tasks import Pending
+from twindex.planning.tables import (
+    DIFFERENCES,
+    hash_column,
+    with_columns,
+)
 from twindex.sources.listing import Problem
 from twindex.stages.build import Build, SharedSource
-from twindex.stages.compare import DIFFERENCES, Comparison
+from twindex.stages.compare import Comparison
 from twindex.stages.describer import Describer
 from twindex.stages.ordering import in_source_order
 from twindex.stages.scan import Scan
-from twindex.stages.tables import hash_column, with_columns
 
 
 def fingerprint(

@@ -1,9 +1,9 @@
 """Refusing a run whose source looks broken. An unmounted disk looks just like one that was emptied."""
 
 from twindex.errors import InputError
+from twindex.planning.by_key import ComparisonCounts
 from twindex.settings.method import FOLDERS
 from twindex.stages.build import Build
-from twindex.stages.compare import ComparisonCounts
 from twindex.store.manifest import Changes
 
 _MOST_LOST = 0.25

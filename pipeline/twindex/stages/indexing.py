@@ -6,14 +6,16 @@ from typing import Any
 
 from twindex.errors import InputError
 from twindex.numerics.tasks import Pending
+from twindex.search.recall import can_reuse_neighbours
 from twindex.settings.method import MethodSettings
+from twindex.stages import batches
 from twindex.stages.build import Build, Segments
-from twindex.stages.calibrate import calibrate, can_reuse_neighbours, recheck_recall
+from twindex.stages.calibrate import calibrate, recheck_recall
 from twindex.stages.encode import encode
-from twindex.stages.sample import MOST_QUERIES, draw_sample
 from twindex.stages.train import check_supervision, reason_to_train, sample_size, train
 from twindex.store.manifest import Changes, Manifest, Model, SearchParameters, Segment
 from twindex.store.records import ArrayGroup
+from twindex.store.sampling import MOST_QUERIES, merge_samples, sample_span
 from twindex.version import VERSION
 
 _RECALL_SLIP = 0.005
@@ -80,8 +82,13 @@ def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[
 
 
 def _sample(build: Build, segments: Segments, size: int, labelled: bool) -> Pending:
-    seed = build.settings.seed
-    return draw_sample(build.executor, build.files, segments.records, segments.pending, size, seed, labelled)
+    """An `ItemSample` of the next version."""
+    executor, options = build.executor, (size, build.settings.seed, labelled)
+    parts = [
+        executor.submit("sample", sample_span, build.files, segments.pending, number, span, *options)
+        for number, span in batches.segment_spans(segments.records, batches.PARTITION_ROWS)
+    ]
+    return batches.merge_in_tree(executor, "sample-merge", merge_samples, parts, size)
 
 
 def _draft(

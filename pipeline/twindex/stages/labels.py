@@ -7,6 +7,11 @@ import pyarrow as pa
 
 from twindex.numerics import Array
 from twindex.numerics.tasks import Pending
+from twindex.planning.tables import (
+    LISTED,
+    text_hashes,
+    with_columns,
+)
 from twindex.sources.labels import (
     LabelRow,
     match_labels,
@@ -16,16 +21,8 @@ from twindex.sources.labels import (
     unmatched_remark,
 )
 from twindex.stages.build import Build, LabelFile
-from twindex.stages.scan import LISTED, Scan
-from twindex.stages.tables import (
-    load_table,
-    partition_count,
-    save_table,
-    shuffle,
-    split_summaries,
-    text_hashes,
-    with_columns,
-)
+from twindex.stages.partitions import load_table, partition_count, save_table, shuffle, split_summaries
+from twindex.stages.scan import Scan
 
 _SENT_ROWS = 65_536
 _LABEL_ROWS = pa.schema({"line": pa.int64(), "key": pa.large_string(), "label": pa.large_string()})
@@ -78,7 +75,7 @@ def _keys_in(listed: pa.Table, groups: set[str]) -> list[str]:
 def _match(
     listed: pa.Table, rows: pa.Table, path: str, root: str
 ) -> tuple[pa.Table, tuple[bool, int, LabelRow | None, tuple[int, str] | None]]:
-    """The labelled items; whether any has a label; the count and first of the unmatched rows; the first item."""
+    """The items, and a summary: whether any has a label, the unmatched rows' count and first, an item."""
     listed = listed.sort_by("position")
     keys, columns = listed["key"].to_pylist(), rows.sort_by("line").to_pydict().values()
     labels, unmatched = match_labels(map(LabelRow, *columns), keys, path, root)

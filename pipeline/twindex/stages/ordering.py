@@ -13,7 +13,7 @@ from twindex.cluster.executor import Executor
 from twindex.numerics import Array
 from twindex.numerics.tasks import Pending
 from twindex.stages import batches
-from twindex.stages.tables import partition_count, shuffle, split_summaries
+from twindex.stages.partitions import partition_count, shuffle, split_summaries
 
 
 @dataclass(frozen=True)

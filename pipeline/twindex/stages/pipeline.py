@@ -4,10 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from twindex.errors import InputError, StoreError
+from twindex.planning.unchanged import LastScan, inputs_digest, remember_scan
 from twindex.sources import Source
 from twindex.sources.listing import Problem
 from twindex.stages.build import Build, Segments
-from twindex.stages.compact import compact, due_after_update, due_on_demand
+from twindex.stages.compact import compact
 from twindex.stages.describer import Describer, choose_describer, store_descriptor
 from twindex.stages.extract import Extraction, extract
 from twindex.stages.guards import check_labels, guard_losses
@@ -18,7 +19,7 @@ from twindex.stages.report import Compaction, Report, UnreadableError, unchanged
 from twindex.stages.scan import Scan, scan
 from twindex.stages.tombstones import update_old_segments
 from twindex.stages.train import holds_deleted_items
-from twindex.stages.unchanged import LastScan, inputs_digest, remember_scan
+from twindex.store.compaction import due_after_update, due_on_demand
 from twindex.store.hints import ArchiveHints
 from twindex.store.manifest import Changes, Manifest
 from twindex.store.verify import check_sizes

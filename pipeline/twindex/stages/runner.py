@@ -7,12 +7,12 @@ from functools import partial
 
 from twindex.cluster.executor import Executor
 from twindex.errors import StoreError
+from twindex.planning.unchanged import inputs_digest, label_file_stamp, matching_scan
 from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.sources import Source
 from twindex.sources.labels import probe_groups
 from twindex.stages.build import Build, LabelFile
 from twindex.stages.report import Compaction, Report, unchanged_report
-from twindex.stages.unchanged import inputs_digest, label_file_stamp, matching_scan
 from twindex.store import versions
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest

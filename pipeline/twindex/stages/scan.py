@@ -10,6 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from twindex.numerics.tasks import Pending
+from twindex.planning.tables import (
+    LISTED,
+    concatenated,
+    with_columns,
+)
 from twindex.settings.method import FOLDERS
 from twindex.sources import Source
 from twindex.sources.labels import folder_labels
@@ -17,20 +22,8 @@ from twindex.sources.left_out import left_out_remarks
 from twindex.sources.listing import Cursor, ListingOptions, Problem
 from twindex.stages import batches
 from twindex.stages.build import Build, SharedSource
-from twindex.stages.tables import concatenated, with_columns
 from twindex.store.hints import ArchiveHints
 
-LISTED = pa.schema(
-    {
-        "key": pa.large_string(),
-        "label": pa.large_string(),  # "" for none
-        "link": pa.bool_(),  # reached through a symbolic link
-        "stamp": pa.uint64(),  # while it stays the same, so does the content
-        "place": pa.large_binary(),  # what the source needs to read the item
-        "stream": pa.uint64(),  # the compressed tar that holds the item, or 0
-        "position": pa.int64(),  # in the source's order, which is the best for reading
-    }
-)
 _KNOWN_FILES = 16
 
 
@@ -38,6 +31,7 @@ _KNOWN_FILES = 16
 class Scan:
     """What the source holds."""
 
+    location: str
     source: Pending  # of a `SharedSource`
     tables: list[Pending] = field(default_factory=list)  # LISTED
     items: int = 0
@@ -74,7 +68,7 @@ def scan(build: Build, source: Source) -> Scan:
     known = [path for summary, _ in parts for path in summary["some_files"]]
     visible = SharedSource(source, known[:: max(1, len(known) // _KNOWN_FILES)])
     executor.require(visible.check_visible)
-    found = Scan(executor.share("scan-source", visible))
+    found = Scan(source.location, executor.share("scan-source", visible))
     waiting: list[Pending] = []
     first = 0
     for number, (summary, table) in enumerate(parts, 1):

@@ -1,4 +1,4 @@
-"""Bring the old segments up to date: tombstones for the rows that leave, and new stamps for those that stay."""
+"""Tombstones: mark the rows that leave the old segments, and note the new stamps of rows that stay."""
 
 from functools import partial
 
@@ -7,11 +7,15 @@ import pyarrow as pa
 
 from twindex.numerics import Array
 from twindex.numerics.tasks import Pending
+from twindex.planning.stored import StoredRows
+from twindex.planning.tables import (
+    Action,
+    with_actions,
+)
 from twindex.stages import batches
 from twindex.stages.build import Build
-from twindex.stages.plan import Action, Plan, with_actions
-from twindex.stages.stored import StoredRows
-from twindex.stages.tables import shuffle
+from twindex.stages.partitions import shuffle
+from twindex.stages.plan import Plan
 from twindex.store.columns import first_rows, tombstones
 from twindex.store.manifest import RawSegment
 from twindex.store.runs import Run

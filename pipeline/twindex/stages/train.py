@@ -13,12 +13,12 @@ from twindex.numerics.tasks import Pending
 from twindex.search.models import model_inputs
 from twindex.settings.method import MethodSettings
 from twindex.stages.build import Build, Segments
-from twindex.stages.sample import MOST_QUERIES, ItemSample
 from twindex.store.columns import Columns
 from twindex.store.manifest import Changes, Manifest, Model, RawSegment
 from twindex.store.reading import read_group
 from twindex.store.records import ArrayGroup
 from twindex.store.runs import Run
+from twindex.store.sampling import MOST_QUERIES, ItemSample
 from twindex.store.writing import write_group
 from twindex.surrogate.training import default_list_count, fit_table, training_sample_size
 

@@ -48,7 +48,7 @@ class StoredArray(Record):
 
     @classmethod
     def plan(cls, path: str, shape: tuple[int, ...], dtype: str, shard_rows: int | None = None) -> Self:
-        """Lay out an array that is yet to be written. `shard_rows` is a power of two, or None for one shard."""
+        """Lay out a new array. `shard_rows` is a power of two, or None for one shard."""
         if dtype == TEXT:
             chunk_rows = _TEXT_CHUNK_ROWS
         else:

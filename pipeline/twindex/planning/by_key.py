@@ -1,0 +1,122 @@
+"""The first step of planning: join the source's items with the index's by key, and compare their stamps."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twindex.errors import InputError
+from twindex.planning.tables import DIFFERENCES, HASH, NO_ROW, NOT_LISTED, concatenated
+from twindex.sources.listing import UNKNOWN_STAMP
+
+_UNKNOWN = pa.scalar(UNKNOWN_STAMP, pa.uint64())
+
+
+@dataclass(frozen=True)
+class ComparisonCounts:
+    differences: int
+    unhashed: int  # differences whose content is unknown
+    labels: set[str]  # up to two of the labels in the source
+    labelled_before: int  # items that stay and had a label
+    labels_lost: int  # those of them that now have none
+
+    def __add__(self, other: "ComparisonCounts") -> "ComparisonCounts":
+        return ComparisonCounts(
+            self.differences + other.differences,
+            self.unhashed + other.unhashed,
+            set(sorted(self.labels | other.labels)[:2]),
+            self.labelled_before + other.labelled_before,
+            self.labels_lost + other.labels_lost,
+        )
+
+
+def compare_keys(
+    source: str,
+    listed: pa.Table,
+    items: pa.Table,
+    unfinished: pa.Table,
+    blocked: Collection[str],
+    rewrite: bool,
+) -> tuple[pa.Table, ComparisonCounts]:
+    """The DIFFERENCES between LISTED items and the version's STORED `items`, and their counts.
+
+    `unfinished` is what unfinished runs stored. `blocked` holds the keys of what the scan could not read:
+    items, folders and archives. With `rewrite`, even the items that are the same count as different.
+    """
+    _refuse_repeated_keys(listed, source)
+    match = pc.index_in(listed["key"], items["key"].combine_chunks())
+    old = items.drop_columns("key").take(match)  # a row of nulls for each new key
+    same_stamp = pc.and_(pc.equal(listed["stamp"], old["stamp"]), pc.not_equal(listed["stamp"], _UNKNOWN))
+    same_stamp = same_stamp.fill_null(False)
+    relabelled = pc.or_(
+        pc.not_equal(listed["label"], old["label"]), pc.not_equal(listed["link"], old["link"])
+    )
+    relabelled = relabelled.fill_null(False)
+    columns = [
+        *listed.columns,
+        pc.if_else(same_stamp, old["hash"], _hashes_from_unfinished(listed, unfinished)),
+        old["hash"],
+        old["row"].fill_null(NO_ROW),
+        relabelled,
+        np.zeros(len(listed), bool),
+    ]
+    present = pa.table(columns, DIFFERENCES)
+    if not rewrite:
+        present = present.filter(pc.or_(pc.invert(same_stamp), relabelled))
+
+    is_missing = np.ones(len(items), bool)
+    is_missing[match.drop_null().to_numpy()] = False
+    differences = concatenated([present, _missing(items.filter(is_missing), blocked)], DIFFERENCES)
+    had_label = pc.not_equal(old["label"], "").fill_null(False)
+    return differences, ComparisonCounts(
+        differences=len(differences),
+        unhashed=present["hash"].null_count,
+        labels=set([label for label in pc.unique(listed["label"])[:3].to_pylist() if label][:2]),
+        labelled_before=pc.sum(had_label, min_count=0).as_py(),
+        labels_lost=pc.sum(pc.and_(had_label, pc.equal(listed["label"], "")), min_count=0).as_py(),
+    )
+
+
+def _refuse_repeated_keys(listed: pa.Table, location: str) -> None:
+    if len(pc.unique(listed["key"])) < len(listed):
+        key, count = pc.value_counts(listed["key"]).sort("descending", by="counts")[0].as_py().values()
+        raise InputError(f"{location} has repeated ids: {key!r} occurs {count} times; ids must differ")
+
+
+def _hashes_from_unfinished(listed: pa.Table, unfinished: pa.Table) -> pa.Array:
+    """The hashes that unfinished runs took of these very files, which saves reading them again."""
+    unfinished = unfinished.filter(pc.field("stamp") != _UNKNOWN).sort_by("row")
+    if not len(unfinished):
+        return pa.nulls(len(listed), HASH)
+
+    def stamp_and_key(table: pa.Table) -> pa.Array:
+        text = pa.large_string()
+        return pc.binary_join_element_wise(table["stamp"].cast(text), table["key"], pa.scalar(" ", text))
+
+    return unfinished["hash"].take(pc.index_in(stamp_and_key(listed), stamp_and_key(unfinished)))
+
+
+def _missing(items: pa.Table, blocked: Collection[str]) -> pa.Table:
+    """The items that were not listed. They are unreadable if they are, or lie in, something blocked."""
+
+    def is_blocked(key: str) -> bool:
+        while key and key not in blocked:
+            key = key.rpartition("/")[0]
+        return bool(key)
+
+    count = len(items)
+    columns = {name: items[name] for name in ("key", "label", "link", "hash")} | {
+        "stamp": np.full(count, UNKNOWN_STAMP, np.uint64),
+        "place": pa.nulls(count, pa.large_binary()),
+        "stream": np.zeros(count, np.uint64),
+        "position": np.full(count, NOT_LISTED),
+        "old_hash": items["hash"],
+        "old_row": items["row"],
+        "relabelled": np.zeros(count, bool),
+        "unreadable": [is_blocked(key) for key in items["key"].to_pylist()]
+        if blocked
+        else np.zeros(count, bool),
+    }
+    return pa.table(columns, DIFFERENCES)
