@@ -1,14 +1,16 @@
 """Real parts of clusters for tests, all on loopback, and tasks that misbehave on them."""
 
+import http.client
 import operator
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +89,22 @@ def assert_same_codes(index, other):
     first, second = twindex.open(index), twindex.open(other)
     assert list(first.keys()) == list(second.keys())
     np.testing.assert_array_equal(first.codes(), second.codes())
+
+
+class Listener(Progress):
+    def __init__(self):
+        self.heard = []
+
+    def say(self, message):
+        self.heard.append(message)
+
+
+def dashboard_page(messages):
+    """The page at the one address that a run has announced."""
+    ((port, path),) = re.findall(r"http://127\.0\.0\.1:(\d+)(/\w+)", "\n".join(messages))
+    with closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().read().decode()
 
 
 class Midway(Progress):

@@ -87,13 +87,15 @@ def test_every_port_is_on_loopback_and_either_wants_a_certificate_or_serves_noth
 
 
 def test_the_process_that_workers_fork_from_has_one_thread_and_is_replaced_if_killed():
-    with open_executor(1) as executor:
+    with open_executor(1, wait=30) as executor:
         worker = psutil.Process(executor.result(executor.submit("pid", os.getpid)))
         parent = worker.parent()
         assert parent.num_threads() == 1  # or forking would not be safe
         parent.kill()
         until(lambda: not is_alive(worker))
-        assert executor.result(executor.submit("pid", os.getpid)) != worker.pid
+        second = executor.result(executor.submit("pid", os.getpid))
+        os.kill(second, signal.SIGKILL)  # its nanny must still be on duty
+        assert executor.result(executor.submit("pid", os.getpid)) not in (worker.pid, second)
 
 
 def test_workers_that_cannot_start_give_an_error(monkeypatch, tmp_path):
@@ -150,7 +152,7 @@ def test_a_signal_stops_a_run_that_then_resumes(number, moment, pictures, build,
         children = psutil.Process(process.pid).children
         until(children)
         if moment == "working":
-            next(line for line in process.stderr if "Fitting PCA" in line)
+            next(line for line in process.stderr if "Training the" in line)
         started = children(recursive=True)
         os.killpg(process.pid, number)  # as a terminal does
         _, stderr = process.communicate()
@@ -161,6 +163,21 @@ def test_a_signal_stops_a_run_that_then_resumes(number, moment, pictures, build,
         assert report.extracted == 0 and report.resumed == report.items
         build(pictures, tmp_path / "unbroken")
         assert_same_codes(index, tmp_path / "unbroken")
+
+
+def test_results_beyond_a_workers_memory_spill_to_disk_and_it_works_on(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(  # far less than a worker needs just to start
+        "import sys\n"
+        "if 'twindex.cluster.local_host' in sys.orig_argv:\n"
+        "    import distributed.system; distributed.system.MEMORY_LIMIT = 20_000_000\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with open_executor(1) as executor:
+        pid = executor.result(executor.submit("pid", os.getpid))
+        blocks = [executor.submit("block", os.urandom, 5_000_000) for _ in range(8)]
+        assert executor.gather([executor.submit("size", len, block) for block in blocks]) == [5_000_000] * 8
+        (spilled,) = executor.client.run(lambda dask_worker: len(dask_worker.data.slow)).values()
+        assert spilled >= 5 and executor.result(executor.submit("pid", os.getpid)) == pid
 
 
 def test_the_driver_keeps_no_arguments_or_results():

@@ -163,18 +163,31 @@ def test_no_secret_is_in_a_script_or_a_log_and_ports_are_safe(slurm, monkeypatch
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_or_killed_driver_leaves_no_job_and_no_key(number, slurm, pictures, tmp_path):
     with driver("run", job_file(tmp_path, pictures, slurm)) as process:
-        next(line for line in process.stderr if "Fitting PCA" in line)
+        next(line for line in process.stderr if "Training the" in line)
         started = workers_of(slurm)
         process.send_signal(number)
         _, stderr = process.communicate()
     if number == signal.SIGKILL:
-        until(lambda: not queue())
+        until(lambda: not queue() and not any(map(is_alive, started)))
     else:
         assert process.returncode == 1 and "Stopped by SIGTERM" in stderr
     assert queue() == [] and started and not any(map(is_alive, started))
     assert not list(Path(slurm["folder"]).rglob("*.pem"))
     report = twindex.build(pictures, tmp_path / "index", dry_run=True, workers=1)
     assert report.resumed == report.items
+
+
+def test_a_job_restarts_a_worker_that_dies_and_the_dashboard_is_on_loopback(slurm, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", parts.PYTHONPATH)
+    me, progress = psutil.Process(), parts.Listener()
+    before = listening([me])
+    with open_executor(slurm=slurm, dashboard=True, progress=progress) as executor:
+        parts.add(executor)
+        jobs = queue()
+        assert executor.result(executor.submit("die", parts.die_once, tmp_path / "mark", 7)) == 7
+        assert queue() == jobs and (tmp_path / "mark").exists()
+        assert "Bokeh" in parts.dashboard_page(progress.heard)
+        assert {host for host, _ in listening([me]) - before} == {"127.0.0.1"}
 
 
 def test_a_driver_that_is_stopped_in_the_queue_takes_its_jobs_back(slurm, pictures, tmp_path):

@@ -1,8 +1,7 @@
 """Dask's configuration on the clusters that twindex starts."""
 
+import socket
 from typing import Any
-
-HTTP_ADDRESS = "127.0.0.1:0"
 
 NO_MESSAGE_LOGS = {"distributed.admin.low-level-log-length": 0}
 """Or each connection keeps its last thousand messages, with the arguments that they carried."""
@@ -26,14 +25,6 @@ _ALWAYS: dict[str, Any] = {
     "distributed.worker.http.routes": [],
     "distributed.scheduler.http.routes": [],
 }
-_DASHBOARD: dict[str, Any] = {
-    "distributed.scheduler.http.routes": ["distributed.http.scheduler.info", "distributed.http.statics"],
-    # Or any web page that is open in the user's browser could read it.
-    "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin": [
-        "127.0.0.1:*",
-        "localhost:*",
-    ],
-}
 _NO_PROFILING: dict[str, Any] = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
@@ -41,6 +32,19 @@ _NO_PROFILING: dict[str, Any] = {
 }
 
 
-def dask_config(dashboard: bool = False, profile: bool = False) -> dict[str, Any]:
+def dask_config(dashboard_port: int = 0, profile: bool = False) -> dict[str, Any]:
     """Dask profiles itself only if a dashboard or a report will show it, as that takes time from tasks."""
-    return _ALWAYS | (_DASHBOARD if dashboard else {}) | ({} if dashboard or profile else _NO_PROFILING)
+    if not dashboard_port:
+        return _ALWAYS | ({} if profile else _NO_PROFILING)
+    return _ALWAYS | {
+        "distributed.scheduler.http.routes": ["distributed.http.scheduler.info", "distributed.http.statics"],
+        # Or any web page that is open in the user's browser could read the dashboard.
+        "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin": [
+            f"{host}:{dashboard_port}" for host in ("127.0.0.1", "localhost")
+        ],
+    }
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])

@@ -15,14 +15,15 @@ import threading
 from pathlib import Path
 from typing import TextIO
 
-from twindex.cluster.config import HTTP_ADDRESS, dask_config
+from twindex.cluster.config import dask_config, free_port
 from twindex.cluster.credentials import new_credentials, security_from, write_credentials
 from twindex.cluster.processes import start_fork_server
 
 
 def _serve(folder: Path, driver: TextIO, workers: int | None, dashboard: bool, profile: bool) -> None:
     with driver:
-        config = dask_config(dashboard, profile) | start_fork_server(str(folder))
+        port = free_port() if dashboard else 0
+        config = dask_config(port, profile) | start_fork_server(str(folder))
         import dask
         from distributed import LocalCluster
         from distributed.system import MEMORY_LIMIT
@@ -39,7 +40,7 @@ def _serve(folder: Path, driver: TextIO, workers: int | None, dashboard: bool, p
             local_directory=str(folder),
             host="127.0.0.1",
             security=security_from(folder),
-            dashboard_address=HTTP_ADDRESS,
+            dashboard_address=f"127.0.0.1:{port}",
             worker_dashboard_address=None,
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,

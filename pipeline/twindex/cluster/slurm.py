@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from twindex.cluster.base import Cluster, connect
-from twindex.cluster.config import HTTP_ADDRESS, NO_MESSAGE_LOGS, dask_config
+from twindex.cluster.config import NO_MESSAGE_LOGS, dask_config, free_port
 from twindex.cluster.credentials import credentials_path, new_credentials, security_from, write_credentials
 from twindex.errors import ClusterError
 from twindex.settings.cluster import SlurmSettings
@@ -131,7 +131,7 @@ def slurm_cluster(settings: SlurmSettings, dashboard: bool, profile: bool) -> It
     """A scheduler in this process. The first `replace_lost_workers` requests the jobs."""
     import dask
 
-    host = _host(settings)
+    host, port = _host(settings), free_port() if dashboard else 0
     with ExitStack() as stack:
         folder = _private_folder(Path(settings.folder).expanduser().absolute())
         stack.callback(_remove_credentials, folder)
@@ -139,8 +139,8 @@ def slurm_cluster(settings: SlurmSettings, dashboard: bool, profile: bool) -> It
         # These two are read whenever a worker comes or goes.
         timeout = "distributed.deploy.lost-worker-timeout"
         stack.enter_context(dask.config.set(NO_MESSAGE_LOGS | {timeout: dask_config()[timeout]}))
-        with dask.config.set(dask_config(dashboard, profile)):
-            jobqueue = _jobqueue(settings, host, folder, dashboard, dashboard or profile)
+        with dask.config.set(dask_config(port, profile)):
+            jobqueue = _jobqueue(settings, host, folder, port, dashboard or profile)
         stack.callback(jobqueue.close)
         client = stack.enter_context(connect(jobqueue.scheduler_address, security=security_from(folder)))
         stack.callback(_release, folder.name)
@@ -151,7 +151,7 @@ def slurm_cluster(settings: SlurmSettings, dashboard: bool, profile: bool) -> It
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard: bool, profile: bool) -> Any:
+def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard_port: int, profile: bool) -> Any:
     """A `SLURMCluster` with no jobs yet. dask-jobqueue's configuration files apply to its batch script."""
     from dask_jobqueue.slurm import SLURMCluster, SLURMJob
     from distributed.deploy.spec import ProcessInterface
@@ -171,7 +171,7 @@ def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard: bool,
             await ProcessInterface.close(self)  # `_release` cancels all jobs with one command
 
     arguments = [f"--folder={folder}", f"--nworkers={settings.cores}", *(["--profile"] if profile else [])]
-    arguments += ["--no-dashboard", f"--dashboard-address={HTTP_ADDRESS}"]
+    arguments += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     return SLURMCluster(
         job_cls=Job,
         cores=settings.cores,
@@ -185,9 +185,13 @@ def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard: bool,
         python=f"exec {shlex.quote(settings.python or sys.executable)} -P",
         worker_command="twindex.cluster.slurm_job",
         worker_extra_args=[shlex.quote(argument) for argument in arguments],
-        interface="",  # workers listen on the network that leads to the scheduler
+        interface="",  # that setting is the driver's, and the nodes' names may differ
         security=security_from(folder),
-        scheduler_options={"host": host, "dashboard": dashboard, "dashboard_address": HTTP_ADDRESS},
+        scheduler_options={
+            "host": host,
+            "dashboard": bool(dashboard_port),
+            "dashboard_address": f"127.0.0.1:{dashboard_port}",
+        },
         silence_logs=logging.CRITICAL,
     )
 

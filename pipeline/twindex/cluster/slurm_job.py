@@ -30,13 +30,17 @@ def main() -> None:
         config = dask_config(profile=given.profile) | start_fork_server(scratch)
         import dask
         from distributed.cli import dask_worker
+        from distributed.comm.addressing import get_address_host
+        from distributed.utils import get_ip
 
         dask.config.set(config)
         logging.disable(logging.INFO)
         key = str(credentials_path(given.folder))
-        tls = [f"--tls-{part}={key}" for part in ("ca-file", "cert", "key")]
+        worker_options += [f"--tls-{part}={key}" for part in ("ca-file", "cert", "key")]
+        # Only on the network that leads to the scheduler. By default a worker listens on all of them.
+        worker_options += [f"--host={get_ip(get_address_host(given.scheduler))}"]
         try:
-            dask_worker.main([given.scheduler, *worker_options, *tls], standalone_mode=False)
+            dask_worker.main([given.scheduler, *worker_options], standalone_mode=False)
         finally:
             _check_scheduler(given.scheduler, given.folder)
 
