@@ -10,6 +10,7 @@ import numpy as np
 from twindex.numerics import Array, Floats
 from twindex.numerics.linear import orthogonal_blocks
 from twindex.numerics.projection import Projection
+from twindex.surrogate.assignment import ListCells, list_chooser
 from twindex.surrogate.lists import CODE_WORDS, FIELDS, LIST, LOCAL_BITS, RADIUS, ROW
 from twindex.surrogate.network import QuantizerNetwork
 
@@ -31,6 +32,10 @@ class IvfModel:
         """(lists, LOCAL_BITS) rotated centroids. Comparing a rotated point with one gives a local code."""
         return self.network.centroids @ self.rotation
 
+    @cached_property
+    def _list_chooser(self) -> ListCells | QuantizerNetwork:
+        return list_chooser(self.network, self.filed)
+
     def entries(self, vectors: Array, rows: Array) -> Array:
         """The list entries of (n, d) vectors, whose (n,) `rows` count from the start of their segment.
 
@@ -38,7 +43,7 @@ class IvfModel:
         local code, the distance from the centroid, the row, and last the list that the entry belongs in.
         """
         points, discarded = self.projection.decompose(vectors)
-        chosen = self.network.best_lists(points, self.filed)
+        chosen = self._list_chooser.best_lists(points, self.filed)
         rotated = points @ self.rotation
         entries = np.empty((*chosen.shape, FIELDS + 1), np.uint32)
         for rank, lists in enumerate(chosen.T):
