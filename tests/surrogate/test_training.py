@@ -111,6 +111,15 @@ def test_only_the_commonest_labels_become_classes():
     assert (classes.max(), classes[-1]) == (255, -1)
 
 
+def test_examples_are_the_same_when_anchors_are_searched_in_parts(monkeypatch):
+    points = cloud(2000)
+    clusters = fit_clusters(points, 50, np.random.default_rng(0))
+    whole = tuning.make_examples(points, clusters, clusters.assignments)
+    monkeypatch.setattr(tuning, "_ANCHORS_AT_ONCE", 700)
+    parts = tuning.make_examples(points, clusters, clusters.assignments)
+    np.testing.assert_array_equal(parts.targets, whole.targets)
+
+
 def test_fine_tuning_starts_at_k_means_and_trains_both_heads_and_the_hidden_path():
     points, rng = cloud(4000), np.random.default_rng(0)
     clusters = fit_clusters(points, 100, rng)

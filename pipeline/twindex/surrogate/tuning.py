@@ -18,6 +18,7 @@ _GAP = 3.0  # from a typical point's highest score down to its fourth
 _ANCHORS_PER_LIST = 48
 _NEIGHBOURS = 4
 _PROBES = 8  # clusters searched for an anchor's neighbours
+_ANCHORS_AT_ONCE = 1 << 18  # each takes up to 2 kB while its neighbours are sought
 _BALANCE = 0.5  # how strongly long lists are discouraged
 
 _GROUPS = 64  # in a batch
@@ -55,7 +56,10 @@ def make_examples(points: Floats, clusters: Clusters, classes: Array) -> Trainin
     first = slice(_ANCHORS_PER_LIST * list_count)
     anchors, assignments = points[first], clusters.assignments[first]
     probes = nearest_nearby(anchors, replace(clusters, assignments=assignments), min(_PROBES, list_count))
-    neighbours = find_neighbours(points, clusters, anchors, probes, _NEIGHBOURS + 1)[:, 1:]
+    spans = (slice(at, at + _ANCHORS_AT_ONCE) for at in range(0, len(anchors), _ANCHORS_AT_ONCE))
+    neighbours = np.concatenate(
+        [find_neighbours(points, clusters, anchors[span], probes[span], _NEIGHBOURS + 1) for span in spans]
+    )[:, 1:]
     targets = np.where(neighbours < 0, -1, clusters.assignments[neighbours])
     # Neighbours crowd into dense clusters. Left alone, the scores would learn that and swell those lists;
     # the priors account for it instead, and overdo it a little, which evens the lists out.
