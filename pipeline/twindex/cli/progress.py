@@ -32,7 +32,7 @@ _TITLES = {
     "neighbours": "Finding true neighbours",
     "labels": "Judging by label",
     "sketch": "Sketching pictures",
-    "leads": "Scanning posting lists",
+    "leads": "Finding candidate pairs",
     "confirm": "Comparing candidates",
     "group": "Forming groups",
     "thumbnails": "Making thumbnails",

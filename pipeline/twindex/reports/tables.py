@@ -41,7 +41,7 @@ def tables(found: Evaluation) -> dict[str, Table]:
             ],
         ),
         "lists": Table(
-            "Posting lists",
+            "IVF lists",
             ["lists", "empty", "smallest", "median", "largest", "imbalance"],
             [[*sizes, f"{lists.imbalance:.2f}"]],
         ),

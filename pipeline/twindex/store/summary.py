@@ -17,7 +17,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "dimensions": manifest.segments[0].array("vectors").shape[1],
         "table_bits": manifest.model.network.arrays["centres"].rows,
         "scanned": manifest.scanned,
-        "efforts": [effort.model_dump() for effort in manifest.efforts],
+        "efforts": [parameters.model_dump() for parameters in manifest.efforts],
         "segments": len(manifest.segments),
         "bytes": sum(group.size for group in manifest.groups()),
         "settings": settings,
