@@ -15,6 +15,7 @@ from twindex.cluster.base import Cluster
 from twindex.cluster.executor import Executor
 from twindex.cluster.local import local_cluster
 from twindex.cluster.opening import open_executor
+from twindex.cluster.tracking import StageReport, Tracker
 from twindex.errors import ClusterError, InputError
 from twindex.progress import Progress
 
@@ -213,6 +214,32 @@ def test_a_stage_that_nobody_gathers_is_shown_beside_the_others(expendable, tmp_
         side = executor.submit("side", abs, 1, weight=1)
         executor.result(gathered)
         assert side.done() and set(progress.opened) == {"start", "gathered", "side"}
+
+
+def test_a_stages_seconds_count_overlapping_tasks_once_and_leave_out_gaps():
+    tracker = Tracker(Progress())
+    for number, (end, seconds) in enumerate([(3, 2), (4, 4), (11, 1), (13, 1), (14, 3.5)]):
+        tracker.submitted(f"fit-{number}", 0)
+        tracker.events.append((end, {"key": f"fit-{number}", "worker": number % 2, "seconds": seconds}))
+    tracker.update()
+    assert tracker.reports == {"fit": StageReport(seconds=8, tasks=5, workers=2)}
+
+
+def test_a_failure_keeps_its_traceback_and_shows_no_stage_as_done(expendable):
+    progress = Recorder()
+    with pytest.raises(ValueError) as caught, open_executor(client=expendable, progress=progress) as executor:
+        executor.result(executor.submit("fail", int, "x"))
+    assert progress.showing == {"fail"} and "gather" in [entry.name for entry in caught.traceback]
+
+
+def test_the_cluster_shuffles_data_frames(executor):
+    import dask.dataframe as dd
+    import pandas as pd
+
+    frame = dd.from_pandas(pd.DataFrame({"key": np.arange(1000) % 7}), npartitions=4)
+    parts_of = executor.client.compute(frame.shuffle("key", shuffle_method="p2p").to_delayed())
+    found = executor.gather([executor.submit("keys", operator.getitem, part, "key") for part in parts_of])
+    assert sum(map(len, found)) == 1000 and sorted(key for keys in found for key in set(keys)) == [*range(7)]
 
 
 def test_warm_returns_before_the_cluster_has_started_and_starts_only_one(expendable):

@@ -23,7 +23,8 @@ class Cluster:
     failed = False
     """Set before the cluster is closed if the run has failed, so that it can keep its logs."""
 
-    def __init__(self, client: "Client", dashboard_port: int | None = None) -> None:
+    def __init__(self, client: "Client", dashboard_port: int = 0) -> None:
+        """`dashboard_port` is on 127.0.0.1, or 0 if twindex serves no dashboard."""
         self.client, self.dashboard_port = client, dashboard_port
 
     def replace_lost_workers(self, connected: int) -> None:

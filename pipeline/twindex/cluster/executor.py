@@ -19,7 +19,7 @@ from twindex.cluster.base import Cluster
 from twindex.cluster.monitor import POLL_SECONDS, Monitor, Start, cannot_import, in_loop, lost_scheduler
 from twindex.cluster.tracking import StageReport as StageReport
 from twindex.cluster.tracking import Tracker, stage_of
-from twindex.errors import ClusterError, TwindexError
+from twindex.errors import ClusterError
 from twindex.progress import Progress
 from twindex.version import VERSION
 
@@ -68,7 +68,7 @@ class Executor(AbstractContextManager["Executor"]):
                 stack.callback(self._monitor.close, error)
             for future in self._futures:
                 stack.callback(future.release)
-            self._tracker.close(error)
+            stack.callback(self._tracker.close, error)
             if self._report and (error is None or isinstance(error, Exception)):
                 self._write_report(self._report)
 
@@ -93,7 +93,7 @@ class Executor(AbstractContextManager["Executor"]):
 
         Each worker unpickles it once, so it may cache things there. The future is for `submit` and `gather`.
         """
-        _ = self.client  # the cluster starts in another thread, which must be the one that imports Dask
+        _ = self.client  # first, or two threads would import Dask at once
         from twindex.cluster.tasks import Shared
 
         return self._submit(name, Shared, (pickle.dumps(value, pickle.HIGHEST_PROTOCOL),))
@@ -108,7 +108,9 @@ class Executor(AbstractContextManager["Executor"]):
 
         from twindex.cluster.tasks import value_of
 
-        deaths: Counter[Any] = Counter()  # of the workers that held each task, since a task last finished
+        # Deaths count against a task only while no task finishes, as it may be just a bystander. One that
+        # lives long enough to report its starts is also limited by those, in `_check_health`.
+        deaths: Counter[Any] = Counter()
         while True:
             finished = self._tracker.finished
             try:
@@ -180,8 +182,8 @@ class Executor(AbstractContextManager["Executor"]):
         from twindex.cluster.tasks import pack_call
 
         call, inputs = pack_call(function, arguments)
-        # Dask puts a task where its inputs are, which piles the users of one value on one worker. A "data
-        # producer" waits on the scheduler for any free worker instead.
+        # Dask puts a task where its inputs are: rounds of four tasks on one value reached three of four
+        # workers or fewer. A "data producer" waits on the scheduler for any free worker instead.
         anywhere = not inputs or any(future in self._inputs for future in inputs)
         self._inputs.update(inputs)
         key = f"{name}-0{secrets.token_hex(12)}"  # the digit ends the part that Dask shows as its name
@@ -275,10 +277,11 @@ class Executor(AbstractContextManager["Executor"]):
         if not self._fetch_report:
             self.progress.say(f"No task ran, so there is no Dask report to write to {path}.")
             return
+        self._tracker.attempts.clear()  # or the task that ended the run would end this wait too
         try:
             path.write_text(self._await(self._fetch_report), encoding="utf-8")
             self.progress.say(f"Wrote Dask's report to {path}.")
-        except (OSError, ImportError, TwindexError) as error:
+        except Exception as error:
             self.progress.say(f"Warning: could not write Dask's report to {path}: {error}.")
 
 

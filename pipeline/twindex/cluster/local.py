@@ -48,9 +48,9 @@ def local_cluster(workers: int | None, dashboard: bool = False, profile: bool = 
             get_versions()  # a client's slow imports, while the host is busy with its own
             assert host.stdout
             if answer := host.stdout.readline().decode():
-                address, http_port = answer.split()
+                address, dashboard_port = answer.split()
                 with connect(address, security=security_from(Path(folder))) as client:
-                    yield _LocalCluster(client, int(http_port) if dashboard else None)
+                    yield _LocalCluster(client, int(dashboard_port))
                 return
     raise ClusterError(
         "worker processes keep ending as they start. "

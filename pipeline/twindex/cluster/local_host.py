@@ -45,7 +45,7 @@ def _serve(folder: Path, driver: TextIO, workers: int | None, dashboard: bool, p
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,
         )
-        print(cluster.scheduler_address, cluster.scheduler.http_server.port, file=driver)
+        print(cluster.scheduler_address, port, file=driver)
     threading.Event().wait()
 
 

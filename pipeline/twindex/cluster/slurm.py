@@ -145,7 +145,7 @@ def slurm_cluster(settings: SlurmSettings, dashboard: bool, profile: bool) -> It
         client = stack.enter_context(connect(jobqueue.scheduler_address, security=security_from(folder)))
         stack.callback(_release, folder.name)
         cluster = _SlurmCluster(client, jobqueue, settings, folder)
-        cluster.dashboard_port = jobqueue.scheduler.http_server.port if dashboard else None
+        cluster.dashboard_port = port
         yield cluster
     if not cluster.failed:
         shutil.rmtree(folder, ignore_errors=True)
@@ -159,10 +159,10 @@ def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard_port: 
     log = str(folder).replace("%", "%%") + "/%j.log"
     sbatch = "sbatch", "--parsable", f"--job-name={folder.name}", f"--output={log}", f"--error={log}"
 
-    class Job(SLURMJob):  # type: ignore[misc]
+    class Job(SLURMJob):
         def __init__(self, *arguments: Any, **options: Any) -> None:
             # It would put the credentials' path into the script without quotes. `--folder` names them.
-            super().__init__(*arguments, **options | {"security": None})
+            super().__init__(*arguments, **options | {"security": None})  # type: ignore[no-untyped-call]
 
         async def _submit_job(self, script: str) -> str:
             return await asyncio.to_thread(_slurm, *sbatch, script)
@@ -173,7 +173,7 @@ def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard_port: 
     arguments = [f"--folder={folder}", f"--nworkers={settings.cores}", *(["--profile"] if profile else [])]
     arguments += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     return SLURMCluster(
-        job_cls=Job,
+        job_cls=Job,  # type: ignore[arg-type]
         cores=settings.cores,
         processes=settings.cores,
         memory=settings.memory_bytes,

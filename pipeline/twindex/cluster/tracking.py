@@ -85,8 +85,10 @@ class Tracker:
                 self._show(name, sum(stage.unfinished.values()) or None)
 
     def close(self, error: BaseException | None) -> None:
+        """With the run's error, if any, so that no unfinished stage is shown as done."""
+        details = (type(error), error, error.__traceback__) if error else (None, None, None)
         for stage in self._stages.values():
-            stage.display.__exit__(type(error) if error else None, error, None)
+            stage.display.__exit__(*details)
 
     def _record(self, arrival: float, key: str, worker: str, seconds: float | None) -> None:
         name = stage_of(key)
