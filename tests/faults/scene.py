@@ -44,11 +44,11 @@ class Scene:
             "what": what,
             "log": str(log),
         }
+        path = [str(Path(__file__).with_name("site")), *filter(None, [os.environ.get("PYTHONPATH")])]
         flags = [f"--{name}={value}" for name, value in OPTIONS.items()]
         result = subprocess.run(
             [*COMMAND, "index", self.folder / "in", index, "--workers=2", *flags],
-            env=os.environ
-            | {"TWINDEX_FAULT": json.dumps(fault), "PYTHONPATH": str(Path(__file__).with_name("site"))},
+            env=os.environ | {"TWINDEX_FAULT": json.dumps(fault), "PYTHONPATH": os.pathsep.join(path)},
             capture_output=True,  # so this also waits for any worker that outlives its driver
             text=True,
             timeout=300,

@@ -77,7 +77,7 @@ def test_after_compact_and_gc_no_file_holds_a_deleted_pictures_key_or_features(
     after = twindex.open(index)
     assert (after.keys().tolist(), after.codes().tobytes(), after.search(folder).keys.tolist()) == expected
     assert twindex.verify(index).whole == [3]
-    assert not build(folder, index).published
+    assert set(build(folder, index).stages) == {"scan"}
     assert (
         twindex_command("compact", index).stdout == "Nothing to compact. Version 3: 60 items in 1 segment.\n"
     )

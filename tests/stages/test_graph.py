@@ -80,6 +80,6 @@ def test_an_update_plans_compacts_and_encodes_in_one_graph(build, graph, tmp_pat
     assert not build(tmp_path / "in", tmp_path / "x.twx").trained
     edges = graph()
     assert {"compare-read", "fingerprint-from0", "plan-read"} <= before(edges, "extract")
-    assert {"extract", "tombstones-write"} <= before(edges, "compact")
+    assert {"extract", "segments-tombstones"} <= before(edges, "compact")
     assert "compact" in before(edges, "encode")
     assert not {"network", "reduce"} & {name_of(key) for key in edges}

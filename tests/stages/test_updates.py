@@ -363,3 +363,25 @@ def test_the_shortcut_for_no_change_misses_nothing(night, tmp_path):
     assert night().renamed == 1
     assert night(recall=0.9).published
     assert set(night().stages) == {"scan"}
+
+
+def test_renamed_items_do_not_lose_their_labels_unnoticed(night, tmp_path):
+    (labels := tmp_path / "labels.csv").write_text(
+        "path,label\n" + "".join(f"a/{n}.png,x\n" for n in range(0, 48, 2))
+    )
+    night(labels=labels)
+    (tmp_path / "in/a").rename(tmp_path / "in/c")
+    with pytest.raises(InputError, match="labels of 24 of 24"):
+        night()
+    labels.write_text(labels.read_text().replace("a/", "c/"))
+    assert night().renamed == 24
+
+
+def test_a_resume_with_another_kind_of_features_copies_the_right_rows(build, tmp_path):
+    build(saved(tmp_path / "x.npy", clustered(300, width=8)), tmp_path / "x.twx")
+    rows = clustered(20_000, width=12)
+    with pytest.raises(KeyboardInterrupt):
+        build(saved(tmp_path / "x.npy", rows), tmp_path / "x.twx", progress=Hook("sample", interrupt))
+    report = build(tmp_path / "x.npy", tmp_path / "x.twx")
+    assert (report.resumed, report.extracted) == (20_000, 0)
+    np.testing.assert_array_equal(twindex.open(tmp_path / "x.twx").snapshot.columns.read("features"), rows)

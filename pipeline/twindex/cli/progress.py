@@ -18,7 +18,7 @@ _TITLES = {
     "fingerprint": "Comparing content",
     "plan": "Planning",
     "extract": "Extracting features",
-    "tombstones": "Marking deleted rows",
+    "segments": "Updating segments",
     "compact": "Compacting segments",
     "sample": "Drawing samples",
     "reduce": "Fitting PCA",

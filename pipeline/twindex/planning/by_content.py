@@ -1,5 +1,8 @@
 """The last step of planning: look up content hashes, and decide what happens to each item that differs."""
 
+import operator
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,6 +11,22 @@ from twindex.numerics import Array
 from twindex.planning.stored import StoredRows
 from twindex.planning.tables import CONTENTS, LISTED, NO_ROW, NOT_LISTED, PLAN, WRITES_A_ROW, Action
 from twindex.sources.listing import UNKNOWN_STAMP
+from twindex.store.manifest import Changes
+
+
+@dataclass(frozen=True)
+class PlanCounts:
+    changes: Changes  # as they will be if every item turns out to be good
+    rows: int  # of the plan
+    new_rows: int  # to be written
+    to_extract: int  # new rows whose features must be made
+    resumed: int  # new rows whose features an unfinished run made
+    hidden: int  # items of the index in folders or archives that could not be listed
+    labelled_renames: int  # renamed items that had a label
+    labels_lost: int  # those of them that now have none
+
+    def __add__(self, other: "PlanCounts") -> "PlanCounts":
+        return PlanCounts(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 def wanted_contents(contents: pa.Table, differences: pa.Table | None) -> pa.Table:
@@ -18,26 +37,21 @@ def wanted_contents(contents: pa.Table, differences: pa.Table | None) -> pa.Tabl
     return contents.filter(pc.is_in(contents["hash"], differences["hash"].combine_chunks()))
 
 
-def decide(
-    stored: StoredRows, items: pa.Table, contents: pa.Table, rewrite: bool
-) -> tuple[pa.Table, list[int]]:
-    """The PLAN for some DIFFERENCES. `contents` must have the stored rows with the same hashes.
-
-    The counts are of each `Action`; of rows to extract; of rows to copy from an unfinished run; and of items
-    that lie in something which could not be listed.
-    """
+def decide(stored: StoredRows, items: pa.Table, contents: pa.Table) -> tuple[pa.Table, PlanCounts]:
+    """The PLAN for some DIFFERENCES. `contents` must have the stored rows with the same hashes."""
     old_row, unreadable = items["old_row"].to_numpy(), items["unreadable"].to_numpy()
     listed, indexed = items["position"].to_numpy() != NOT_LISTED, old_row != NO_ROW
     same_content = pc.equal(items["hash"], items["old_hash"]).fill_null(False).to_numpy()
     rules = {  # the first that holds decides
         Action.REMOVE: indexed & np.where(unreadable, not stored.reusable, ~listed),
-        Action.KEEP: unreadable & ~(indexed & rewrite),
+        Action.KEEP: unreadable & ~(indexed & stored.rewrite),
         Action.ADD: ~indexed,
         Action.CHANGE: ~unreadable & (~same_content | items["relabelled"].to_numpy()),
-        Action.REWRITE: np.full(len(items), rewrite),
+        Action.REWRITE: np.full(len(items), stored.rewrite),
     }
     action = np.select(list(rules.values()), list(rules), Action.RESTAMP).astype(np.int8)
-    action[_renamed(items, action == Action.ADD, (action == Action.REMOVE) & ~unreadable)] = Action.RENAME
+    renamed, originals = _renames(items, action == Action.ADD, (action == Action.REMOVE) & ~unreadable)
+    action[renamed] = Action.RENAME
 
     contents = contents.sort_by("row")  # of several rows with one content, the first is taken
     match = pc.index_in(items["hash"], contents["hash"].combine_chunks())
@@ -45,27 +59,43 @@ def decide(
     if stored.reusable:
         copy_from = np.where(same_content | unreadable, old_row, copy_from)
     columns = {name: items[name] for name in LISTED.names} | {
+        "hash": pc.if_else(unreadable, items["old_hash"], items["hash"]),
         "stamp": np.where(unreadable, np.uint64(UNKNOWN_STAMP), items["stamp"].to_numpy()),
         "action": action,
         "old_row": old_row,
         "copy_from": copy_from,
     }
     sources = copy_from[np.isin(action, WRITES_A_ROW)]
-    counts = [
-        (sources == NO_ROW).sum(),
-        (sources >= stored.first_unfinished).sum(),
-        (unreadable & ~listed).sum(),
-    ]
-    return pa.table(columns, PLAN), [*np.bincount(action, minlength=len(Action)), *counts]
+    total, labelled = (
+        np.bincount(action, minlength=len(Action)).tolist(),
+        pc.not_equal(items["label"], "").to_numpy(),
+    )
+    return pa.table(columns, PLAN), PlanCounts(
+        changes=Changes(
+            added=total[Action.ADD],
+            changed=total[Action.CHANGE],
+            renamed=len(renamed),
+            removed=total[Action.REMOVE] - len(renamed),
+        ),
+        rows=len(items),
+        new_rows=len(sources),
+        to_extract=int((sources == NO_ROW).sum()),
+        resumed=int((sources >= stored.first_unfinished).sum()),
+        hidden=int((unreadable & ~listed).sum()),
+        labelled_renames=int(labelled[originals].sum()),
+        labels_lost=int((labelled[originals] & ~labelled[renamed]).sum()),
+    )
 
 
-def _renamed(items: pa.Table, added: Array, removed: Array) -> Array:
-    """The indices of the added items that pair up, one to one, with removed items of the same content."""
+def _renames(items: pa.Table, added: Array, removed: Array) -> tuple[Array, Array]:
+    """Pair added items with removed ones of the same content, one to one. Returns the indices of both."""
     if not (added.any() and removed.any()):
-        return np.empty(0, np.int64)
+        return np.empty(0, np.int64), np.empty(0, np.int64)
     content = items["hash"].combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
-    vacancies = np.bincount(content[removed], minlength=content.max() + 1)
-    candidates = np.flatnonzero(added)
-    candidates = candidates[np.lexsort([items["position"].to_numpy()[candidates], content[candidates]])]
-    rank = np.arange(len(candidates)) - np.searchsorted(content[candidates], content[candidates])
-    return candidates[rank < vacancies[content[candidates]]]  # type: ignore[no-any-return]
+    order = np.lexsort([items["old_row"].to_numpy(), items["position"].to_numpy(), content])
+    new, old = order[added[order]], order[removed[order]]
+    # The nth added item with some content takes the nth removed one with it.
+    nth = np.arange(len(new)) - np.searchsorted(content[new], content[new])
+    partner = np.searchsorted(content[old], content[new]) + nth
+    paired = partner < np.searchsorted(content[old], content[new], side="right")
+    return new[paired], old[partner[paired]]

@@ -87,7 +87,7 @@ def _refuse_repeated_keys(listed: pa.Table, location: str) -> None:
 
 def _hashes_from_unfinished(listed: pa.Table, unfinished: pa.Table) -> pa.Array:
     """The hashes that unfinished runs took of these very files, which saves reading them again."""
-    unfinished = unfinished.filter(pc.field("stamp") != _UNKNOWN).sort_by("row")
+    unfinished = unfinished.filter(pc.not_equal(unfinished["stamp"], _UNKNOWN)).sort_by("row")
     if not len(unfinished):
         return pa.nulls(len(listed), HASH)
 

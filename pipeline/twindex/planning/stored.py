@@ -31,6 +31,7 @@ class StoredRows:
     segments: list[RawSegment]
     unfinished: list[UnfinishedSegment]  # only those with the kind of features that this run makes
     reusable: bool  # whether the version's features are of that kind too
+    rewrite: bool  # whether every item must be stored again, even one that is as it was
 
     @cached_property
     def arrays(self) -> list[dict[str, StoredArray]]:

@@ -58,6 +58,7 @@ DIFFERENCES = pa.schema(
 PLAN = pa.schema(
     [
         *LISTED,
+        ("hash", HASH),  # null if it is not known yet
         ("action", pa.int8()),
         ("old_row", pa.int64()),  # the item's row in the current version, or NO_ROW
         ("copy_from", pa.int64()),  # a stored row that has its features, or NO_ROW to read the source

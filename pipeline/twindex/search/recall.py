@@ -89,10 +89,8 @@ def tune_and_measure(
     return parameters, *measure(searcher, part(slice(queries.measuring)), parameters)
 
 
-def can_reuse_neighbours(known: KnownNeighbours | None, segments: list[RawSegment]) -> bool:
+def can_reuse_neighbours(known: KnownNeighbours, segments: list[RawSegment]) -> bool:
     """Whether few enough items have left, come or moved since the stored neighbours were found."""
-    if known is None:
-        return False
     staying = sum(segment.live_rows for segment in segments if segment.items.path in known.segments)
     newer = sum(segment.live_rows for segment in segments) - staying
     return known.items - staying + newer <= _MOST_CHANGED * known.items

@@ -33,6 +33,7 @@ class Build:
     settings: MethodSettings
     writer: Run | None  # None in a dry run, which writes nothing
     label_file: LabelFile | None = None
+    allow_removals: bool = False
 
     @property
     def run(self) -> Run:

@@ -76,7 +76,6 @@ def _calibrated(
     draft: Manifest, results: list[tuple[SearchParameters, float, float]], known: KnownNeighbours
 ) -> Manifest:
     _, measured, scanned = results[0]
-    efforts = draft.efforts or [parameters for parameters, _, _ in results]
-    return draft.model_copy(
-        update={"efforts": efforts, "recall": measured, "scanned": scanned, "neighbours": known}
-    )
+    tuned = {"efforts": [parameters for parameters, _, _ in results], "tuned_recall": measured}
+    fields = {"recall": measured, "scanned": scanned, "neighbours": known}
+    return draft.model_copy(update=fields if draft.efforts else fields | tuned)

@@ -1,14 +1,15 @@
 """Extract: write the new segments. Each task describes or copies a batch of items, and stores them."""
 
+import operator
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from twindex.errors import DamageError
+from twindex.errors import DamageError, StoreError
 from twindex.images import decode
 from twindex.images.isolation import IsolatedDecoder
 from twindex.numerics import Array
@@ -20,6 +21,7 @@ from twindex.planning.tables import (
     PLAN,
     WRITES_A_ROW,
     Action,
+    hash_column,
     with_actions,
 )
 from twindex.sources.listing import UNKNOWN_STAMP, Problem
@@ -41,12 +43,16 @@ _NAMING_ARRAYS = {"keys": ((), TEXT), "labels": ((), TEXT), "stamps": ((), "uint
 
 
 @dataclass(frozen=True)
-class Extraction:
-    segments: list[Pending]  # of each new `RawSegment`
+class Extracted:
+    """What became of the plan's rows."""
+
     changes: Changes
-    problems: list[Problem]  # items that were skipped, or could not be read this time
-    unreadable: int
-    extracted: int
+    problems: list[Problem] = field(default_factory=list)  # items that were skipped, or could not be read
+    unreadable: int = 0
+    items: int = 0  # that were described, or read from a feature file
+
+    def __add__(self, other: "Extracted") -> "Extracted":
+        return Extracted(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -71,36 +77,31 @@ class _Target:
         }
 
 
-def extract(build: Build, found: Scan, plan: Plan, describer: Describer) -> Extraction:
-    executor, rows, segment_rows = build.executor, plan.new_rows, manifest.MAX_SEGMENT_ROWS
-    changes = Changes(removed=plan.actions[Action.REMOVE])
+def extract(build: Build, found: Scan, plan: Plan, describer: Describer) -> tuple[list[Pending], Extracted]:
+    """Write the plan's new rows. Returns each new `RawSegment`, and what became of the rows."""
+    executor, rows, segment_rows = build.executor, plan.counts.new_rows, manifest.MAX_SEGMENT_ROWS
+    # Each rename that succeeds takes one of these removals back.
+    extracted = Extracted(Changes(removed=plan.counts.changes.removed + plan.counts.changes.renamed))
     if not rows:
-        return Extraction([], changes, [], 0, 0)
+        return [], extracted
     wanted = [executor.submit("plan-new", with_actions, table, WRITES_A_ROW) for table in plan.tables]
+    plan.tables.clear()  # so that Dask can free them
     ordered = in_source_order(executor, "plan", wanted, PLAN, rows, found.items)
+    del wanted
     step, cosine = min(describer.batch_rows(rows), segment_rows), build.settings.metric == "cosine"
     target = executor.share("plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step))
 
     receipts: list[list[Pending]] = [[] for _ in range(0, rows, segment_rows)]
     with executor.stage("extract", rows):
         for first, count, batch in ordered.batches(step):
-            job = target, found.source, plan.stored, batch, first
+            job = target, found.source, plan.comparison.stored_on_workers, batch, first
             task = executor.submit("extract", _extract, *job, weight=count)
             for segment in range(first // segment_rows, (first + count - 1) // segment_rows + 1):
                 receipts[segment].append(task)
-        del wanted, ordered
-        segments = [executor.submit("extract-seal", _seal, target, *each) for each in enumerate(receipts)]
-        counts = [executor.submit("extract-count", _total, *each) for each in enumerate(receipts)]
-        totals = executor.gather(counts)
-
-    changes = sum((total.changes for total in totals), changes)
-    return Extraction(
-        segments,
-        changes + Changes(removed=-changes.renamed),
-        [problem for total in totals for problem in total.problems],
-        sum(total.unreadable for total in totals),
-        sum(total.extracted for total in totals),
-    )
+        del ordered
+        segments = [executor.submit("segments-seal", _seal, target, *each) for each in enumerate(receipts)]
+        counts = [executor.submit("segments-count", _total, *each) for each in enumerate(receipts)]
+        return segments, sum(executor.gather(counts), extracted)
 
 
 def _extract(
@@ -151,6 +152,8 @@ def _write_shard(
     with suppress(DamageError):  # what an unfinished run left may have been damaged or collected since
         _copy(stored, columns, copy_from, copy_from >= stored.first_unfinished)
         copied = copy_from != NO_ROW
+    if not hash_column(columns["hashes"][copied]).equals(items["hash"].filter(copied).combine_chunks()):
+        raise StoreError(f"rows of {stored.files.location} differ from the plan; run `twindex verify`")
 
     skipped: dict[int, str] = {}
     unreadable: dict[int, str] = {}
@@ -192,7 +195,7 @@ def _write_shard(
             added=done[Action.ADD],
             changed=done[Action.CHANGE],
             renamed=done[Action.RENAME],
-            removed=int((is_skipped & (old_row != NO_ROW)).sum()),
+            removed=int((is_skipped & (old_row != NO_ROW)).sum()) - done[Action.RENAME],
         ),
     )
 
@@ -216,10 +219,9 @@ def _seal(target: _Target, segment: int, results: list[list[tuple[int, ShardRece
     )
 
 
-def _total(segment: int, results: list[list[tuple[int, ShardReceipt]]]) -> Extraction:
+def _total(segment: int, results: list[list[tuple[int, ShardReceipt]]]) -> Extracted:
     receipts = _receipts_of(segment, results)
-    return Extraction(
-        [],
+    return Extracted(
         sum((receipt.changes for receipt in receipts), Changes()),
         [Problem(*problem) for receipt in receipts for problem in receipt.problems.items()],
         sum(receipt.unreadable for receipt in receipts),

@@ -1,12 +1,12 @@
 """Fingerprint: hash the items that are new or have new stamps. It costs far less than describing them."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twindex.numerics.tasks import Pending
 from twindex.planning.tables import (
     DIFFERENCES,
     hash_column,
@@ -20,13 +20,11 @@ from twindex.stages.ordering import in_source_order
 from twindex.stages.scan import Scan
 
 
-def fingerprint(
-    build: Build, found: Scan, comparison: Comparison, describer: Describer
-) -> tuple[list[Pending], list[Problem]]:
-    """The comparison's tables with their hashes filled in, and the items that could not be read."""
+def fingerprint(build: Build, found: Scan, comparison: Comparison, describer: Describer) -> Comparison:
+    """The comparison with its hashes filled in. In a first build, extraction takes them instead."""
     executor, rows = build.executor, comparison.counts.unhashed
-    if not rows:
-        return comparison.tables, []
+    if not (rows and comparison.needs_hashes):
+        return comparison
     known, unknown = (
         [executor.submit("compare-split", _whose_hash_is, table, wanted) for table in comparison.tables]
         for wanted in (True, False)
@@ -39,7 +37,7 @@ def fingerprint(
     problems = executor.gather(
         [executor.submit("fingerprint-problems", _problems, table) for table in hashed]
     )
-    return known + hashed, [problem for some in problems for problem in some]
+    return replace(comparison, tables=known + hashed, unreadable=[each for some in problems for each in some])
 
 
 def _whose_hash_is(table: pa.Table, known: bool) -> pa.Table:

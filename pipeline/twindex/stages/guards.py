@@ -3,17 +3,22 @@
 from twindex.errors import InputError
 from twindex.planning.by_key import ComparisonCounts
 from twindex.settings.method import FOLDERS
+from twindex.sources.listing import Problem
 from twindex.stages.build import Build
+from twindex.stages.plan import Plan
+from twindex.stages.report import Report, UnreadableError
+from twindex.stages.scan import Scan
 from twindex.store.manifest import Changes
 
 _MOST_LOST = 0.25
+_MOST_UNREADABLE = 0.25
 _FEWEST_GUARDED = 10
 
 
-def guard_losses(build: Build, source: str, changes: Changes, counts: ComparisonCounts) -> None:
+def guard_losses(build: Build, source: str, plan: Plan, changes: Changes) -> None:
     """Refuse to remove many of the items, or the labels of many."""
     old, labels = build.old, build.settings.labels
-    if old is None:
+    if old is None or build.allow_removals:
         return
     if _too_many(changes.removed, old.items):
         raise InputError(
@@ -21,9 +26,11 @@ def guard_losses(build: Build, source: str, changes: Changes, counts: Comparison
             f"changed. Check that {source} is the right source and is mounted; if so, add --allow-removals"
         )
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
-    if not on_purpose and _too_many(counts.labels_lost, counts.labelled_before):
+    lost = plan.comparison.counts.labels_lost + plan.counts.labels_lost
+    labelled = plan.comparison.counts.labelled_before + plan.counts.labelled_renames
+    if not on_purpose and _too_many(lost, labelled):
         raise InputError(
-            f"this run would remove the labels of {counts.labels_lost:,} of {counts.labelled_before:,} "
+            f"this run would remove the labels of {lost:,} of {labelled:,} "
             f"labelled items, so nothing was changed. Check that {source if labels is None else labels} "
             "is complete; if so, add --allow-removals"
         )
@@ -38,6 +45,31 @@ def check_labels(build: Build, source: str, counts: ComparisonCounts) -> None:
             "supervised training needs items of two labels or more. Give --labels folders or "
             "--labels FILE.csv, put a `labels` dataset in the HDF5 file, or use --no-supervised"
         )
+
+
+def check_readable(found: Scan, plan: Plan, failed_in_extraction: int, report: Report) -> None:
+    """Fail a finished run that could not read much. A closed folder counts as the items known to be in it."""
+    unlisted = max(plan.counts.hidden, len(found.unreadable))
+    unreadable, total = (
+        unlisted + len(plan.comparison.unreadable) + failed_in_extraction,
+        unlisted + found.items,
+    )
+    if unreadable > _MOST_UNREADABLE * total:
+        raise UnreadableError(
+            f"{unreadable:,} of {total:,} items could not be read; check the permissions and the disk of "
+            f"{found.location}. Those that were indexed before are kept, and the next run tries them again",
+            report,
+        )
+
+
+def nothing_to_index(found: Scan, problems: list[Problem]) -> InputError:
+    message = f"{found.location} holds no images or feature rows, so there is nothing to index"
+    if problems:
+        message = (
+            f"nothing in {found.location} can be indexed: all {len(problems):,} items were skipped. "
+            f"The first is {problems[0].key}: {problems[0].reason}"
+        )
+    return InputError(" ".join([f"{message}.", *found.remarks]).rstrip("."))
 
 
 def _too_many(lost: int, total: int) -> bool:

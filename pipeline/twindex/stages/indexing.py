@@ -76,8 +76,9 @@ def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[
         sample = _sample(build, segments, 4 * MOST_QUERIES, labelled=False)
         draft = calibrate(build, segments.records, draft, sample, not same_target, "added-neighbours")
     manifest: Manifest = build.executor.result(draft)
-    # If a new model measured below the target, so would the next, night after night.
-    enough = old.recall - _RECALL_SLIP if same_target and old.recall < settings.recall else settings.recall
+    # If the search missed its target when it was tuned, a new model would too, night after night.
+    tuned = (old.tuned_recall or old.recall) if same_target else settings.recall
+    enough = tuned - _RECALL_SLIP if tuned < settings.recall else settings.recall
     return manifest, manifest.recall >= enough or bool(settings.table.probed)
 
 
@@ -110,6 +111,7 @@ def _draft(
         "feature_kind": version.feature_kind,
         "descriptor": version.descriptor,
         "efforts": efforts,
+        "tuned_recall": (build.old.tuned_recall or build.old.recall) if build.old and efforts else None,
     }
     return build.executor.submit("calibrate-draft", _manifest, fields, model, segments)
 

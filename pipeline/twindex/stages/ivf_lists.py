@@ -34,7 +34,7 @@ def build_lists(
     return [
         executor.submit("table-starts", _write_starts, run, path, starts, shards),
         *(
-            executor.submit("table", _write_lists, run, path, starts, shards, writer, writers, weight=1)
+            executor.submit("table", _write_lists, run, path, starts, shards, writer, writers)
             for writer in range(writers)
         ),
     ]

@@ -1,6 +1,7 @@
 """Labels: join the rows of a label file to the items, in partitions that share their file names' stems."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
@@ -28,8 +29,8 @@ _SENT_ROWS = 65_536
 _LABEL_ROWS = pa.schema({"line": pa.int64(), "key": pa.large_string(), "label": pa.large_string()})
 
 
-def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> None:
-    """Replace the scan's tables by ones whose items have their labels. Keys start at `root`."""
+def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> Scan:
+    """The scan with its items' labels. Keys start at `root`."""
     executor, settings, (path, _, groups) = build.executor, build.settings, file
     probes = [executor.submit("labelling-probe", _keys_in, table, groups) for table in found.tables if groups]
     keys = [key for some in executor.gather(probes) for key in some]
@@ -43,14 +44,16 @@ def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> None:
             strict=True,
         )
     ]
-    found.tables, summaries = split_summaries(executor, "labelling", results)
+    found.tables.clear()  # so that Dask can free them
+    tables, summaries = split_summaries(executor, "labelling", results)
     labelled, unmatched, first_unmatched, first_keys = zip(*summaries, strict=True)
-    found.unmatched_labels, example = sum(unmatched), min(filter(None, first_keys))[1]
-    if found.unmatched_labels:
+    example = min(filter(None, first_keys))[1]
+    if any(unmatched):
         first = min(filter(None, first_unmatched))
-        build.say(unmatched_remark(path, found.unmatched_labels, first, None if any(labelled) else example))
+        build.say(unmatched_remark(path, sum(unmatched), first, None if any(labelled) else example))
     elif not any(labelled):
         raise no_match_error(path, example)
+    return replace(found, tables=tables, unmatched_labels=sum(unmatched))
 
 
 def _send_rows(build: Build, rows: Iterator[LabelRow]) -> Iterator[Pending]:

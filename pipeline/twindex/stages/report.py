@@ -49,7 +49,7 @@ class Compaction:
     segments: int
     dropped: int  # deleted rows that the current version no longer stores
     published: bool  # False if there was nothing to do
-    trained: bool  # whether the model is new, as recall had fallen below its target
+    trained: bool  # whether the model is new: it held a deleted item's vector, or recall had fallen
 
 
 def unchanged_report(old: Manifest | None, stages: dict[str, StageReport]) -> Report:

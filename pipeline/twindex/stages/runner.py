@@ -33,7 +33,7 @@ def build_index(
     labels_stamp = label_file_stamp(settings)
     if old:
         with executor.stage("scan"):
-            last = matching_scan(files, source, inputs_digest(source, old, settings, labels_stamp))
+            last = matching_scan(files, source, old, inputs_digest(source.location, settings, labels_stamp))
         if last:
             _check_not_collected(files, old)
             check_sizes(files, old)  # "no change" must not be said of an index that has lost files
@@ -57,9 +57,9 @@ def build_index(
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
-        return preview_build(Build(executor, files, old, settings, None, label_file), source, allow_removals)
+        return preview_build(Build(executor, files, old, settings, None, label_file, allow_removals), source)
     with _writing(executor, files, old, settings) as build:
-        return run_build(replace(build, label_file=label_file), source, allow_removals)
+        return run_build(replace(build, label_file=label_file, allow_removals=allow_removals), source)
 
 
 def compact_index(executor: Executor, files: Files) -> Compaction:

@@ -31,13 +31,18 @@ def update_old_segments(build: Build, plan: Plan) -> list[Pending]:
     executor, segments = build.executor, build.old_segments
     if not segments:
         return []
-    tables = [executor.submit("tombstones-select", _old_rows, table) for table in plan.tables]
-    few = sum(plan.actions.values()) <= batches.PARTITION_ROWS
+    tables = [executor.submit("segments-select", _old_rows, table) for table in plan.tables]
+    few = plan.counts.rows <= batches.PARTITION_ROWS
     by_segment = partial(_by_segment, first_rows([segment.rows for segment in segments]))
-    parts = shuffle(executor, "tombstones", tables, _OLD_ROWS, by_segment, 1 if few else len(segments))
+    parts = shuffle(executor, "segments", tables, _OLD_ROWS, by_segment, 1 if few else len(segments))
     return [
         executor.submit(
-            "tombstones-write", _update, build.run, plan.stored, number, parts[0 if few else number]
+            "segments-tombstones",
+            _update,
+            build.run,
+            plan.comparison.stored_on_workers,
+            number,
+            parts[0 if few else number],
         )
         for number in range(len(segments))
     ]

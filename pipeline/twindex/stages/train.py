@@ -83,8 +83,10 @@ def holds_deleted_items(old: Manifest) -> bool:
 
     BRE's anchors are training items, and so is the centroid of a list that had one member.
     """
-    stores_items = old.settings["hasher"] == "bre" or old.model.notes["network"].get("lone_centroids")
-    return bool(stores_items) and 0 < old.items < old.model.items + old.model.newcomers
+    lists = old.model.network.arrays["centres"].rows
+    lone_centroids = old.model.notes["network"].get("lone_centroids", lists > 1)  # format 1 does not say
+    stores_items = old.settings["hasher"] == "bre" or bool(lone_centroids)
+    return stores_items and old.items < old.model.items + old.model.newcomers
 
 
 def sample_size(settings: MethodSettings, items: int) -> int:

@@ -73,7 +73,7 @@ class Columns:
 def take_rows(readers: Sequence[Reader], firsts: Array, rows: Array) -> Array:
     """Rows of arrays that lie end to end from `firsts`, in the given order."""
     if len(readers) == 1:
-        return readers[0].take(rows)
+        return readers[0].take(rows - firsts[0])
     dtype = np.result_type(*(reader.dtype for reader in readers))
     values = np.empty((len(rows), *readers[0].array.shape[1:]), dtype)
     parts = np.searchsorted(firsts, rows, side="right") - 1

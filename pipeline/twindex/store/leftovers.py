@@ -29,7 +29,7 @@ class ShardReceipt(Record):
     problems: dict[str, str]  # why an item was skipped, or could not be read this time, by its key
     unreadable: int  # how many of those could not be read
     extracted: int
-    changes: Changes  # `removed` counts the skipped items that were in the index
+    changes: Changes  # `removed` counts the skipped items that were in the index, less the renamed ones
 
 
 @dataclass(frozen=True)

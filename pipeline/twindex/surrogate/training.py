@@ -20,7 +20,6 @@ _PCA_ROWS = 16_384
 _PCA_VALUES = 1 << 24
 _READ_VALUES = 1 << 21
 _FEWEST_ROWS = 256
-_SKIPPED_DRAWS = 5000
 _HELD_OUT = (64, 2048)  # the fewest worth judging by, and the most
 _PRODUCTS_PER_ENTRY = 40  # multiply-adds of a matrix product that take about as long as scanning one item
 
@@ -59,9 +58,7 @@ def fit_table(
     points = np.concatenate([projection.project(part) for part in parts])[np.argsort(order)]
     network, notes = fit_network(points, list_count, settings, labels, seed)
     notes["lone_centroids"] = _count_equal_rows(network.centroids, points)
-    rng, skipped = np.random.default_rng(seed), min(len(rows), _SKIPPED_DRAWS)
-    rng.choice(skipped, skipped, replace=False)  # only fixes which rotation a seed stands for
-    rotation = random_rotation(points.shape[1], rng)
+    rotation = random_rotation(points.shape[1], np.random.default_rng(seed))
     return IvfModel(projection, network, rotation, min(settings.filed, network.list_count)), notes
 
 
