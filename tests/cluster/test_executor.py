@@ -225,6 +225,18 @@ def test_a_stages_seconds_count_overlapping_tasks_once_and_leave_out_gaps():
     assert tracker.reports == {"fit": StageReport(seconds=8, tasks=5, workers=2)}
 
 
+@pytest.mark.parametrize(("seconds", "shown"), [(0.1, ["plan", "extract"]), (5, ["plan", "extract", "plan"])])
+def test_a_stage_that_comes_back_is_shown_again_only_for_real_work(seconds, shown):
+    tracker = Tracker(progress := Recorder())
+    for key, took in (("plan-1", 0.1), ("extract-1", 9), ("plan-2", seconds)):
+        tracker.submitted(key, 0)
+        if key == "plan-2":
+            tracker.submitted("plan-3", 0)  # which goes on waiting for its inputs
+        tracker.events += [(0, {"key": key, "worker": "a", "seconds": each}) for each in (None, took)]
+        tracker.update()
+    assert progress.opened == shown
+
+
 def test_a_failure_keeps_its_traceback_and_shows_no_stage_as_done(expendable):
     progress = Recorder()
     with pytest.raises(ValueError) as caught, open_executor(client=expendable, progress=progress) as executor:

@@ -1,7 +1,7 @@
 """A thread that starts a cluster, checks its health and ends it.
 
 Signals reach only the main thread, so they cannot leave a cluster half started or half released. The checks
-are here because a Dask client waits for ever on a silent scheduler, and on a cluster without workers.
+are here because Dask's client has no limit for a silent scheduler: it still waited on one after 90 seconds.
 """
 
 import asyncio

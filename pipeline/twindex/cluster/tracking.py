@@ -29,7 +29,8 @@ class _Stage:
     advance: Callable[[int], None] | None = None  # while it is on show
     held: bool = False  # on show for the length of a `with` block
     shown_before: bool = False
-    active_since: float | None = None
+    running: dict[str, float] = field(default_factory=dict)  # when each such task started
+    hidden_seconds: float = 0.0  # that its tasks have taken since it was last on show
 
 
 def stage_of(name: Any) -> str:
@@ -67,7 +68,7 @@ class Tracker:
             with stage.display:
                 yield stage.advance
         finally:
-            stage.held, stage.advance, stage.active_since = False, None, None
+            stage.held, stage.advance = False, None
         self._add_time(name, start + self._seconds_starting() - starting, time.monotonic())
 
     def update(self, waiting: bool = False) -> None:
@@ -81,8 +82,10 @@ class Tracker:
             if not stage.unfinished:
                 if waiting and stage.busy and now - stage.busy[-1][1] > _LINGER_SECONDS:
                     self._hide_if_done(stage)
-            elif not stage.advance and now - (stage.active_since or now) > _LINGER_SECONDS:
-                self._show(name, sum(stage.unfinished.values()) or None)
+            elif not stage.advance:
+                longest_running = now - min(stage.running.values(), default=now)
+                if stage.hidden_seconds + longest_running > _LINGER_SECONDS:
+                    self._show(name, sum(stage.unfinished.values()) or None)
 
     def close(self, error: BaseException | None) -> None:
         """With the run's error, if any, so that no unfinished stage is shown as done."""
@@ -98,11 +101,13 @@ class Tracker:
         if seconds is None:
             if key in stage.unfinished:
                 self.attempts[key] += 1
-                stage.active_since = stage.active_since or arrival
+                stage.running[key] = arrival
                 if not stage.shown_before:
                     self._show(name, sum(stage.unfinished.values()) or None)
         elif key in stage.unfinished:
             del self.attempts[key]
+            stage.running.pop(key, None)
+            stage.hidden_seconds += 0 if stage.advance else seconds
             self.finished += 1
             stage.workers.add(worker)
             report = self._add_time(name, arrival - seconds, arrival)
@@ -115,11 +120,11 @@ class Tracker:
             self._hide_if_done(other)
         stage = self._stages[name]
         stage.advance = stage.display.enter_context(self._progress.stage(name, total))
-        stage.shown_before = True
+        stage.shown_before, stage.hidden_seconds = True, 0.0
 
     def _hide_if_done(self, stage: _Stage) -> None:
         if not stage.unfinished and not stage.held:
-            stage.advance = stage.active_since = None
+            stage.advance = None
             stage.display.close()
 
     def _add_time(self, name: str, start: float, end: float) -> StageReport:
