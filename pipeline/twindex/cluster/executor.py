@@ -47,7 +47,7 @@ class Executor(AbstractContextManager["Executor"]):
         self._tracker = _trackers[self._run] = Tracker(progress)
         self.stages: dict[str, StageReport] = self._tracker.reports
         self._monitor: Monitor | None = None
-        self._checks: tuple[bytes, ...] = ()
+        self._checks: list[bytes] = []
         self._tidying: list[Callable[[], None]] = []
         self._futures: weakref.WeakSet[Future] = weakref.WeakSet()  # that this made
         self._inputs: weakref.WeakSet[Future] = weakref.WeakSet()  # that a task depends on
@@ -135,12 +135,14 @@ class Executor(AbstractContextManager["Executor"]):
         """
         return self._tracker.on_driver(name, total)
 
-    def require(self, check: Callable[[], None]) -> None:
+    def require(self, check: Callable[[], None]) -> Callable[[], None]:
         """Every worker, however late it joins, calls `check` before it runs a task submitted from now on.
 
-        A `TwindexError` from it fails the task, and names the worker.
+        A `TwindexError` from it fails the task, and names the worker. Call the returned function to spare
+        later tasks the check.
         """
-        self._checks += (pickle.dumps(check),)
+        self._checks.append(pickled := pickle.dumps(check))
+        return partial(self._checks.remove, pickled)
 
     def after_failure(self, tidy: Callable[[], None]) -> None:
         """If the run fails, call `tidy` once the workers that were started for it have ended."""
@@ -191,7 +193,7 @@ class Executor(AbstractContextManager["Executor"]):
             key,
             operator.call,
             Task(None, pkgutil.resolve_name, "twindex.cluster.tasks:run_task"),
-            *(VERSION, client.id, self._run, self._checks, call),
+            *(VERSION, client.id, self._run, tuple(self._checks), call),
             *(TaskRef(future.key) for future in inputs),
             _data_producer=anywhere,
         )

@@ -47,7 +47,9 @@ def scan(build: Build, source: Source) -> Scan:
     """List the source. Each wave of tasks finds the folders and archives that the next one lists."""
     executor, labels = build.executor, build.settings.labels
     first_files = filter(source.has_file, (path for path, _ in source.file_stamps()))
-    shared = executor.share("scan-source", SharedSource(source, list(islice(first_files, _KNOWN_FILES))))
+    unlisted = SharedSource(source, list(islice(first_files, _KNOWN_FILES)))
+    drop_first_check = executor.require(unlisted.check_visible)
+    shared = executor.share("scan-source", unlisted)
     options = ListingOptions(not labels, ArchiveHints(build.files, writable=build.writer is not None))
 
     parts: list[tuple[dict[str, Any], Pending]] = []
@@ -67,6 +69,7 @@ def scan(build: Build, source: Source) -> Scan:
     # From here on, workers look for files from all over the source, as its first may be deleted meanwhile.
     known = [path for summary, _ in parts for path in summary["some_files"]]
     visible = SharedSource(source, known[:: max(1, len(known) // _KNOWN_FILES)])
+    drop_first_check()
     executor.require(visible.check_visible)
     found = Scan(source.location, executor.share("scan-source", visible))
     waiting: list[Pending] = []
