@@ -63,8 +63,9 @@ def test_a_member_of_an_archive_can_be_named_without_the_archive(tmp_path):
     assert labels_from(tmp_path, text, keys) == (["a", "d", "", "c"], ["dogs/1.jpg"])
 
 
-def test_row_numbers_are_told_from_numeric_labels(tmp_path):
-    assert labels_from(tmp_path, "1,0\n1,1\n0,2\n", ["0", "1", "2"])[0] == ["1", "1", "0"]
+@pytest.mark.parametrize("text", ["1,0\n1,1\n0,2\n", "1,0,\n1,1,\n0,2,\n"])
+def test_row_numbers_are_told_from_numeric_labels(tmp_path, text):
+    assert labels_from(tmp_path, text, ["0", "1", "2"])[0] == ["1", "1", "0"]
 
 
 @pytest.mark.parametrize(
@@ -173,6 +174,8 @@ def test_a_pipe_is_refused(tmp_path):
         ("train", "../val/images/0.jpg", True),
         ("train", "val/images/0.jpg", True),
         ("val/images/notes", "../0.jpg", True),
+        ("val/images", "images/0.jpg", True),
+        ("alias/images/notes", "../0.jpg", True),
         ("", "train/images/0.jpg", False),
         ("", "{top}/train/images/0.jpg", False),
         ("", "/elsewhere/val/images/0.jpg", False),
@@ -189,6 +192,39 @@ def test_a_path_matches_only_the_file_that_it_names(tmp_path, header, folder, na
     name = name.format(top=tmp_path)
     found = labels_from(tmp_path / folder, f"{header}{name},bus\n", ["0.jpg"], root=tmp_path / "val/images")
     assert found == ((["bus"], []) if matches else ([""], [name]))
+
+
+def test_a_path_from_this_folder_is_no_bare_file_name(tmp_path):
+    assert labels_from(tmp_path, "./c.jpg,x\nd.jpg,y\n") == (["", "", "", "y"], ["./c.jpg"])
+
+
+def test_rows_match_alike_where_the_folders_and_links_cannot_be_seen(tmp_path):
+    top, keys = tmp_path / "top", ["0.jpg", "1.jpg", "2.jpg"]
+    for part in ("train", "val"):
+        (top / part / "images").mkdir(parents=True)
+    (top / "alias").symlink_to("val")
+    path, root = top / "train/labels.csv", str(top / "val/images")
+    path.write_text("path,label\nimages/0.jpg,x\n../alias/images/1.jpg,y\nval/images/2.jpg,z\n")
+    rows = list(read_labels(str(path), root, []))
+    top.rename(tmp_path / "hidden")
+    assert match_labels(rows, keys, str(path), root) == (["", "y", "z"], [LabelRow(2, "images/0.jpg", "x")])
+    assert [name_group(row.name) for row in rows] == list(map(name_group, keys))
+
+
+def test_a_key_that_leads_through_a_link_is_named_as_it_is_spelled(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "alias").symlink_to("real")
+    key = f"{tmp_path}/real/0.jpg"
+    assert labels_from(tmp_path, f"path,label\n{key},x\n", [key], root=tmp_path / "alias") == (["x"], [])
+
+
+def test_only_a_column_of_few_values_is_passed_over_in_a_wide_file(tmp_path):
+    keys = [str(number) for number in range(60)]
+    folds = "id,fold,label\n" + "".join(f"{key},{int(key) % 5},c{key}\n" for key in keys)
+    assert labels_from(tmp_path, folds, keys) == ([f"c{key}" for key in keys], [])
+    thrice = "id,photo_id,label\n" + "".join(f"{key},{int(key) // 3},c{key}\n" for key in keys)
+    with pytest.raises(InputError, match="keys: `id`, `photo_id`"):
+        labels_from(tmp_path, thrice, keys)
 
 
 def test_paths_start_at_a_label_file_inside_the_source(tmp_path):

@@ -126,3 +126,10 @@ def test_a_list_is_read_past_the_rows_that_choose_its_column(tmp_path):
     ):
         (tmp_path / "list.txt").write_text(text)
         assert open_source(tmp_path / "list.txt").scan().keys == ["a.jpg", "b.jpg"]
+
+
+def test_paths_that_are_commented_out_are_no_column(tmp_path):
+    for seed, name in enumerate(["a.jpg", "b.jpg", "c.jpg"]):
+        noise_picture(tmp_path / name, seed)
+    (tmp_path / "list.txt").write_text("# a.jpg\n# b.jpg\nc.jpg\n")
+    assert open_source(tmp_path / "list.txt").scan().keys == ["c.jpg"]

@@ -16,25 +16,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from twindex.errors import InputError
-from twindex.sources.label_columns import ColumnChooser
-from twindex.sources.names import Names, name_group
-from twindex.sources.sheets import first_lines, parse_rows, read_lines
+from twindex.sources.columns import Table, table_by_cells, table_by_titles
+from twindex.sources.names import Names, name_resolver, spelled
+from twindex.sources.names import name_group as name_group
+from twindex.sources.sheets import SEPARATORS, Row, first_lines, first_rows, parse_rows, read_lines
 
-__all__ = [
-    "LabelRow",
-    "folder_labels",
-    "match_labels",
-    "name_group",
-    "no_match_error",
-    "probe_groups",
-    "read_labels",
-    "unmatched_remark",
-]
+_SAMPLE_ROWS = 5000
 
 
 class LabelRow(NamedTuple):
     line: int
-    name: str  # of an item, as the file spells it
+    name: str  # of an item, as the file spells it; `name_resolver` may have added its full path
     label: str  # "" for none
 
 
@@ -48,15 +40,20 @@ def probe_groups(path: str, key_column: str | None = None, label_column: str | N
 
     Raises for a file that cannot be read or is not text, and for titles that tie or are missing.
     """
+    if Path(path).is_fifo():
+        raise InputError(f"{path} is a pipe, which can be read only once; save the labels to a file")
     lines = read_lines(path)
     try:
-        chooser = ColumnChooser(path, first_lines(lines), key_column, label_column)
+        first = first_lines(lines)
     except InputError as error:
         raise InputError(f"{error}. --labels takes a CSV file, `folders` or `none`") from None
     deque(lines, maxlen=0)
-    if Path(path).is_fifo():
-        raise InputError(f"{path} is a pipe, which can be read only once; save the labels to a file")
-    return set(map(name_group, chooser.cells_to_look_up()))
+    table = _titled_table(path, first, key_column, label_column)
+    if table and (titled := table.titled_keys()):
+        _columns(path, table, titled)  # raises for a tie
+        return set()
+    rows = table.rows if table else chain(*(first_rows(first, each, _SAMPLE_ROWS) for each in SEPARATORS))
+    return {name_group(cell) for row in rows if table or len(row.cells) > 1 for cell in row.cells}
 
 
 def read_labels(
@@ -66,24 +63,27 @@ def read_labels(
 
     `root` is the folder at which keys start. `keys` must hold all those in the groups of `probe_groups`.
     """
-    lines, names = read_lines(path), Names(keys, root, path)
+    lines, names, resolve = read_lines(path), Names(keys, root, path), name_resolver(root, path)
     first = first_lines(lines)
-    is_item = cache(lambda cell: names.find(cell) is not None)
-    columns = ColumnChooser(path, first, key_column, label_column).choose(is_item)
-    if columns is None:
+    is_item = cache(lambda cell: names.find(resolve(cell)) is not None)
+    table = _titled_table(path, first, key_column, label_column)
+    table = table or table_by_cells(first, _SAMPLE_ROWS, is_item, SEPARATORS)
+    if not (columns := _columns(path, table, table.key_columns(is_item))):
         return
-    for row in parse_rows(path, chain(first, lines), columns.separator):
-        if row.line <= columns.header_line:
+    width, separator = table.width, table.separator
+    for row in parse_rows(path, chain(first, lines), separator):
+        if row.line <= table.header.line:
             continue
-        label = unicodedata.normalize("NFC", row.cell(columns.label).strip())
-        if "".join(row.cells[columns.width :]).strip():
+        name, label = map(row.cell, columns)
+        label = unicodedata.normalize("NFC", label.strip())
+        if "".join(row.cells[width:]).strip():
             raise InputError(
-                f"{path}, line {row.line}: more than the {columns.width} cells of the other rows; "
-                f"put quotes around a name or a label that holds {columns.separator!r}"
+                f"{path}, line {row.line}: more than the {width} cells of the other rows; "
+                f"put quotes around a name or a label that holds {separator!r}"
             )
-        if columns.separator in label and ("\n" in label or "\r" in label):
+        if separator in label and ("\n" in label or "\r" in label):
             raise InputError(f"{path}, line {row.line}: a quote is never closed")
-        yield LabelRow(row.line, row.cell(columns.key), label)
+        yield LabelRow(row.line, resolve(name), label)
 
 
 def match_labels(
@@ -94,7 +94,7 @@ def match_labels(
     labels, lines, unmatched = [""] * len(keys), [0] * len(keys), []
     for row in rows:
         if (place := names.find(row.name)) is None:
-            unmatched.append(row)
+            unmatched.append(row._replace(name=spelled(row.name)))
         elif row.label and labels[place] not in ("", row.label):
             raise InputError(
                 f"{path}, lines {lines[place]} and {row.line}: {keys[place]} has two labels, "
@@ -119,3 +119,31 @@ def no_match_error(path: str, example_key: str) -> InputError:
         f"no row of {path} gives a label to an item. It needs two columns, `path` and `label`, "
         f"with paths such as {example_key}"
     )
+
+
+def _titled_table(path: str, lines: list[str], key: str | None, label: str | None) -> Table | None:
+    """The table, if its titles show the header. Raises if an option names no column."""
+    table = table_by_titles(lines, _SAMPLE_ROWS, key, label)
+    if table or not (key or label):
+        return table
+    given = [f"`{title}` (--{kind}-column)" for kind, title in [("key", key), ("label", label)] if title]
+    rows = (row for each in SEPARATORS for row in first_rows(lines, each, 5))
+    widest = max(rows, key=lambda row: len(row.cells), default=Row(1, []))
+    raise InputError(
+        f"{path} has no header with {' and '.join(given)}; "
+        f"line {widest.line} has {widest.titles(range(len(widest.cells))) or 'nothing'}. "
+        "Give a column's title, or '' to drop a choice that the index has stored"
+    )
+
+
+def _columns(path: str, table: Table, keys: list[int]) -> tuple[int, int] | None:
+    """The column of keys, from these candidates, and that of labels. Raises for a tie."""
+    labels = table.label_columns(keys[0]) if keys else []
+    for kind, columns in [("key", keys), ("label", labels)]:
+        if len(columns) > 1:
+            add_header = "add a header with `path` and `label`"
+            raise InputError(
+                f"cannot tell which column of {path} holds the {kind}s: {table.header.titles(columns)}; "
+                + (f"choose one with --{kind}-column" if table.header.cells else add_header)
+            )
+    return (keys[0], labels[0]) if labels else None

@@ -1,12 +1,15 @@
-"""Finding the item that a row of a label file names."""
+"""Finding the item that a row of a label file names.
+
+`name_resolver` runs on the driver, and alone looks at files. `Names` runs on workers, and compares text.
+"""
 
 import os
 import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from twindex.errors import InputError
@@ -15,154 +18,132 @@ from twindex.sources.features import is_feature_file
 from twindex.sources.trees import open_tree
 
 _SEVERAL = -1  # in place of an item's position, for a spelling that fits more than one
-_URL = re.compile(r"[A-Za-z][\w+.-]+:/")
-_WHOLE_FLOAT = re.compile(r"\d+\.0")  # as pandas writes a column of numbers with a gap
-_DRIVE = re.compile(r"^[A-Za-z]:/")
+_SUFFIX = re.compile(r"(?<=.)\.[a-z][a-z\d]{0,4}$")  # `cat.12` and `1.5` have none
 
 
 def name_group(text: str) -> str:
-    r"""A string that is the same for a key and for every name that could match it.
+    r"""The case-folded file name without suffixes: `Pets\Cat.12.JPG` gives `cat.12`.
 
-    Keys and rows can therefore be partitioned by it, and each partition matched on its own. It is the
-    case-folded file name without suffixes: `Pets\Cat.12.JPG` gives `cat.12`.
+    A name matches only keys of its own group, so keys and rows can be partitioned by it.
     """
-    name = _file_name(text)
-    while (stem := _without_suffix(name).removesuffix(".0")) != name:
+    name = _file_name(spelled(text))
+    while (stem := _SUFFIX.sub("", name).removesuffix(".0")) != name:
         name = stem
     return name
 
 
-class Names:
-    """Looks up keys by the names in one label file.
+def spelled(name: str) -> str:
+    """A name as the label file has it, without the path that `name_resolver` may have added."""
+    return name.partition("\0")[0]
 
-    The first of these readings that fits an item decides. If it fits several, the name matches none.
 
-    1. The key, an absolute path, or a path from the source or from the label file's folder.
-    2. Such a path that reaches the source through a link.
-    3. A path that starts with the last folders of the source's own path.
-    4. The path inside an archive; or, for a name with no folder, a file name, with or without its suffix.
+def name_resolver(root: str, label_file: str) -> Callable[[str], str]:
+    """A function that adds a NUL and the full path to a name whose meaning depends on the file system.
+
+    Such a name enters the source through a link, or starts with the last folders of `root`.
     """
+    here, real_root, parts = posixpath.dirname(label_file), os.path.realpath(root), root.split("/")
+    endings = ["/".join(parts[start:]) + "/" for start, part in enumerate(parts) if start and part]
+    # `images/0.jpg` is not in the source `val/images` if the label file lies beside another `images`.
+    is_here = cache(lambda ending: _is_folder(posixpath.join(here, ending[:-1])))
+
+    @lru_cache(4096)
+    def from_root(folder: str) -> str | None:
+        path = Path(_joined(here, folder))
+        if path.is_absolute() and not path.is_relative_to(root):
+            for above in takewhile(os.path.isdir, [*reversed(path.parents), path]):
+                if (real := above.resolve()).is_relative_to(real_root):
+                    return str(real.relative_to(real_root) / path.relative_to(above))
+        folder = re.sub(r"^[A-Za-z]:/", "", folder) + "/"
+        ending = next((each for each in endings if folder.casefold().startswith(each.casefold())), None)
+        return folder[len(ending) :] if ending and not is_here(ending) else None
+
+    def resolve(name: str) -> str:
+        folder, file = posixpath.split(_clean(name))
+        inside = from_root(folder)
+        return name if inside is None else f"{name}\0{posixpath.join(root, inside, file)}"
+
+    return resolve
+
+
+class Names:
+    """Looks up keys, which start at `root`, by the names in one label file. Both are absolute, or URLs."""
 
     def __init__(self, keys: Sequence[str], root: str, label_file: str) -> None:
-        """`root` is the folder at which the keys start. Both paths are absolute, or `s3://` URLs."""
-        self._keys, self._label_file = keys, label_file
-        self._root, self._label_folder = _joined("/", root), posixpath.dirname(_joined("/", label_file))
-        self._real_root = Path(os.path.realpath(root))
-        parts = self._root.split("/")
-        self._root_endings = ["/".join(parts[start:]) + "/" for start in range(1, len(parts))]
+        self._keys, self._root, self._label_file = keys, root, label_file
+        self._groups = list(map(name_group, keys))
         self._table = cache(self._make_table)
-        self._is_beside_labels = cache(self._has_folder)
-        self._unlinked = lru_cache(4096)(self._without_links)
 
     def find(self, name: str) -> int | None:
-        """The position of the named item among the keys. Raises if it is a path to each of two items."""
-        place = self._table(str).get(name)
-        if not name.strip() or (place is not None and self._label_folder == self._root):
-            return place
-        path = _DRIVE.sub("", _clean(name))
-        beside_labels = _joined(self._label_folder, path)
-        if place is None:
-            place = self._at(_joined(self._root, name), name)
-        other = self._at(beside_labels, name)
-        if place is None:
-            place = other if other is not None else self._find_loosely(name, path, beside_labels)
-        elif other is not None and other != place and _SEVERAL not in (place, other):
+        """The position of the one item that the name fits. Raises if it is a path to each of two items."""
+        group, (name, _, resolved) = name_group(name), name.partition("\0")
+        if not name.strip():
+            return None
+
+        def look_up(*tries: tuple[Callable[[str], str], str]) -> int | None:
+            places = (self._table(spell).get((group, text)) for spell, text in tries)
+            return next((place for place in places if place is not None), None)
+
+        path, other_path = self._path(name), _joined(posixpath.dirname(self._label_file), resolved or name)
+        place = look_up((str, name), (self._path, path), (self._folded_path, path.casefold()))
+        other = None
+        if other_path != path:
+            other = look_up((self._path, other_path), (self._folded_path, other_path.casefold()))
+        if place is None and other is None:
+            text = _clean(name).casefold()
+            number = re.sub(r"^(\d+)\.0$", r"\1", text)  # as pandas writes a column of numbers with a gap
+            has_folder = "/" in name or "\\" in name
+            loose = (
+                [(_member_path, text)] if has_folder else [(_file_name, text), (_stem, text), (_stem, number)]
+            )
+            place = look_up(*loose)
+        found = [each for each in (place, other) if each is not None and each != _SEVERAL]
+        if len(set(found)) > 1:
             raise InputError(
-                f"{self._label_file}: {name!r} is the item {self._keys[place]} if it starts at the source, "
-                f"and {self._keys[other]} if it starts at this file's folder. "
+                f"{self._label_file}: {name!r} is the item {self._keys[found[0]]} if it starts at the "
+                f"source, and {self._keys[found[1]]} if it starts at this file's folder or above the source. "
                 "Write absolute paths, or keep the file at the top of the source"
             )
-        return None if place == _SEVERAL else place
+        return found[0] if found else None
 
-    def _find_loosely(self, name: str, path: str, beside_labels: str) -> int | None:
-        """Readings 2 to 4."""
-        folder, file = posixpath.split(beside_labels)
-        paths = [posixpath.join(self._unlinked(folder), file)]
-        # `images/0.jpg` is not in the source `val/images` if the label file lies beside another `images`.
-        paths += [
-            _joined(self._root, path[len(ending) :])
-            for ending in self._root_endings
-            if path[: len(ending)].casefold() == ending.casefold() and not self._is_beside_labels(ending)
-        ]
-        for each in paths:
-            if (place := self._at(each, name)) is not None:
-                return place
-        spellings = [_member_path] if "/" in _slashed(name) else [_file_name, _file_stem]
-        folded = _clean(name).casefold()
-        texts = [folded, folded[:-2]] if _WHOLE_FLOAT.fullmatch(folded) else [folded]
-        places = (self._table(spell).get(text) for text in texts for spell in spellings)
-        return next((place for place in places if place is not None), None)
-
-    def _at(self, path: str, name: str) -> int | None:
-        """The item at an absolute path that was made from `name`. Case counts only between two such items."""
-        place = self._table(self._folded_path).get(path.casefold())
-        if place is None or _file_name(path) != _file_name(name):  # as for `..`, which is in another group
-            return None
-        return self._table(self._full_path).get(path, _SEVERAL) if place == _SEVERAL else place
-
-    def _full_path(self, key: str) -> str:
+    def _path(self, key: str) -> str:
         return _joined(self._root, key)
 
     def _folded_path(self, key: str) -> str:
-        """Empty for a key such as `..`, whose path ends in a name of another group."""
-        path = self._full_path(key)
-        return path.casefold() if _file_name(path) == _file_name(key) else ""
+        return self._path(key).casefold()
 
-    def _make_table(self, spell: Callable[[str], str]) -> dict[str, int]:
-        """Map one spelling of each key to the key's position."""
-        table: dict[str, int] = {}
-        for place, spelling in enumerate(map(spell, self._keys)):
+    def _make_table(self, spell: Callable[[str], str]) -> dict[tuple[str, str], int]:
+        """Map each key's group, and one spelling of the key, to its position."""
+        table: dict[tuple[str, str], int] = {}
+        for place, spelling in enumerate(zip(self._groups, map(spell, self._keys), strict=True)):
             table[spelling] = _SEVERAL if spelling in table else place
         return table
 
-    def _has_folder(self, path: str) -> bool:
-        """Whether the label file's folder has a folder at this relative path."""
-        with suppress(OSError):
-            return open_tree(f"{self._label_file.rpartition('/')[0]}/{path.rstrip('/')}").is_folder()
+
+def _is_folder(path: str) -> bool:
+    try:
+        return open_tree(path).is_folder()
+    except OSError:
         return False
-
-    def _without_links(self, folder: str) -> str:
-        """The folder as spelled from the root, if links lead it into the source."""
-        parts, above = folder.split("/")[1:], "/"
-        for depth, part in enumerate(parts, 1):
-            above = posixpath.join(above, part)
-            if not os.path.isdir(above):  # noqa: PTH112 (never raises)
-                break
-            if (real := Path(above).resolve()).is_relative_to(self._real_root):
-                return str(Path(self._root, real.relative_to(self._real_root), *parts[depth:]))
-        return folder
-
-
-def _slashed(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().replace("\\", "/"))
 
 
 def _clean(name: str) -> str:
-    return posixpath.normpath(_slashed(name))
+    return posixpath.normpath(unicodedata.normalize("NFC", name.strip().replace("\\", "/")))
 
 
 def _joined(folder: str, name: str) -> str:
-    """An absolute path. A URL becomes one too: `s3://bucket/a` gives `/s3:/bucket/a`."""
-    path = _slashed(name)
-    return posixpath.normpath(posixpath.join("/" if _URL.match(path) else folder, path))
+    """The normal form of a path that starts at `folder`, unless it is absolute or a URL."""
+    return _clean(name if "://" in name else posixpath.join(folder, _clean(name)))
 
 
 def _file_name(name: str) -> str:
     """The last part of a path, case-folded. A row number keeps the name of its file: `part.npy/12`."""
     folder, _, file = _clean(name).casefold().rpartition("/")
-    if file.isdigit() and is_feature_file(folder):
-        return f"{folder.rpartition('/')[2]}/{file}"
-    return file
+    return f"{folder.rpartition('/')[2]}/{file}" if file.isdigit() and is_feature_file(folder) else file
 
 
-def _without_suffix(file: str) -> str:
-    """A suffix is short and starts with a letter, so `cat.12` and `1.5` have none."""
-    stem, _, suffix = file.rpartition(".")
-    return stem if stem and len(suffix) <= 5 and suffix[:1].isalpha() and suffix.isalnum() else file
-
-
-def _file_stem(key: str) -> str:
-    return _without_suffix(_file_name(key))
+def _stem(key: str) -> str:
+    return _SUFFIX.sub("", _file_name(key))
 
 
 def _member_path(key: str) -> str:

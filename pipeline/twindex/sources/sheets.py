@@ -13,18 +13,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from twindex.errors import InputError
-from twindex.sources.kinds import is_image_name
 from twindex.sources.trees import open_tree
 
 SEPARATORS = ",;\t|"
-
-# Titles of a column that names items, from the surest to the least sure.
-PATH_TITLES = frozenset({"path", "filepath", "imagepath", "imgpath"})
-FILE_TITLES = frozenset(
-    {"key", "file", "filename", "image", "imagename", "imagefile", "img", "photo", "picture"}
-)
-ID_TITLES = frozenset({"id", "imageid", "name", "row"})
-
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _FIRST_CHARACTERS = 1 << 20
 
@@ -35,6 +26,11 @@ class Row(NamedTuple):
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+    def titles(self, columns: Iterable[int]) -> str:
+        """Columns as a message names them: by their cells in this header, or else by their numbers from 1."""
+        cells = {column: self.cell(column).strip() for column in islice(columns, 20)}
+        return ", ".join(f"`{text}`" if text else f"column {column + 1}" for column, text in cells.items())
 
 
 def read_lines(path: str) -> Iterator[str]:
@@ -63,7 +59,11 @@ def parse_rows(path: str, lines: Iterable[str], separator: str, strict: bool = T
     """The rows that are not empty. Cells keep their trailing spaces, which a file's name may have.
 
     If `strict`, a row of several lines must be well formed: a stray quote swallows the rows after it.
+    With the separator "", each line is one cell, quotes and all.
     """
+    if not separator:
+        yield from (Row(at, [line.rstrip("\r\n")]) for at, line in enumerate(lines, 1) if line.strip())
+        return
     row_lines: list[str] = []
 
     def recorded() -> Iterator[str]:
@@ -91,24 +91,3 @@ def first_rows(lines: list[str], separator: str, count: int) -> list[Row]:
     with suppress(InputError):
         rows.extend(islice(parse_rows("", lines, separator, strict=False), count))
     return rows
-
-
-def title(cell: str) -> str:
-    """A header's cell without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", cell).casefold()
-
-
-def is_image_cell(cell: str) -> bool:
-    """Whether a cell ends in the suffix of an image."""
-    return bool(is_image_name(cell.strip()))
-
-
-def may_be_header(row: Row) -> bool:
-    """A header has two titles or more, and names no image."""
-    return sum(bool(cell.strip()) for cell in row.cells) > 1 and not any(map(is_image_cell, row.cells))
-
-
-def column_names(columns: Iterable[int], header: Row | None) -> str:
-    """Columns as a message names them: by their titles, or else by their numbers from 1."""
-    titles = {column: header.cell(column).strip() if header else "" for column in columns}
-    return ", ".join(f"`{text}`" if text else f"column {column + 1}" for column, text in titles.items())
