@@ -118,6 +118,59 @@ def test_holes_in_a_sparse_file_are_unwritten_rows(tmp_path, form):
     assert [key for key, _ in listing.unreadable] == list(map(str, range(runs[0][1], runs[1][0])))
 
 
+def one_hot(rows, width):
+    """Four rows in ten have no class, and nor have the last three."""
+    rng, values = np.random.default_rng(0), np.zeros((rows, width), "f4")
+    values[np.arange(rows), rng.integers(0, width, rows)] = rng.random(rows) < 0.6
+    values[-4, 0], values[-3:] = 1, 0
+    return values
+
+
+def sparse_copy(path):
+    """The file with a hole for every block of zeros, as `cp --sparse=always` or ZFS would store it."""
+    data = path.read_bytes()
+    with path.open("wb") as file:
+        file.truncate(len(data))
+        for start in range(0, len(data), 4096):
+            if any(block := data[start : start + 4096]):
+                file.seek(start)
+                file.write(block)
+    return path
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (64, 12), "compression": "gzip"}], ids=str)
+def test_sparse_features_may_end_in_zero_rows(tmp_path, options):
+    values = one_hot(400, 12)
+    assert lacking(written(tmp_path / "x.h5", (0, 400), values=values, **options), values) == []
+    values[299, 0] = 1
+    begun = written(tmp_path / "begun.h5", (0, 300), values=values, **options)
+    assert lacking(begun, values) == list(range(300, 400))
+
+
+@pytest.mark.parametrize("form", ["npy", "hdf5", "external"])
+def test_a_sparse_copy_of_sparse_features_keeps_its_zero_rows(tmp_path, form):
+    def copied(values):
+        if form == "npy":
+            return sparse_copy(saved(tmp_path / "x.npy", values))
+        if form == "hdf5":
+            return sparse_copy(written(tmp_path / "x.h5", (0, 400), values=values))
+        values.tofile(raw := tmp_path / "x.raw")
+        return written(tmp_path / "x.h5", values=values, external=str(sparse_copy(raw)))
+
+    values = one_hot(400, 3000)
+    path = copied(values)
+    assert lacking(path, values) == []
+    if path.stat().st_blocks * 512 < path.stat().st_size:  # the file system has holes
+        values[299, 0], values[300:] = 1, 0
+        assert lacking(copied(values), values) == list(range(300, 400))
+
+
+def test_blank_rows_among_dense_features_excuse_no_unwritten_ones(tmp_path):
+    values = ROWS.copy()
+    values[5:390:3] = 0
+    assert lacking(written(tmp_path / "x.h5", (0, 395), values=values), values) == list(range(395, 400))
+
+
 def test_a_damaged_chunk_costs_only_its_rows(tmp_path):
     path = written(tmp_path / "x.h5", (0, 400), chunks=(50, 16), compression="gzip")
     with h5py.File(path, "a") as file:

@@ -118,7 +118,7 @@ class InternalDataset:
                 gaps = blank.widened(gaps, reach=step - 1)
                 if gaps and gaps[-1].stop == rows:
                     return gaps
-                return disjoint(gaps + blank.at_end(written=(rows - 1) // step * step))
+                return disjoint(gaps + blank.beyond_chance(blank.at_end(written=(rows - 1) // step * step)))
             if not fill.any() and (offset := dataset.id.get_offset()) is not None:
                 gaps = rows_within(holes(file, offset, rows * row_bytes), row_bytes, UNWRITTEN)
             return blank.suspected(gaps)
@@ -206,7 +206,7 @@ class ExternalDataset:
             gaps += self._lacking(extent, extent.start + present, extent.start + extent.size)
         if by_content and sparse:
             blank = BlankRows(self._whole_rows, self.shape[0], self._row_bytes, np.zeros((), self.dtype))
-            gaps += blank.widened(sparse)
+            gaps += blank.beyond_chance(blank.widened(sparse))
         return disjoint(gaps)
 
     def _whole_rows(self, start: int, stop: int) -> Array | None:

@@ -1,6 +1,7 @@
 """Runs of rows that hold no data, and ways to find those that read as if they did."""
 
 import errno
+import math
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
@@ -17,6 +18,8 @@ _FEWEST_AT_END = 2
 _FEWEST_INSIDE = 32
 _PROBES = 16
 _STEP_BYTES = 8 << 20
+_SPARSE_SHARE = 0.25  # features are sparse if at most this share of a row's values differ from the fill value
+_CHANCE = 0.001  # that a table of sparse features has a blank run long enough to be taken for unwritten
 
 
 class Gap(NamedTuple):
@@ -124,7 +127,34 @@ class BlankRows:
                 start = self._run_start(row, 0)
                 if stop - start >= fewest:
                     gaps.insert(before, Gap(start, stop, LOOKS_UNWRITTEN))
-        return gaps
+        return self.beyond_chance(gaps)
+
+    def beyond_chance(self, gaps: list[Gap]) -> list[Gap]:
+        """Those runs of blank rows that are too long to be a natural part of the table.
+
+        Sparse features, such as tags or word counts, have blank rows here and there. Some of these end the
+        table, and a sparse copy or a compressing file system turns others into holes.
+        """
+        if not gaps or not (share := self._natural_share()):
+            return gaps
+        longest = math.log(_CHANCE / self._rows) / math.log(share)
+        return [gap for gap in gaps if gap.stop - gap.start > longest]
+
+    def _natural_share(self) -> float:
+        """How often a blank run follows a filled row, from a sample; 0 unless the features are sparse.
+
+        If blank rows fall at random, this is their share of all rows. A long unwritten run counts only once.
+        """
+        window = min(max(self._longest_step // _PROBES, 16), 1024)
+        runs, rows, values, filled_values = 0, 0, 0, 0
+        for start in range(0, self._rows, max(window, -(-self._rows // _PROBES))):
+            if (differs := self._differs(start, min(start + window, self._rows))) is not None:
+                filled = np.flatnonzero(differs.any(axis=1))
+                runs += int(np.count_nonzero(np.diff(filled) > 1))
+                rows += len(filled)
+                values += len(filled) * differs.shape[1]
+                filled_values += int(np.count_nonzero(differs))
+        return runs / rows if runs and filled_values <= _SPARSE_SHARE * values else 0.0
 
     def _run_start(self, row: int, low: int) -> int:
         step = 1
@@ -145,9 +175,14 @@ class BlankRows:
         return row
 
     def _filled(self, start: int, stop: int) -> Array:
-        """Which of these rows are not blank. Bytes are compared, as the fill value may be NaN."""
+        """Which of these rows are not blank. Damaged rows are not."""
+        differs = self._differs(start, stop)
+        return np.arange(stop - start) if differs is None else np.flatnonzero(differs.any(axis=1))
+
+    def _differs(self, start: int, stop: int) -> Array | None:
+        """(rows, values) bool: what is not the fill value. Bytes are compared, as that may be NaN."""
         if (values := self._read(start, stop)) is None:
-            return np.arange(stop - start)
+            return None
         raw = np.dtype(f"u{values.itemsize}")
-        differs = values.view(raw) != self._fill.astype(values.dtype).view(raw)
-        return np.flatnonzero(differs.reshape(stop - start, -1).any(axis=1))
+        differs: Array = values.view(raw) != self._fill.astype(values.dtype).view(raw)
+        return differs.reshape(stop - start, -1)

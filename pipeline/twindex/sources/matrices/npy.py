@@ -36,12 +36,13 @@ class NpyArray:
             gaps = rows_within(holes(file, self.offset, rows * step), step, UNWRITTEN)
             if self.fortran:  # the holes are those of the first column, so they only show where to look
                 gaps = [gap._replace(stop=gap.start) for gap in gaps]
-            return BlankRows(
+            blank = BlankRows(
                 lambda start, stop: self._rows(file, start, stop),
                 rows,
                 width * self.dtype.itemsize,
                 np.zeros((), self.dtype),
-            ).widened(gaps)
+            )
+            return blank.beyond_chance(blank.widened(gaps))
 
     def _rows(self, file: BinaryIO, start: int, stop: int) -> Array:
         def values(first: int, count: int) -> Array:
