@@ -184,6 +184,17 @@ def test_the_stamps_change_with_all_but_side_files(tmp_path, settle):
     assert not check_parts_add_up(source, 1).stamps_trusted
 
 
+def test_the_sum_of_stamps_changes_when_a_folder_moves_behind_a_link(tmp_path, settle):
+    write(tmp_path, "source/a/1.jpg")
+    settle()
+    source = open_source(tmp_path / "source")
+    before = stamp_sum(source)
+    (tmp_path / "source/a").rename(tmp_path / "a")
+    (tmp_path / "source/a").symlink_to(tmp_path / "a")
+    assert check_parts_add_up(source, 1).links.tolist() == [True]
+    assert stamp_sum(source) != before
+
+
 @pytest.mark.parametrize("part_files", [1, 2, 3, 1000])
 def test_the_parts_of_a_bucket_add_up_and_leave_out_an_index(s3, part_files):
     root = s3()

@@ -47,9 +47,13 @@ def relevant(found: Entry | Fault) -> Entry | Fault | None:
 
 
 def stamp_for(found: Entry | File | Fault) -> int:
-    if not isinstance(found, Fault):
-        return found.stamp
-    return UNKNOWN_STAMP if found.passing else stamp_of(found.reason)
+    """What stands for a file in the sum of a source's stamps.
+
+    The index records which items are reached through links. Moving a folder behind one changes no file in it.
+    """
+    if isinstance(found, Fault):
+        return UNKNOWN_STAMP if found.passing else stamp_of(found.reason)
+    return stamp_of(found.stamp, "link") if found.link and found.stamp != UNKNOWN_STAMP else found.stamp
 
 
 def if_image(tree: Tree, file: Entry) -> Entry | Fault | None:
