@@ -109,7 +109,7 @@ def test_files_in_other_formats_are_reported_by_suffix(tmp_path, build):
     with zipfile.ZipFile(tmp_path / "in/more.zip", "w") as archive:
         archive.writestr("e.jxl", "content")
     said = "5 files in formats that twindex cannot read (2 .cr2, 1 .7z, 1 .jxl, 1 .psd)"
-    with pytest.raises(InputError, match=re.escape(f"nothing to index. It holds {said}")):
+    with pytest.raises(InputError, match=re.escape(f"nothing to index. Left out of {tmp_path}/in: {said}")):
         build(tmp_path / "in", tmp_path / "x.twx")
     write(tmp_path / "in/a.jpg")
     assert open_source(tmp_path / "in").scan().remarks == [f"Left out of {tmp_path}/in: {said}."]
