@@ -10,7 +10,7 @@ from obstore.exceptions import GenericError
 from twindex.errors import InputError, StoreError
 from twindex.s3 import as_os_errors, connect
 from twindex.sources import open_source
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from twindex.locations import MARKER
 from twindex.s3 import connect
 from twindex.sources import open_source
 from twindex.store import versions
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 
 PREFIXES = [
     "a",

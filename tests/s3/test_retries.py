@@ -18,7 +18,7 @@ from tests.s3.proxy import faulty_proxy
 from tests.support import noise_picture
 from twindex.errors import StoreError
 from twindex.s3 import client, connect, retries
-from twindex.store.files import open_files
+from twindex.store.backends import open_files
 
 OUTAGE_SECONDS = float(os.environ.get("TWINDEX_TEST_OUTAGE_SECONDS", 6))
 """How long the server fails in the middle of a build. Set the variable to 60 for a full trial."""
