@@ -36,10 +36,13 @@ def guard_losses(build: Build, source: str, plan: Plan, changes: Changes) -> Non
         )
 
 
-def check_labels(build: Build, source: str, counts: ComparisonCounts) -> None:
+def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
     """Say when the source gives fewer labels than the settings expect."""
     if build.settings.labels == FOLDERS and not counts.labels:
-        build.say(f"No item gets a label from its folder: {source} has no subfolders of items.")
+        found.remarks.append(
+            f"No item gets a label from its folder: {found.location} has no subfolders of items."
+        )
+        build.say(found.remarks[-1])
     if build.settings.supervised and len(counts.labels) < 2:
         raise InputError(
             "supervised training needs items of two labels or more. Give --labels folders or "
@@ -56,8 +59,9 @@ def check_readable(found: Scan, plan: Plan, failed_in_extraction: int, report: R
     )
     if unreadable > _MOST_UNREADABLE * total:
         raise UnreadableError(
-            f"{unreadable:,} of {total:,} items could not be read; check the permissions and the disk of "
-            f"{found.location}. Those that were indexed before are kept, and the next run tries them again",
+            f"{unreadable:,} of {total:,} items could not be read; check that {found.location} is complete, "
+            "and its permissions and disk. Those that were indexed before are kept, and the next run tries "
+            "them again",
             report,
         )
 

@@ -51,6 +51,8 @@ def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> Scan:
     if any(unmatched):
         first = min(filter(None, first_unmatched))
         build.say(unmatched_remark(path, sum(unmatched), first, None if any(labelled) else example))
+        if not any(labelled):  # later runs say this again, but without an example: hints name no item
+            found.remarks.append(f"No item has a label, as no row of {path} names one.")
     elif not any(labelled):
         raise no_match_error(path, example)
     return replace(found, tables=tables, unmatched_labels=sum(unmatched))

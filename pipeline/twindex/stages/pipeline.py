@@ -78,7 +78,7 @@ def _plan_update(build: Build, source: Source) -> tuple[Scan, Describer, Plan]:
     describer = choose_describer(build, source, found)
     comparison = compare(build, found, describer)
     if found.items:
-        check_labels(build, source.location, comparison.counts)
+        check_labels(build, found, comparison.counts)
     comparison = fingerprint(build, found, comparison, describer)
     return found, describer, make_plan(build, comparison)
 
