@@ -17,15 +17,15 @@ from tests.faults.scene import Scene
 from twindex.cluster.local import local_cluster
 
 KINDS = {
-    ("driver", "lease, metadata and model"): r"^os.(link|rename) .*/(leases|data)/",
-    (
-        "driver",
-        "publish and clean-up",
-    ): r"versions/|rename .*twindex.json|^os.remove .*/work/.*/(done|encoded)-[01]",
-    ("worker", "extract"): r"^os.link .*(/items/|/done-)",
+    ("driver", "lease and hints"): r"^os.(link|rename) .*/(leases|hints)/",
+    ("driver", "publish and clean-up"): r"versions/|rename .*twindex.json|^os.remove .*/work/.*/done-0-[01]",
+    ("worker", "scan and plan"): r"^os.link .*\.arrow",
+    ("worker", "extract"): r"^os.link .*(/items/|/done-|/started-)",
+    ("worker", "tombstones and compaction"): r"^os.link .*/(deleted|compacted)-",
     ("worker", "train"): r"^os.link .*/model/",
-    ("worker", "encode"): r"^os.link .*(/codes/|/vectors/|/work/.*/encoded)",
-    ("worker", "table"): r"^os.link .*/lists/",
+    ("worker", "encode"): r"^os.link .*(/codes/|/vectors/)",
+    ("worker", "IVF lists"): r"^os.link .*/(lists|list_starts)/",
+    ("worker", "calibrate"): r"^os.link .*/neighbours",
 }
 
 

@@ -23,6 +23,9 @@ def main() -> None:
         "--only", nargs="+", choices=PARTS, default=PARTS, help="the last three follow `jpegs`"
     )
     parser.add_argument("--out", type=Path, default=Path("benchmarks/out/million"))
+    parser.add_argument(
+        "--against", type=Path, help="the `pipeline` folder of another release, to compare `jpegs` with"
+    )
     options = parser.parse_args()
     folder, out, cores = data_folder(), options.out.resolve(), default_workers()
     out.mkdir(parents=True, exist_ok=True)
@@ -46,7 +49,9 @@ def main() -> None:
             show(list(result), [list(result.values())])
         else:
             shards, queries = data.jpegs(folder, out, options.items)
-            if part == "jpegs":
+            if part == "jpegs" and options.against:
+                result = images.against_release(shards, out, cores, options.against.resolve())
+            elif part == "jpegs":
                 result = images.scaling(shards, out, cores)
             elif part == "cold":
                 result = images.cold_search(shards[0], queries, out)

@@ -16,11 +16,12 @@ from twindex.store.local import LocalFiles
 _FIXED_STAGES = ("start", "reduce", "network", "fitness")  # start-up and training
 
 
-def build(shards: list[Path], path: Path, workers: int) -> Outcome:
+def build(shards: list[Path], path: Path, workers: int, package: Path | None = None) -> Outcome:
     listing = path.with_suffix(".txt")
     listing.write_text("".join(f"{shard}\n" for shard in shards))
     shutil.rmtree(path, ignore_errors=True)
-    return command("index", listing, path, "--json", f"--workers={workers}", memory=True)
+    options = "--json", f"--workers={workers}", "--descriptor=classic"
+    return command("index", listing, path, *options, memory=True, package=package)
 
 
 def scaling(shards: list[Path], out: Path, cores: int) -> dict:
@@ -51,6 +52,26 @@ def scaling(shards: list[Path], out: Path, cores: int) -> dict:
         [f"Extraction, {cores} workers against 1", "Time an image, all against a tenth"],
         [[f"{one['Extraction, s'] / small['Extraction, s']:.2f}x", f"{growth:.2f}x"]],
     )
+    return results
+
+
+def against_release(shards: list[Path], out: Path, cores: int, package: Path) -> dict:
+    """The whole build, first by the `twindex` package in that folder and then by this one."""
+    for each in (package, None):  # so that both have compiled their kernels
+        build(shards[:1], out / "tenth.twx", cores, each)
+    other, own = (build(shards, out / "jpegs.twx", cores, each) for each in (package, None))
+    results = {
+        title: {
+            "Seconds": round(run.seconds, 1),
+            "Driver and scheduler, MB": run.driver_bytes // 10**6,
+            "Worker, MB": run.worker_bytes // 10**6,
+            "Recall": run.printed["recall"],
+            "Stages, s": stage_seconds(run.printed),
+        }
+        for title, run in {"The other release": other, "This one": own}.items()
+    }
+    show(["Run", *results["This one"]], [[title, *result.values()] for title, result in results.items()])
+    print(f"This one takes {own.seconds / other.seconds:.2f} times as long.")
     return results
 
 
