@@ -1,17 +1,26 @@
 """Where items come from. A source is listed in parts, and workers read its items by their places."""
 
+import re
+
 from twindex.errors import InputError
 from twindex.locations import Location, absolute
 from twindex.sources.archives import is_archive
 from twindex.sources.candidates import if_image, may_hold_images, relevant
 from twindex.sources.features import FeatureSource, is_feature_file
-from twindex.sources.files import Entry, Fault, File
+from twindex.sources.files import DANGLING, Entry, Fault, File
+from twindex.sources.kinds import suffix_of
 from twindex.sources.pathlists import is_path_list
 from twindex.sources.pictures import ImageSource
 from twindex.sources.protocol import Source
 from twindex.sources.trees import open_tree
 
 __all__ = ["FeatureSource", "ImageSource", "Source", "find_source", "open_source"]
+
+# A dangling link with any other name may have led to a folder of parts: `shards`, but also `shards.v2`.
+_SIDE_FILE_SUFFIX = re.compile(
+    r"\.(pt|pth|ckpt|safetensors|onnx|pb|tflite|keras|gguf|bin|pkl|pickle|joblib|faiss|npz|mat"
+    r"|jsonl|tsv|yml|toml|cfg|log|py|ipynb|sh)"
+)
 
 
 def open_source(location: Location) -> ImageSource | FeatureSource:
@@ -64,9 +73,15 @@ def _parts(folder: str) -> list[File]:
             else:
                 parts.append(File(found.path, found.stamp, found.link))
         elif isinstance(kept := relevant(found), Fault):
-            faults += [kept] if kept.path.endswith("/") else []
+            if kept.path.endswith("/") and not _is_dangling_side_file(found):
+                faults.append(kept)
         elif kept and isinstance(if_image(tree, kept), Entry):
             return []
     if parts and faults:
         raise InputError(f"{folder}/{min(faults).path}: {min(faults).reason}. Every part must be readable")
     return parts
+
+
+def _is_dangling_side_file(found: Entry | Fault) -> bool:
+    dangling = isinstance(found, Fault) and found.reason == DANGLING
+    return dangling and bool(_SIDE_FILE_SUFFIX.fullmatch(suffix_of(found.path)))
