@@ -134,8 +134,85 @@ def test_options_choose_the_columns(tmp_path):
 
 
 def test_a_header_that_settles_the_columns_needs_no_keys(tmp_path):
-    (tmp_path / "a.csv").write_text("id,filename,label\n1,a.jpg,x\n")
+    (tmp_path / "a.csv").write_text("filename,label\na.jpg,x\n")
     assert probe_groups(str(tmp_path / "a.csv")) == set()
+    (tmp_path / "a.csv").write_text("id,filename,label\n1,a.jpg,x\n")
+    assert probe_groups(str(tmp_path / "a.csv"), key_column="filename") == set()
+
+
+def twelve_rows(folder, header, row, key, **columns):
+    """In the patterns, `n` counts from 0, `next` from 1 and `down` from 11; `c` is the class."""
+    fields = [{"n": n, "next": n + 1, "down": 11 - n, "c": n % 3} for n in range(12)]
+    text = "\n".join([header, *map(row.format_map, fields)])
+    return labels_from(folder, text, list(map(key.format_map, fields)), **columns)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "key"),
+    [
+        ("Image,Id", "im{n}.jpg,c{c}", "im{n}.jpg"),
+        (",Image,Id", "{n},{down}.jpg,c{c}", "{down}.jpg"),
+        ("id,image,label", "im{n},https://example.org/{down}.jpg,c{c}", "im{n}.jpg"),
+        ("id,image,species", "im{n},https://example.org/{down}.jpg,c{c}", "im{n}.jpg"),
+        ("key,name,label", "k{n},im{n}.jpg,c{c}", "im{n}.jpg"),
+        ("id,key,name,label", "{n},k{n},{down}.jpg,c{c}", "{down}.jpg"),
+        ("photo,id,label", "yes,im{n},c{c}", "im{n}.jpg"),
+        (",id,label", "{n},{down},c{c}", "{down}.jpg"),
+        (",id,label", "{n},{next},c{c}", "{next}.jpg"),
+        (",id,label", "{n},{n},c{c}", "{n}"),
+        ("Unnamed: 0,id,breed", "{n},im{n},c{c}", "im{n}.jpg"),
+        (",image,species", "{n},im{n}.jpg,c{c}", "im{n}.jpg"),
+        ("image,filename,label", "im{n},im{n}.jpg,c{c}", "im{n}.jpg"),
+        ("image,filename,label", "0.jpg,{n}/0.jpg,c{c}", "{n}/0.jpg"),
+        ("image,filename,label", "https://example.org/{down}.jpg,{n}.jpg,c{c}", "{n}.jpg"),
+        ("id,filename,type", "{n},{down}.jpg,c{c}", "{down}.jpg"),
+        ("filename,class,split", "{n}.jpg,c{c},train", "{n}.jpg"),
+    ],
+)
+def test_the_only_sensible_reading_is_taken(tmp_path, header, row, key):
+    assert twelve_rows(tmp_path, header, row, key) == (["c0", "c1", "c2"] * 4, [])
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "cause"),
+    [
+        ("id,image,label", "{n},https://example.org/a.jpg,x", "by `image` .* `id` may .* --key-column"),
+        ("id,path,label", "{n},train/{down}.jpg,x", "by `path` .* `id` may .* --key-column"),
+        ("filename,path,label", "{n}.jpg,train/{n}.jpg,x", "by `path` .* `filename` may .* --key-column"),
+        ("file,copy of,label", "a{n}.jpg,{n}.jpg,x", "by `file` .* `copy of` may .* --key-column"),
+        (",id,label", "{n},{next},x", "keys: column 1, `id`; choose one with --key-column"),
+        ("filename,species,type", "{n}.jpg,x,train", "`species`, `type`; choose one with --label-column"),
+        ("filename,target,breed", "{n}.jpg,1,x", "`target`, `breed`; choose one with --label-column"),
+        ("", "{n:.0E},{c}", "'0E.00' names no item, as a number in scientific notation"),
+        ("", "{n:.18e},c{c}", "scientific notation"),
+        ("id,label", "{n:.2E},{c}", "scientific notation"),
+        ("", "gone{n},{c}", "no item is named by column 1 .*'gone0'.* column 2 has numbers that repeat"),
+    ],
+)
+def test_a_doubtful_reading_is_refused(tmp_path, header, row, cause):
+    with pytest.raises(InputError, match=cause):
+        twelve_rows(tmp_path, header, row, "{n}.jpg")
+
+
+def test_an_option_settles_a_doubtful_reading(tmp_path):
+    file = "id,image,species,type", "{n},https://example.org/a.jpg,x,c{c}", "{n}.jpg"
+    assert twelve_rows(tmp_path, *file, key_column="id", label_column="type") == (["c0", "c1", "c2"] * 4, [])
+
+
+def test_numeric_labels_never_stand_in_for_paths_of_other_files(tmp_path):
+    assert labels_from(tmp_path, "path,digit\ntrain/0.jpg,0\n", ["0.jpg"]) == ([""], ["train/0.jpg"])
+
+
+def test_a_column_of_paths_is_kept_if_its_items_come_late(tmp_path):
+    others = "".join(f"{n},train/{n}.jpg,x\n" for n in range(5100))
+    labels, unmatched = labels_from(tmp_path, f"id,path,label\n{others}5100,photos/0.jpg,y\n", ["0.jpg"])
+    assert (labels, len(unmatched)) == (["y"], 5100)
+
+
+def test_columns_that_agree_only_at_first_tie(tmp_path):
+    same = "".join(f"{n},{n},x\n" for n in range(5100))
+    with pytest.raises(InputError, match="keys: `row`, `id`"):
+        labels_from(tmp_path, f"row,id,label\n{same}5100,5101,y\n", ["0", "5100", "5101"])
 
 
 def test_a_long_file_is_read_to_its_end_and_probed_only_at_its_start(tmp_path):
@@ -148,9 +225,7 @@ def test_a_long_file_is_read_to_its_end_and_probed_only_at_its_start(tmp_path):
         probe_groups(str(tmp_path / "labels.csv"))
 
 
-@pytest.mark.parametrize(
-    "text", ["", "path,label\n", "some words\n", "id,file\n1,c.jpg\n", "w,x\ny,z\n", "dogs/c.jpg\n"]
-)
+@pytest.mark.parametrize("text", ["", "path,label\n", "some words\n", "w,x\ny,z\n", "dogs/c.jpg\n"])
 def test_a_file_without_labels_gives_no_rows(tmp_path, text):
     assert labels_from(tmp_path, text) == ([""] * 4, [])
 

@@ -14,10 +14,13 @@ from twindex.sources.sheets import SEPARATORS, Row, first_rows
 _PATH_TITLES = {"path", "filepath", "imagepath", "imgpath"}
 _FILE_TITLES = {"key", "file", "filename", "image", "imagename", "imagefile", "img", "photo", "picture"}
 _ID_TITLES = {"id", "imageid", "name", "row"}
+_KEY_TITLES = _PATH_TITLES | _FILE_TITLES | _ID_TITLES
 _LABEL_TITLES = {"label", "labels", "labelname"}
-_CLASS_TITLES = {"class", "classname", "category", "categoryname", "tag", "target", "group", "kind", "type"}
-_KNOWN_TITLES = _PATH_TITLES | _FILE_TITLES | _ID_TITLES | _LABEL_TITLES | _CLASS_TITLES
+_VAGUE_TITLES = {"tag", "target", "group", "kind", "type"}
+_CLASS_TITLES = {"class", "classname", "category", "categoryname"} | _VAGUE_TITLES
+_KNOWN_TITLES = _KEY_TITLES | _LABEL_TITLES | _CLASS_TITLES
 _HEADER_ROWS = 30
+SCIENTIFIC = re.compile(r"\s*\d([.,]\d+)?[eE]\+\d+\s*")
 
 IsItem = Callable[[str], bool]
 
@@ -45,27 +48,48 @@ class Table(NamedTuple):
         """The columns that the first rule to apply gives for the items' names: several in a tie."""
         if titled := self.titled_keys():
             return titled
-        labels = self._titled_labels()
-        values = {column: self.values(column) for column in self._filled() if [column] != labels}
+        values = {column: self.values(column) for column in self.possible_keys()}
         images = [column for column in values if any(map(_is_image, values[column]))]
         naming = [column for column in values if any(map(is_item, values[column]))]
         if images:  # a number names `12.jpg` by chance, but a file name does not
             return [column for column in images if column in naming] or sorted({*images, *naming})
         # Labels never outnumber their items. Among more columns, one may be a mere counter.
         most = max((len(values[column]) for column in naming), default=0)
-        least = most if len(self._filled()) == 2 else most / 10
+        least = most if len(self.filled()) == 2 else most / 10
         return [each for each in naming if len(values[each]) >= least] or _with_title(self.header, _ID_TITLES)
 
     def label_columns(self, key: int) -> list[int]:
         """Likewise for the labels, given the column of keys."""
-        counters = _with_title(self.header, {"id", "row"})
-        others = [column for column in self._filled() if column not in counters]
-        return [column for column in self._titled_labels() or others if column != key]
+        others = [column for column in self.filled() if column not in (key, self.index_column)]
+        if len(others) > 1:
+            identifiers = _with_title(self.header, _KEY_TITLES - {"name"})  # a name may be that of a class
+            others = [column for column in others if column not in identifiers]
+        titled = [column for column in self.titled_labels() if column != key]
+        if (
+            len(titled) == 1
+            and not self.label_option
+            and titled[0] in _with_title(self.header, _VAGUE_TITLES)
+        ):
+            return sorted({*titled, *others})
+        return titled or others
 
-    def _filled(self) -> list[int]:
+    def possible_keys(self) -> list[int]:
+        """The columns that may name items: all but the one whose title says that it holds the labels."""
+        labels = self.titled_labels()
+        return [column for column in self.filled() if [column] != labels]
+
+    def has_key_title(self, column: int) -> bool:
+        return column in _with_title(self.header, _KEY_TITLES)
+
+    @property
+    def index_column(self) -> int | None:
+        """The first column of three or more, if pandas left it without a title."""
+        return 0 if len(self.header.cells) > 2 and _title(self.header.cell(0)) in ("", "unnamed0") else None
+
+    def filled(self) -> list[int]:
         return [column for column in range(self.width) if self.values(column)]
 
-    def _titled_labels(self) -> list[int]:
+    def titled_labels(self) -> list[int]:
         return self._titled(self.label_option, self.key_option, _LABEL_TITLES, _CLASS_TITLES)
 
     def _titled(self, option: str | None, other_option: str | None, *ranks: set[str]) -> list[int]:
@@ -97,7 +121,7 @@ def table_by_cells(lines: list[str], count: int, is_item: IsItem, separators: Se
         rows = first_rows(lines, separator, count)
         above = takewhile(lambda row: not any(_is_image(cell) or is_item(cell) for cell in row.cells), rows)
         # A row with a number is data, whose item has left.
-        words = [row for row in above if not any(cell.strip().isdigit() for cell in row.cells)]
+        words = [row for row in above if not any(map(_is_number, row.cells))]
         header = max(reversed(words[:_HEADER_ROWS]), key=_known_titles, default=Row(0, []))
         if separator == " " or not _may_be_header(header):
             header = Row(header.line, [])
@@ -114,6 +138,10 @@ def table_by_cells(lines: list[str], count: int, is_item: IsItem, separators: Se
 
 def _is_image(cell: str) -> bool:
     return bool(is_image_name(cell.strip()))
+
+
+def _is_number(cell: str) -> bool:
+    return cell.strip().isdigit() or bool(SCIENTIFIC.fullmatch(cell))
 
 
 def _may_be_header(row: Row) -> bool:

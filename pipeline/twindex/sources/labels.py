@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from twindex.errors import InputError
 from twindex.sources.columns import Table, table_by_cells, table_by_titles
+from twindex.sources.key_column import check_numbers, choose_keys, is_settled, tie_error
 from twindex.sources.names import Names, name_resolver, spelled
 from twindex.sources.names import name_group as name_group
 from twindex.sources.sheets import SEPARATORS, Row, first_lines, first_rows, parse_rows, read_lines
@@ -49,9 +50,13 @@ def probe_groups(path: str, key_column: str | None = None, label_column: str | N
         raise InputError(f"{error}. --labels takes a CSV file, `folders` or `none`") from None
     deque(lines, maxlen=0)
     table = _titled_table(path, first, key_column, label_column)
-    if table and (titled := table.titled_keys()):
-        _columns(path, table, titled)  # raises for a tie
+    if table and is_settled(table):
+        _label_column(
+            path, table, choose_keys(path, table, lambda _: None, lambda _: False)
+        )  # raises for a tie
         return set()
+    if table and table.titled_keys() and len(labels := table.titled_labels()) > 1:
+        raise tie_error(path, table, "label", labels)
     rows = table.rows if table else chain(*(first_rows(first, each, _SAMPLE_ROWS) for each in SEPARATORS))
     return {name_group(cell) for row in rows if table or len(row.cells) > 1 for cell in row.cells}
 
@@ -65,16 +70,28 @@ def read_labels(
     """
     lines, names, resolve = read_lines(path), Names(keys, root, path), name_resolver(root, path)
     first = first_lines(lines)
-    is_item = cache(lambda cell: names.find(resolve(cell)) is not None)
-    table = _titled_table(path, first, key_column, label_column)
-    table = table or table_by_cells(first, _SAMPLE_ROWS, is_item, SEPARATORS)
-    if not (columns := _columns(path, table, table.key_columns(is_item))):
-        return
+    find = cache(lambda cell: names.find(resolve(cell)))
+    table = _titled_table(path, first, key_column, label_column) or table_by_cells(
+        first, _SAMPLE_ROWS, lambda cell: find(cell) is not None, SEPARATORS
+    )
     width, separator = table.width, table.separator
+
+    def names_later(column: int) -> bool:
+        cells = (row.cell(column) for row in parse_rows(path, read_lines(path), separator))
+        return any(names.find(resolve(cell)) is not None for cell in cells)
+
+    columns = choose_keys(path, table, find, names_later)
+    check_numbers(path, table, columns, find)
+    if (labels := _label_column(path, table, columns)) is None:
+        return
     for row in parse_rows(path, chain(first, lines), separator):
         if row.line <= table.header.line:
             continue
-        name, label = map(row.cell, columns)
+        # Columns that agree in the first rows may part further down.
+        spellings = [cell for cell in map(row.cell, columns) if cell.strip()]
+        if len(spellings) > 1 and len(set(map(name_group, spellings))) > 1:
+            raise tie_error(path, table, "key", sorted(columns))
+        name, label = spellings[0] if spellings else "", row.cell(labels)
         label = unicodedata.normalize("NFC", label.strip())
         if "".join(row.cells[width:]).strip():
             raise InputError(
@@ -136,14 +153,11 @@ def _titled_table(path: str, lines: list[str], key: str | None, label: str | Non
     )
 
 
-def _columns(path: str, table: Table, keys: list[int]) -> tuple[int, int] | None:
-    """The column of keys, from these candidates, and that of labels. Raises for a tie."""
+def _label_column(path: str, table: Table, keys: list[int]) -> int | None:
+    """The column of labels, given those that name the items. Raises for a tie."""
     labels = table.label_columns(keys[0]) if keys else []
-    for kind, columns in [("key", keys), ("label", labels)]:
-        if len(columns) > 1:
-            add_header = "add a header with `path` and `label`"
-            raise InputError(
-                f"cannot tell which column of {path} holds the {kind}s: {table.header.titles(columns)}; "
-                + (f"choose one with --{kind}-column" if table.header.cells else add_header)
-            )
-    return (keys[0], labels[0]) if labels else None
+    if len(labels) > 1:
+        labels = [column for column in labels if column not in keys]
+    if len(labels) > 1:
+        raise tie_error(path, table, "label", labels)
+    return labels[0] if labels else None
