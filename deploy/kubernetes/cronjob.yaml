@@ -28,7 +28,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: driver
-              image: twindex:0.1.0
+              image: twindex:0.2.0
               command: [twindex, run, /etc/twindex/job.toml, --gc, --json]
               env:
                 - {name: DASK_CONFIG, value: /etc/twindex/dask.yaml}

@@ -20,7 +20,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: twindex:0.1.0
+          image: twindex:0.2.0
           command: [dask, worker, "tls://twindex-scheduler:8786"]
           # The pod's limit bounds memory. At its own limit Dask would pause a worker, perhaps for good.
           args: [--nthreads=1, --memory-limit=0, --no-dashboard, "--dashboard-address=127.0.0.1:0"]

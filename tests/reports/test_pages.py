@@ -131,7 +131,7 @@ def test_pictures_come_from_archives_and_from_files_too_large_to_hold(folder, in
         for name in ("0.png", "1.png"):
             archive.add(folder / name, name)
     index = index_of(folder)
-    monkeypatch.setattr("twindex.sources.pictures._WHOLE_BYTES", 10)
+    monkeypatch.setattr("twindex.sources.hashes._WHOLE_BYTES", 10)
     write_duplicates(
         page, index.snapshot, [group(index, ["more.tar.gz/1.png", "2.png", "more.tar.gz/0.png"])]
     )

@@ -185,7 +185,7 @@ def test_exact_search_of_some_rows_reads_nothing_of_the_rest(build, tmp_path):
     snapshot = opened(build, tmp_path, items)[0].snapshot
     stored = snapshot.vector_readers[0].array
     assert 100 <= stored.shard_rows < len(items)
-    needed = {stored.shard_path(0), *dict(snapshot.manifest.model.table.files())}
+    needed = {stored.shard_path(0), *snapshot.manifest.model.table.paths()}
     for path in dict(snapshot.manifest.files()).keys() - needed:
         (tmp_path / "x.twx" / path).unlink()
     _, rows = exact_search(snapshot, QUERIES, 5, np.arange(100))

@@ -12,7 +12,9 @@ _FILE = "credentials.pem"
 
 
 def new_credentials() -> bytes:
-    """Dask's `Security.temporary` searches for an RSA key, and is not yet valid where a clock is behind."""
+    """A clock two seconds behind refuses the certificate of Dask's `Security.temporary`, and its key is
+    copied to a temporary file for each TLS context. Clocks may differ by minutes, and the key has one file.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -1,4 +1,4 @@
-"""Starting child processes without `multiprocessing` running the user's script again in each of them."""
+"""The process that workers are forked from. By default, each worker imports every library for itself."""
 
 import multiprocessing.forkserver
 import os

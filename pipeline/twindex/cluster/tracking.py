@@ -1,4 +1,7 @@
-"""Turns the events that tasks send as they start and finish into progress, and a report for each stage."""
+"""Turns the events that tasks send as they start and finish into progress, and a report for each stage.
+
+Dask's task stream would leave a plugin on the scheduler, and omits a task that ends its worker.
+"""
 
 import time
 from collections import Counter, defaultdict, deque

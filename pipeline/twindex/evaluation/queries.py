@@ -7,7 +7,7 @@ import numpy as np
 from twindex.numerics import Array
 from twindex.search.snapshot import Snapshot
 from twindex.store.manifest import RawSegment
-from twindex.store.sampling import merge_samples, sample_span
+from twindex.store.sampling import key_draws, merge_samples, sample_span
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ def query_order(snapshot: Snapshot) -> QueryOrder:
         for number, segment in enumerate(segments)
     ]
     sample = merge_samples(parts, len(everything))
-    rows = np.concatenate([sample.rows, np.setdiff1d(everything, sample.rows, assume_unique=True)])
+    drawn = everything[np.argsort(key_draws(snapshot.columns.read("keys").tolist(), seed), kind="stable")]
+    rows = np.concatenate([sample.rows, drawn[~np.isin(drawn, sample.rows)]])
     return QueryOrder(np.searchsorted(everything, rows), sample.queries)
 
 

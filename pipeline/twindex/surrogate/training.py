@@ -20,6 +20,7 @@ _PCA_ROWS = 16_384
 _PCA_VALUES = 1 << 24
 _READ_VALUES = 1 << 21
 _FEWEST_ROWS = 256
+_SKIPPED_DRAWS = 5000
 _HELD_OUT = (64, 2048)  # the fewest worth judging by, and the most
 _PRODUCTS_PER_ENTRY = 40  # multiply-adds of a matrix product that take about as long as scanning one item
 
@@ -58,7 +59,10 @@ def fit_table(
     points = np.concatenate([projection.project(part) for part in parts])[np.argsort(order)]
     network, notes = fit_network(points, list_count, settings, labels, seed)
     notes["lone_centroids"] = _count_equal_rows(network.centroids, points)
-    rotation = random_rotation(points.shape[1], np.random.default_rng(seed))
+    # These draws are not used, but leaving them out would change the rotation that each seed stands for.
+    rng, skipped = np.random.default_rng(seed), min(len(rows), _SKIPPED_DRAWS)
+    rng.choice(skipped, skipped, replace=False)
+    rotation = random_rotation(points.shape[1], rng)
     return IvfModel(projection, network, rotation, min(settings.filed, network.list_count)), notes
 
 
