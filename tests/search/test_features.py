@@ -186,7 +186,7 @@ def test_exact_search_of_some_rows_reads_nothing_of_the_rest(build, tmp_path):
     stored = snapshot.vector_readers[0].array
     assert 100 <= stored.shard_rows < len(items)
     needed = {stored.shard_path(0), *snapshot.manifest.model.table.paths()}
-    for path in dict(snapshot.manifest.files()).keys() - needed:
+    for path in {path for group in snapshot.manifest.groups() for path in group.paths()} - needed:
         (tmp_path / "x.twx" / path).unlink()
     _, rows = exact_search(snapshot, QUERIES, 5, np.arange(100))
     np.testing.assert_array_equal(rows, brute_force(items[:100], QUERIES, 5)[1])
