@@ -59,3 +59,13 @@ def test_a_restored_reduction_gives_the_same_vectors_one_at_a_time():
     reduction = fit_reduction(rows, BLOCKS, 32)
     restored = Reduction.from_arrays(reduction.arrays())
     assert np.array_equal(np.vstack([restored.apply(row[None]) for row in rows]), reduction.apply(rows))
+
+
+def test_a_normalised_reduction_gives_length_1_whatever_the_batch():
+    rows = features(40)
+    plain, reduction = fit_reduction(rows, BLOCKS, 32), fit_reduction(rows, BLOCKS, 32, normalised=True)
+    expected = plain.apply(rows) / np.linalg.norm(plain.apply(rows), axis=1, keepdims=True)
+    np.testing.assert_allclose(reduction.apply(rows), expected, atol=1e-6)
+    restored = Reduction.from_arrays(reduction.arrays())
+    assert np.array_equal(np.vstack([restored.apply(row[None]) for row in rows]), reduction.apply(rows))
+    assert not reduction.apply(reduction.centre[None]).any()

@@ -10,6 +10,7 @@ from twindex.descriptors.classic import Classic
 from twindex.descriptors.gist import grey_gist
 from twindex.descriptors.neural import anchored
 from twindex.descriptors.paper import Paper
+from twindex.descriptors.reduction import FeatureSpace
 from twindex.errors import InputError
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
@@ -35,6 +36,10 @@ class Descriptor(Protocol):
     @property
     def dimensions(self) -> int:
         """How many dimensions PCA should keep."""
+
+    @property
+    def space(self) -> FeatureSpace:
+        """What its features mean. With the metric, that decides whether PCA is applied at all."""
 
     def describe(self, pictures: Sequence[Picture]) -> Floats:
         """(n, sum(blocks)) finite features."""

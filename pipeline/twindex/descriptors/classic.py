@@ -6,6 +6,7 @@ import numpy as np
 
 from twindex.descriptors import dct, gist, histograms
 from twindex.descriptors.pixels import SIDE, batches, grey_levels, squares
+from twindex.descriptors.reduction import FeatureSpace
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
 
@@ -17,6 +18,7 @@ class Classic:
     side = SIDE
     blocks: tuple[int, ...] = (histograms.INDEXED_WIDTH, dct.WIDTH, histograms.CHANNEL_WIDTH, gist.WIDTH)
     dimensions = 128
+    space = FeatureSpace()
 
     def describe(self, pictures: Sequence[Picture]) -> Floats:
         """(n, 832) features."""

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from twindex.descriptors.checkpoints import CONFIG, PREPROCESSOR, Checkpoint, pin, settings_in
+from twindex.descriptors.reduction import FeatureSpace
 from twindex.errors import InputError
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
@@ -52,6 +53,10 @@ class Neural:
     @property
     def dimensions(self) -> int:
         return min(self.width, _DIMENSIONS)
+
+    @property
+    def space(self) -> FeatureSpace:
+        return FeatureSpace(network=True)
 
     @classmethod
     def fit(cls, name: str) -> Self:

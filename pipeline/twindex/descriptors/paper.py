@@ -7,6 +7,7 @@ import numpy as np
 
 from twindex.descriptors import vlad
 from twindex.descriptors.classic import Classic
+from twindex.descriptors.reduction import FeatureSpace
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
 
@@ -18,6 +19,7 @@ class Paper:
     side = vlad.SIDE
     blocks = (*Classic.blocks, vlad.WIDTH)
     dimensions = 25
+    space = FeatureSpace()
     sample_size = 300
 
     def __init__(self, vocabulary: Array) -> None:

@@ -2,6 +2,10 @@
 
 Unlike `numerics.projection`, which only prepares points for a model, this defines the stored vectors and so
 the distances that users see. It changes the metric on purpose, and must give copies exactly equal vectors.
+
+A descriptor's `FeatureSpace` and the index's metric choose between three reductions: PCA, PCA and then
+length 1, and the identity. The identity is stored as no reduction at all (`Model.reduction` is None): as with
+supplied features, the stored features are then the vectors, and no second copy is written.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +16,7 @@ import numpy as np
 
 from twindex.numerics import Array, Floats
 from twindex.numerics.linear import principal_axes
+from twindex.numerics.scaling import unit_rows
 
 _VARIANCE_FLOOR = 0.01  # of an average block's squared length
 _NOISE = 1e-6  # of the balanced variance, which is at most 1: axes with less hold only rounding error
@@ -20,11 +25,32 @@ _GRID = 2.0**-30
 
 
 @dataclass(frozen=True)
+class FeatureSpace:
+    """What a descriptor's features mean, which decides how they may be reduced."""
+
+    network: bool = False
+    """They are a network's embedding, of length 1, so the cosine between two of them has a meaning."""
+    text: bool = False
+    """The network puts phrases in the same space. Neighbours of a phrase differ by about 0.001 in cosine, so
+    these features must be stored as float16 or better."""
+    normalised: bool = False
+    """After PCA, vectors are scaled to length 1."""
+
+    def is_reduced(self, metric: str) -> bool:
+        """Whether PCA is applied. If not, searches measure the stored features, so they must be to scale.
+
+        Centring and PCA change cosines, and would drop the directions in which phrases differ from pictures.
+        """
+        return not (self.text or (self.network and metric == "cosine"))
+
+
+@dataclass(frozen=True)
 class Reduction:
-    """A fixed affine map, scaled so that a varied collection's vectors are about 1 long."""
+    """A fixed affine map, scaled so that a varied collection's vectors are about 1 long, or exactly so."""
 
     centre: Floats  # (width,)
     projection: Floats  # (width, dimensions)
+    normalised: bool = False  # vectors are scaled to length 1; a zero vector stays zero
 
     def apply(self, features: Array) -> Floats:
         """(n, width) features to (n, dimensions) vectors."""
@@ -35,20 +61,25 @@ class Reduction:
         for start in range(0, len(features), _ROWS):
             rows = slice(start, start + _ROWS)
             exact = np.subtract(features[rows], self.centre, dtype=np.float64) @ projection
-            vectors[rows] = np.rint(exact / _GRID) * _GRID
+            rounded = (np.rint(exact / _GRID) * _GRID).astype(np.float32)
+            vectors[rows] = unit_rows(rounded) if self.normalised else rounded
         return vectors
 
     def arrays(self) -> dict[str, Array]:
         """The whole state, for `from_arrays`."""
-        return {"centre": self.centre, "projection": self.projection}
+        arrays: dict[str, Array] = {"centre": self.centre, "projection": self.projection}
+        return arrays | ({"normalised": np.ones(1, np.uint8)} if self.normalised else {})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         """Restore a reduction from its `arrays()`."""
-        return cls(np.asarray(arrays["centre"], np.float32), np.asarray(arrays["projection"], np.float32))
+        centre, projection = (np.asarray(arrays[name], np.float32) for name in ("centre", "projection"))
+        return cls(centre, projection, "normalised" in arrays)
 
 
-def fit_reduction(features: Array, blocks: Sequence[int], dimensions: int) -> Reduction:
+def fit_reduction(
+    features: Array, blocks: Sequence[int], dimensions: int, normalised: bool = False
+) -> Reduction:
     """Fit to (n, sum(blocks)) features, n >= 1, to give vectors of `dimensions` dimensions.
 
     `blocks` are the widths of the descriptor's parts, such as colour and texture, of comparable length.
@@ -58,7 +89,9 @@ def fit_reduction(features: Array, blocks: Sequence[int], dimensions: int) -> Re
     weights = _balance(rows, centre, blocks)
     rows *= weights
     axes, variances = principal_axes(rows, dimensions)
-    return Reduction(centre, weights[:, None] * _completed(axes[:, variances > _NOISE], dimensions))
+    return Reduction(
+        centre, weights[:, None] * _completed(axes[:, variances > _NOISE], dimensions), normalised
+    )
 
 
 def _balance(centred: Floats, centre: Floats, blocks: Sequence[int]) -> Floats:

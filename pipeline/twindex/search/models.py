@@ -39,7 +39,7 @@ class Models:
 
     @cached_property
     def reduction(self) -> Reduction | None:
-        """The PCA of image features. None for supplied features."""
+        """The PCA of image features. None if features are their own vectors."""
         group = self._record.reduction
         return Reduction.from_arrays(read_group(self._files, group)) if group else None
 

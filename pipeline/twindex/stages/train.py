@@ -120,10 +120,11 @@ def check_supervision(build: Build, model: Model, sample: Pending) -> None:
 
 def _with_reduction(data: _TrainingSet, stored: ArrayGroup) -> _TrainingSet:
     descriptor = descriptors.load(data.settings.descriptor, read_group(data.run.files, stored))
-    rows = data.sample.rows[data.sample.training_order()[:_PCA_ROWS]]
-    return replace(
-        data, reduction=fit_reduction(data.features(rows), descriptor.blocks, descriptor.dimensions)
-    )
+    if not descriptor.space.is_reduced(data.settings.metric):
+        return data
+    features = data.features(data.sample.rows[data.sample.training_order()[:_PCA_ROWS]])
+    reduction = fit_reduction(features, descriptor.blocks, descriptor.dimensions, descriptor.space.normalised)
+    return replace(data, reduction=reduction)
 
 
 def _fit_table(data: _TrainingSet) -> tuple[ArrayGroup, ArrayGroup, dict[str, Any]]:

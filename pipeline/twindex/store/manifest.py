@@ -43,7 +43,7 @@ class Model(Record):
     hasher: ArrayGroup
     table: ArrayGroup
     network: ArrayGroup
-    reduction: ArrayGroup | None  # supplied features are used as they are
+    reduction: ArrayGroup | None  # None if features are their own vectors, as supplied ones are
     items: int  # in the collection when it was trained
     newcomers: int = 0  # items with new content or a new label since then
     notes: dict[str, Any]  # validation scores of the training stages
