@@ -105,7 +105,7 @@ def main() -> None:
     if not source.exists():
         make_crops(source, options.data) if gallery else make_features(source)
     if not source.with_suffix(".twx").exists():
-        twindex.build(source, source.with_suffix(".twx"), hasher="lsh")
+        twindex.build(source, source.with_suffix(".twx"), descriptor="classic", hasher="lsh")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         print(pool.submit(cost, write_gallery if gallery else evaluate, folder).result())
     if gallery:

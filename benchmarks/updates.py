@@ -45,7 +45,7 @@ class Collection:
 
 
 def costs(collection: Collection, index: Path) -> None:
-    runs = {"Full build": command("index", collection.source, index, "--json")}
+    runs = {"Full build": command("index", collection.source, index, "--descriptor=classic", "--json")}
     for title, count in (("No change", 0), ("1% changed", 600)):
         tries = []
         for _ in range(3):
@@ -66,7 +66,7 @@ def ageing(collection: Collection, index: Path, updates: int) -> None:
         for _ in range(updates):
             collection.change(60)
             retrained += twindex.build(collection.source, index, client=cluster.client).trained
-        twindex.build(collection.source, fresh, client=cluster.client)
+        twindex.build(collection.source, fresh, descriptor="classic", client=cluster.client)
     opened = {"A fresh build": twindex.open(fresh), f"After {updates} updates": twindex.open(index)}
     queries = QueryReader(opened["A fresh build"].snapshot).read(collection.queries).features
     best = dict.fromkeys(opened, np.inf)

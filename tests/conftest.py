@@ -1,3 +1,10 @@
+"""Shared fixtures.
+
+No test meets the Hugging Face Hub, or this machine's cache of it, by accident: a new index whose descriptor
+is not named gets `classic`, as it does offline, which is also the quickest. Tests of the real default ask for
+`mobilenet`.
+"""
+
 import logging
 import os
 import secrets
@@ -9,6 +16,38 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
+
+os.environ["TWINDEX_WEIGHTS"] = "none"
+
+
+@pytest.fixture(scope="session")
+def weights_folder(tmp_path_factory):
+    """A folder with mobilenet's weights, from the Hub or its cache. None if neither has them."""
+    from twindex.descriptors.mobilenet import weights
+    from twindex.progress import Progress
+
+    folder = tmp_path_factory.mktemp("weights")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TWINDEX_WEIGHTS")
+        try:
+            (folder / weights.FILE).write_bytes(weights.read_weights(Progress(), timeout=30))
+        except weights.DownloadError:
+            return None
+    return folder
+
+
+@pytest.fixture(scope="session")
+def weights(weights_folder):
+    """The path of mobilenet's weights."""
+    if weights_folder is None:
+        pytest.skip("mobilenet's weights need the Hugging Face Hub")
+    return weights_folder / "model.safetensors"
+
+
+@pytest.fixture
+def mobilenet(weights, monkeypatch):
+    """Makes `mobilenet` the default, for this process and the commands that it starts."""
+    monkeypatch.setenv("TWINDEX_WEIGHTS", str(weights.parent))
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +93,7 @@ def pictures(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def picture_index(client, pictures, tmp_path_factory):
-    """The index of `pictures`, labelled by folder and otherwise as by default. No test changes it."""
+    """The index of `pictures`, labelled by folder and otherwise as by default offline. No test changes it."""
     import twindex
 
     index = tmp_path_factory.mktemp("index") / "pictures.twx"

@@ -20,7 +20,9 @@ def build(shards: list[Path], path: Path, workers: int) -> Outcome:
     listing = path.with_suffix(".txt")
     listing.write_text("".join(f"{shard}\n" for shard in shards))
     shutil.rmtree(path, ignore_errors=True)
-    return command("index", listing, path, "--json", f"--workers={workers}", memory=True)
+    return command(
+        "index", listing, path, "--descriptor=classic", "--json", f"--workers={workers}", memory=True
+    )
 
 
 def scaling(shards: list[Path], out: Path, cores: int) -> dict:

@@ -11,6 +11,10 @@ class Progress:
     def say(self, message: str) -> None:
         logging.getLogger("twindex").info(message)
 
+    def warn(self, message: str) -> None:
+        """Say something that the caller should see even if logging has not been set up."""
+        logging.getLogger("twindex").warning(message)
+
     @contextmanager
     def stage(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
         """Yields a function to call with each amount of work done, which adds up to `total`."""

@@ -11,6 +11,7 @@ from PIL import Image
 
 from twindex import descriptors
 from twindex.descriptors import vlad
+from twindex.descriptors.mobilenet import MobileNet
 from twindex.descriptors.reduction import fit_reduction
 from twindex.drawing import draw_collection
 from twindex.errors import InputError
@@ -27,7 +28,8 @@ def flat(colour, size=(40, 30)):
 
 def nearest(descriptor, pictures, k):
     features = descriptor.describe(pictures)
-    vectors = fit_reduction(features, descriptor.blocks, descriptor.dimensions).apply(features)
+    reduction = fit_reduction(features, descriptor.blocks, descriptor.dimensions, descriptor.space.normalised)
+    vectors = reduction.apply(features)
     ranks = np.square(vectors).sum(axis=1) - 2 * vectors @ vectors.T
     np.fill_diagonal(ranks, np.inf)
     return ranks.argsort(axis=1)[:, :k]
@@ -43,8 +45,10 @@ def paths(tmp_path_factory):
     return draw_collection(tmp_path_factory.mktemp("scenes"), per_kind=5)
 
 
-@pytest.fixture(scope="module", params=["classic", "paper"])
+@pytest.fixture(scope="module", params=["mobilenet", "classic", "paper"])
 def descriptor(request, paths):
+    if request.param == "mobilenet":
+        return MobileNet.from_weights(request.getfixturevalue("weights").read_bytes())
     return descriptors.fit(request.param, iter(read(paths[::3], descriptors.side_of(request.param))), 0)
 
 
@@ -66,7 +70,7 @@ def test_a_stored_or_pickled_descriptor_gives_the_same_features(descriptor, path
     ):
         assert np.array_equal(copy.describe(pictures), descriptor.describe(pictures))
     assert descriptor.side == descriptors.side_of(descriptor.name)
-    assert bool(descriptor.arrays()) == bool(descriptors.sample_size(descriptor.name))
+    assert bool(descriptor.arrays()) == (descriptor.name != "classic")
 
 
 @pytest.mark.filterwarnings("error")
@@ -108,7 +112,7 @@ def test_describing_a_jpeg_imports_nothing_heavy(paths):
     script = (
         "import sys; from twindex import descriptors, images; import twindex.descriptors.reduction;"
         "descriptors.load('classic', {}).describe([images.decode(open(sys.argv[1], 'rb'), 64)]);"
-        "print(sorted({'scipy', 'numba', 'mahotas', 'pillow_heif'} & set(sys.modules)))"
+        "print(sorted({'scipy', 'numba', 'mahotas', 'pillow_heif', 'onnxruntime'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, paths[0]], text=True) == "[]\n"
 

@@ -25,7 +25,9 @@ class Scene:
         source = self.folder / "in"
         for number in range(100):
             noise_picture(source / f"old/{number}.png", number)
-        twindex.build(source, self.folder / "before.twx", client=self.client, hasher="lsh")
+        twindex.build(
+            source, self.folder / "before.twx", client=self.client, hasher="lsh", descriptor="classic"
+        )
         for number in range(90, 200):
             noise_picture(source / f"{'old' if number < 100 else 'new'}/{number}.png", 1000 + number)
         (source / "old/0.png").unlink()

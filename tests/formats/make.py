@@ -43,7 +43,9 @@ def main(target):
         (folder / "pictures/bad.png").write_bytes(b"")
         np.save(folder / "features.npy", np.load(folder / "features.npy")[:400])
         for _ in range(2):
-            twindex.build(folder / "pictures", target / "pictures.twx", bits=32, labels="folders")
+            twindex.build(
+                folder / "pictures", target / "pictures.twx", descriptor="classic", bits=32, labels="folders"
+            )
             twindex.build(folder / "features.npy", target / "features.twx", bits=12, metric="cosine")
             shutil.rmtree(folder / "pictures")
             write_sources(folder)

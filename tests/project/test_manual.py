@@ -19,7 +19,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def test_the_readme_and_the_tutorial_run_as_written(tmp_path):
+def test_the_readme_and_the_tutorial_run_as_written(tmp_path, weights_folder, monkeypatch):
+    """With the default descriptor, or offline with the one that stands in for it."""
+    monkeypatch.setenv("TWINDEX_WEIGHTS", str(weights_folder or "none"))
+
     def run(*command):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         result = subprocess.run(

@@ -39,7 +39,10 @@ def index(
     index: IndexPath,
     descriptor: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="classic, paper, dinov2 or hf:MODEL.  [default: classic]"),
+        typer.Option(
+            metavar="NAME",
+            help="mobilenet, classic, paper, dinov2 or hf:MODEL.  [default: mobilenet; offline, classic]",
+        ),
     ] = None,
     hasher: Annotated[
         Literal["twin", "lsh", "sh", "itq", "bre", "mlh"] | None,

@@ -12,6 +12,7 @@ _LINE_SECONDS = 15
 _TITLES = {
     "scan": "Listing the source",
     "start": "Starting workers",
+    "download": "Downloading weights, kB",
     "vocabulary": "Fitting the descriptor",
     "labelling": "Matching labels",
     "compare": "Comparing keys",
@@ -48,6 +49,9 @@ class Lines(Progress):
         self._totals[name] += amount
 
     def say(self, message: str) -> None:
+        tell(message)
+
+    def warn(self, message: str) -> None:
         tell(message)
 
     @contextmanager

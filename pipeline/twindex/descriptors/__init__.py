@@ -8,14 +8,26 @@ from typing import Protocol
 from twindex.descriptors import neural
 from twindex.descriptors.classic import Classic
 from twindex.descriptors.gist import grey_gist
+from twindex.descriptors.mobilenet import MobileNet
 from twindex.descriptors.neural import anchored
 from twindex.descriptors.paper import Paper
 from twindex.descriptors.reduction import FeatureSpace
 from twindex.errors import InputError
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
+from twindex.progress import Progress
 
-__all__ = ["NAMES", "Descriptor", "anchored", "fit", "grey_gist", "load", "sample_size", "side_of"]
+__all__ = [
+    "NAMES",
+    "Descriptor",
+    "anchored",
+    "feature_type",
+    "fit",
+    "grey_gist",
+    "load",
+    "sample_size",
+    "side_of",
+]
 
 
 class Descriptor(Protocol):
@@ -54,9 +66,17 @@ class _Recipe:
     sample_size: int
     fit: Callable[[Iterable[Picture], int], Descriptor]
     load: Callable[[Mapping[str, Array]], Descriptor]
+    feature_type: str = "float16"
+
+
+def _fetch_mobilenet(pictures: Iterable[Picture], seed: int) -> Descriptor:
+    from twindex.descriptors.mobilenet.weights import read_weights
+
+    return MobileNet.from_weights(read_weights(Progress()))
 
 
 _RECIPES = {
+    "mobilenet": _Recipe(MobileNet.side, 0, _fetch_mobilenet, MobileNet.load, "uint8"),
     "classic": _Recipe(Classic.side, 0, lambda pictures, seed: Classic(), lambda arrays: Classic()),
     "paper": _Recipe(Paper.side, Paper.sample_size, Paper.fit, Paper.load),
 }
@@ -71,6 +91,11 @@ def sample_size(name: str) -> int:
 def side_of(name: str) -> int:
     """The `side` at which to decode pictures for this descriptor, for fitting too."""
     return _recipe(name).side
+
+
+def feature_type(name: str) -> str:
+    """The NumPy type in which a new index stores this descriptor's features."""
+    return _recipe(name).feature_type
 
 
 def fit(name: str, pictures: Iterable[Picture], seed: int) -> Descriptor:

@@ -1,4 +1,4 @@
-"""The default descriptor: colour, layout and texture at 64 x 64 pixels, with nothing to learn or download."""
+"""Colour, layout and texture at 64 x 64 pixels, with nothing to learn or download."""
 
 from collections.abc import Sequence
 

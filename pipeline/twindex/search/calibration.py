@@ -47,7 +47,7 @@ def tune(searcher: IvfSearcher, sample: CalibrationQueries, k: int) -> SearchPar
     least_cost = math.inf
     # Costs are in entries scanned. A place on the shortlist means a few refined estimates, a cache miss and
     # a pass over a vector.
-    place_cost = 150 + snapshot.vector_readers[0].array.row_bytes / 5
+    place_cost = 150 + snapshot.vector_readers[0].array.shape[1] * np.dtype(snapshot.vector_type).itemsize / 5
     floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * filed)
     shortlist = 2 * floor
     while (sample.neighbours != NO_ROW).any():

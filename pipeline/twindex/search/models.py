@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from twindex import hashing
 from twindex.descriptors.reduction import Reduction
 from twindex.numerics import Array
@@ -20,6 +22,7 @@ class Models:
 
     def __init__(self, files: Files, record: Model, settings: MethodSettings) -> None:
         self._files, self._record, self._settings = files, record, settings
+        self.vector_type = record.vector_type
 
     @cached_property
     def hasher(self) -> hashing.Hasher:
@@ -44,8 +47,16 @@ class Models:
         return Reduction.from_arrays(read_group(self._files, group)) if group else None
 
     def vectors(self, features: Array) -> Array:
-        """(n, width) features to the (n, d) vectors that distances are measured on."""
-        return self.reduction.apply(features) if self.reduction else features
+        """(n, width) features to the (n, d) vectors that distances are measured on.
+
+        They are rounded as the stored ones are, so an indexed item is at distance 0 from itself.
+        """
+        if not self.reduction:
+            return features
+        vectors = self.reduction.apply(features)
+        with np.errstate(over="ignore"):  # an array of queries can hold anything
+            rounded = vectors.astype(self.vector_type)
+        return np.where(np.isfinite(rounded), rounded, vectors)
 
     def inputs(self, vectors: Array) -> Array:
         """(n, d) vectors as the hasher and the IVF model take them: see `model_inputs`."""

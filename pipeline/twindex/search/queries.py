@@ -43,7 +43,8 @@ class QueryBatch:
 class QueryReader:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._width = snapshot.manifest.segments[0].items.arrays["features"].shape[1]
+        stored = snapshot.manifest.segments[0].array("features")
+        self._width, self._stored_type = stored.shape[1], stored.dtype
 
     def read(self, queries: Queries, thumbnails: bool = False) -> QueryBatch:
         """An array or a named image must be good. Bad items of a folder or a feature file are left out."""
@@ -94,7 +95,7 @@ class QueryReader:
         try:
             with open_tree(absolute(path)).open("") as opened:
                 file = opened if opened.seekable() else io.BytesIO(opened.read())
-                features = descriptor.describe([decode(file, descriptor.side)])
+                features = self._describe([decode(file, descriptor.side)])
                 return QueryBatch([key_of(path)], features, [_thumbnail(file) if thumbnails else None])
         except OSError as error:
             raise InputError(f"cannot read the query {path}: {error.strerror}") from None
@@ -135,10 +136,14 @@ class QueryReader:
                         yield picture
 
         stream = pictures()
-        parts = [descriptor.describe(some) for some in iter(lambda: list(islice(stream, _BATCH)), [])]
+        parts = [self._describe(some) for some in iter(lambda: list(islice(stream, _BATCH)), [])]
         return QueryBatch(
             names, np.concatenate(parts or [np.empty((0, self._width), np.float32)]), small, skipped
         )
+
+    def _describe(self, pictures: list[Picture]) -> Array:
+        """Features rounded as the stored ones are, so that an indexed picture is at distance 0."""
+        return self._descriptor.describe(pictures).astype(self._stored_type).astype(np.float32)
 
     def _joined(self, batches: list[QueryBatch]) -> QueryBatch:
         return QueryBatch(

@@ -38,8 +38,9 @@ class Snapshot:
         return next((kind for kind in (np.uint8, np.float32) if np.can_cast(stored, kind)), np.float64)
 
     def vectors(self, rows: Array) -> Array:
-        """The (n, d) stored vectors of (n,) rows, in the given order."""
-        return self.columns.take(self.vector_readers, rows)
+        """The (n, d) stored vectors of (n,) rows, in the given order. float16 is widened to float32."""
+        vectors = self.columns.take(self.vector_readers, rows)
+        return vectors.astype(np.float32) if vectors.dtype == np.float16 else vectors
 
     def vector_slabs(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         """Yield consecutive parts of `rows`, each with its (m, d) vectors, a few megabytes at a time."""

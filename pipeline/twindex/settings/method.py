@@ -16,7 +16,8 @@ Metric = Literal["l2", "cosine"]
 
 
 class MethodSettings(Settings):
-    descriptor: str = "classic"
+    descriptor: str = "mobilenet"
+    """Left unset for a new index, it becomes `classic` if mobilenet's weights cannot be had."""
     hasher: str = "twin"
     bits: int = Field(default=256, ge=1, le=MAX_BITS)
     metric: Metric = "l2"

@@ -16,6 +16,8 @@ from twindex.store.runs import Run
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from twindex.descriptors.mobilenet import MobileNet
+
 
 class LabelFile(NamedTuple):
     path: str
@@ -33,6 +35,7 @@ class Build:
     settings: MethodSettings
     writer: Run | None  # None in a dry run, which writes nothing
     label_file: LabelFile | None = None
+    pretrained: "MobileNet | None" = None  # if the run needs it, and the index does not hold it yet
 
     @property
     def run(self) -> Run:

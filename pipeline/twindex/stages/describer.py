@@ -21,6 +21,7 @@ from twindex.settings.method import MethodSettings
 from twindex.sources import Source
 from twindex.stages import batches
 from twindex.stages.build import Build, SharedSource
+from twindex.stages.pretrained import save_model
 from twindex.stages.scan import Scan
 from twindex.store.reading import read_group
 from twindex.store.records import ArrayGroup
@@ -32,7 +33,7 @@ from twindex.store.writing import write_group
 class Describer:
     kind: str  # equal kinds give equal features for equal content
     width: int
-    dtype: str
+    dtype: str  # in which features are stored
     descriptor: descriptors.Descriptor | None  # None for supplied features
 
     @property
@@ -51,7 +52,7 @@ class Describer:
         """Those arrays for some pictures, but for the hashes."""
         assert self.descriptor
         return {
-            "features": self.descriptor.describe(pictures),
+            "features": self.descriptor.describe(pictures).astype(self.dtype),
             "sizes": np.array([(picture.width, picture.height) for picture in pictures], np.uint32),
             "signatures": signature.signatures(pictures),
         }
@@ -69,6 +70,10 @@ def choose_describer(build: Build, source: Source, found: Scan) -> Describer:
     old, name, seed = build.old, build.settings.descriptor, build.settings.seed
     if old and old.descriptor and old.settings["descriptor"] == name:
         arrays = read_group(build.files, old.descriptor)
+    elif build.pretrained:
+        arrays = build.pretrained.arrays()
+        if build.writer:
+            save_model(build.writer, build.pretrained)
     elif count := descriptors.sample_size(name):
         executor = build.executor
         drawn = [executor.submit("vocabulary-draw", _draw, [table], count, seed) for table in found.tables]
@@ -80,7 +85,10 @@ def choose_describer(build: Build, source: Source, found: Scan) -> Describer:
     for title in sorted(arrays):
         digest.update(arrays[title].tobytes())
     descriptor = descriptors.load(name, arrays)
-    return Describer(f"{name}:{digest.hexdigest()}", sum(descriptor.blocks), "float32", descriptor)
+    kind, dtype = f"{name}:{digest.hexdigest()}", descriptors.feature_type(name)
+    if old and old.feature_kind == kind:  # an index keeps the type that it began with: in format 1, float32
+        dtype = old.segments[0].array("features").dtype
+    return Describer(kind, sum(descriptor.blocks), dtype, descriptor)
 
 
 def store_descriptor(build: Build, describer: Describer) -> ArrayGroup | None:

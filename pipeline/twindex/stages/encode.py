@@ -51,7 +51,7 @@ def _plan_arrays(models: Models, path: str, rows: int, bits: int, step: int) -> 
     arrays = {"codes": StoredArray.plan(f"{path}/codes", (rows, -(-bits // 8)), "uint8", step)}
     if models.reduction:
         shape = rows, models.reduction.arrays()["projection"].shape[1]
-        arrays["vectors"] = StoredArray.plan(f"{path}/vectors", shape, "float32", step)
+        arrays["vectors"] = StoredArray.plan(f"{path}/vectors", shape, models.vector_type, step)
     return arrays
 
 

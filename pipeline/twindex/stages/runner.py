@@ -53,13 +53,16 @@ def build_index(
         label_file = LabelFile(settings.labels, labels_stamp, groups)
     executor.warm()  # so that the workers start while this process imports the stages
     from twindex.stages.pipeline import preview_build, run_build
+    from twindex.stages.pretrained import settle_descriptor
 
+    settings, pretrained = settle_descriptor(source, files, old, settings, executor.progress)
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
-        return preview_build(Build(executor, files, old, settings, None, label_file), source, allow_removals)
+        build = Build(executor, files, old, settings, None, label_file, pretrained=pretrained)
+        return preview_build(build, source, allow_removals)
     with _writing(executor, files, old, settings) as build:
-        return run_build(replace(build, label_file=label_file), source, allow_removals)
+        return run_build(replace(build, label_file=label_file, pretrained=pretrained), source, allow_removals)
 
 
 def compact_index(executor: Executor, files: Files) -> Compaction:

@@ -162,6 +162,7 @@ def _store_model(
         reduction=write_group(run.files, run.data("model/reduction"), reduction.arrays())
         if reduction
         else None,
+        vector_type="float16" if reduction else "float32",
         items=data.items,
         notes={"hasher": hasher.notes, "network": table[2]},
     )

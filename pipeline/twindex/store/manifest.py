@@ -44,6 +44,7 @@ class Model(Record):
     table: ArrayGroup
     network: ArrayGroup
     reduction: ArrayGroup | None  # None if features are their own vectors, as supplied ones are
+    vector_type: str = "float32"  # what the reduction's vectors are rounded to, and stored as
     items: int  # in the collection when it was trained
     newcomers: int = 0  # items with new content or a new label since then
     notes: dict[str, Any]  # validation scores of the training stages
