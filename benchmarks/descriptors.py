@@ -40,7 +40,8 @@ def extract(descriptor: descriptors.Descriptor, files: list[bytes]) -> tuple[np.
 
 def precision(descriptor: descriptors.Descriptor, features: np.ndarray, labels: np.ndarray) -> float:
     """The share of each image's nearest others, as an index finds them, that are of its class."""
-    vectors = fit_reduction(features, descriptor.blocks, descriptor.dimensions).apply(features)
+    reduction = fit_reduction(features, descriptor.blocks, descriptor.dimensions, descriptor.space.normalised)
+    vectors = reduction.apply(features)
     with tempfile.TemporaryDirectory() as folder:
         source, index = Path(folder, "vectors.npy"), Path(folder, "index.twx")
         np.save(source, vectors)

@@ -83,10 +83,10 @@ def draw_sheets(folder: Path, pairs: list[tuple[str, str]], stem: Path) -> None:
         sheet.save(f"{stem}-{page + 1}.png")
 
 
-def groups_in(folder: Path, workers: int) -> list[Group]:
+def groups_in(folder: Path, options: argparse.Namespace) -> list[Group]:
     index = folder.with_suffix(".twx")
-    with local_cluster(workers) as cluster:
-        twindex.build(folder, index, hasher="lsh", client=cluster.client)
+    with local_cluster(options.workers) as cluster:
+        twindex.build(folder, index, descriptor=options.descriptor, hasher="lsh", client=cluster.client)
         return twindex.duplicates(index, client=cluster.client)
 
 
@@ -96,7 +96,7 @@ def copies(options: argparse.Namespace, folder: Path) -> None:
     if options.cifar:
         with tarfile.open(options.data / "cifar10.tar.gz") as archive:
             archive.extractall(folder, filter="data")
-    groups = groups_in(folder, options.workers)
+    groups = groups_in(folder, options)
     pairs, planted = pairs_of(groups), set(keys)
     own = [pair for pair in pairs if planted.intersection(pair)]
     radius, rival = phash_pairs(folder, keys)
@@ -127,7 +127,7 @@ def look_alikes(options: argparse.Namespace, folder: Path) -> None:
             image.save(folder / kind / f"{number}.jpg", quality=90)
             if number < 20:
                 halved(image, rng).save(folder / kind / f"{number}.half.jpg", quality=90)
-    pairs = pairs_of(groups_in(folder, options.workers))
+    pairs = pairs_of(groups_in(folder, options))
     for kind in LOOK_ALIKES:
         own = [pair for pair in pairs if pair[0].startswith(f"{kind}/")]
         right = sum(a.split(".")[0] == b.split(".")[0] for a, b in own)
@@ -139,6 +139,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument(
+        "--descriptor", default="classic", help="it sets the size at which pictures are decoded"
+    )
     commands = parser.add_subparsers(required=True)
     command = commands.add_parser("copies")
     command.add_argument("data", type=Path)

@@ -80,7 +80,8 @@ def rates(contenders: dict[str, Callable], files: list[bytes], rounds: int) -> d
 def precision(descriptor: descriptors.Descriptor, files: list[bytes], labels: list[str]) -> float:
     """The share of each image's nearest others, by exact L2, that are of its class."""
     features = extract(descriptor, files)
-    vectors = fit_reduction(features, descriptor.blocks, descriptor.dimensions).apply(features)
+    reduction = fit_reduction(features, descriptor.blocks, descriptor.dimensions, descriptor.space.normalised)
+    vectors = reduction.apply(features)
     ranks = np.square(vectors).sum(axis=1) - 2 * vectors @ vectors.T
     np.fill_diagonal(ranks, np.inf)
     classes = np.array(labels)

@@ -18,7 +18,7 @@ def features(paths):
     for path in paths:
         with path.open("rb") as file:
             pictures.append(decode(file, classic.side))
-    return classic.describe(pictures)
+    return classic.describe(pictures).astype(np.float16)  # as they are stored
 
 
 @pytest.mark.parametrize("seed", range(3))
