@@ -59,9 +59,10 @@ def main() -> None:
     paths = sorted((options.data / "corel1k").rglob("*.jpg"))
     files, labels = [path.read_bytes() for path in paths], np.array([path.parent.name for path in paths])
     classic, neural = (descriptors.fit(name, [], 0) for name in ("classic", "dinov2"))
+    inputs = [replace(neural.preprocess, side=side) for side in options.sides or [neural.side]]
     print(f"| Descriptor | Input | Images a second | Precision@{NEIGHBOURS} |")
     print("|---" * 4 + "|")
-    for descriptor in [classic, *(replace(neural, side=side) for side in options.sides or [neural.side])]:
+    for descriptor in [classic, *(replace(neural, preprocess=each) for each in inputs)]:
         features, rate = extract(descriptor, files)
         score = precision(descriptor, features, labels)
         print(f"| `{descriptor.name}` | {descriptor.side} | {rate:,.0f} | {score:.3f} |", flush=True)

@@ -4,10 +4,16 @@ import re
 
 # Control codes, line separators, marks that reorder text, and stand-ins for bytes that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_QUOTED = 40
 
 
 def visible(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def quoted(text: str) -> str:
+    """The start of a user's text, in quotes, for a message."""
+    return repr(text[:_MOST_QUOTED] + ("..." if len(text) > _MOST_QUOTED else ""))
 
 
 def counted(number: int, noun: str) -> str:

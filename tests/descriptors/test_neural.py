@@ -9,12 +9,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import twindex
+from tests.models import TINY, VISION, needs_extra, save
 from tests.support import noise_picture
 from twindex import descriptors
 from twindex.descriptors import checkpoints, neural
@@ -22,26 +22,9 @@ from twindex.errors import InputError
 from twindex.images import decode
 from twindex.settings.job import load_job
 
-needs_extra = pytest.mark.skipif(
-    not (find_spec("torch") and find_spec("transformers")), reason='needs `pip install ".[neural]"`'
-)
-TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-VISION = TINY | {"image_size": 32, "patch_size": 8}
-
 
 def read(paths, side):
     return [decode(io.BytesIO(path.read_bytes()), side) for path in paths]
-
-
-def save(folder, architecture="ViTForImageClassification", seed=0, shard="1GB", **settings):
-    import torch
-    import transformers
-
-    torch.manual_seed(seed)
-    kind = getattr(transformers, architecture)
-    model = kind(kind.config_class(**settings or VISION)).eval()
-    model.save_pretrained(folder, max_shard_size=shard)
-    return model
 
 
 def edit(path, **changes):
@@ -63,7 +46,7 @@ def model(tmp_path):
     return tmp_path / "model"
 
 
-@pytest.mark.parametrize("name", ["dinov2", "hf:some/model"])
+@pytest.mark.parametrize("name", ["dinov2", "siglip", "hf:some/model"])
 def test_without_the_extra_the_error_gives_the_command(name, pictures, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(InputError, match=r'pip install "\.\[neural\]"'):
@@ -99,7 +82,9 @@ def test_features_are_the_models_own_whatever_the_batch(tmp_path, scenes):
     import torch
 
     original = save(tmp_path, shard="8KB")
-    (tmp_path / "preprocessor_config.json").write_text('{"size": 32, "image_mean": 0.5, "image_std": 0.25}')
+    (tmp_path / "preprocessor_config.json").write_text(
+        '{"size": 32, "image_mean": 0.5, "image_std": 0.25, "resample": 3}'
+    )
     descriptor = fit(tmp_path)
     assert sum(name.endswith(".safetensors") for name in descriptor.checkpoint.files) > 1
     pictures = read(scenes[:11], descriptor.side)
@@ -125,7 +110,7 @@ def test_features_are_the_models_own_whatever_the_batch(tmp_path, scenes):
         ("CLIPModel", {"vision_config": VISION, "text_config": TINY, "projection_dim": 12}, 12),
     ],
 )
-def test_other_kinds_of_model(tmp_path, scenes, architecture, settings, width):
+def test_models_saved_without_a_processor(tmp_path, scenes, architecture, settings, width):
     save(tmp_path, architecture, **settings)
     descriptor = fit(tmp_path)
     features = descriptor.describe(read(scenes[:3], descriptor.side))
@@ -179,7 +164,7 @@ def test_an_index_keeps_to_its_weights(build, model, tmp_path, monkeypatch):
 
     hits = twindex.open("../x.twx").search([paths[2], "new.png"], 1)
     assert hits.keys.tolist() == [["2.png"], ["new.png"]]
-    assert hits.distances.max() == 0
+    assert hits.distances.max() < 1e-5
 
     save(model, seed=1)
     neural._loaded.clear()

@@ -27,6 +27,7 @@ def build(
     dashboard: bool = False,
     dask_report: Location | None = None,
     allow_removals: bool = False,
+    upgrade: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
     **method: Any,
@@ -37,7 +38,8 @@ def build(
     None, keep their stored values. The work runs on `workers` new local processes, unless a `scheduler`
     address, a Dask `client` or the fields of `SlurmSettings` as `slurm` are given. The run gives up after
     `wait` seconds without a worker. `dashboard` serves Dask's dashboard on 127.0.0.1 and tells `progress`
-    its address. `dask_report` is an HTML file to write Dask's performance report to.
+    its address. `dask_report` is an HTML file to write Dask's performance report to. `upgrade` takes an
+    `hf:` model as it is now, and gives an index of release 0.1 its network's own features and cosines.
     """
     from twindex.cluster.opening import open_executor
     from twindex.sources import open_source
@@ -59,7 +61,7 @@ def build(
     old = versions.load(files, newest) if newest else None
     settings = _merged(old.settings if old else {}, method)
     with executor:
-        return build_index(executor, opened, files, old, settings, allow_removals, dry_run)
+        return build_index(executor, opened, files, old, settings, allow_removals, dry_run, upgrade)
 
 
 def compact(
@@ -83,12 +85,15 @@ def compact(
         return compact_index(executor, open_files(index))
 
 
-def run_job(job: Job, *, dry_run: bool = False, progress: Progress | None = None) -> "Report":
+def run_job(
+    job: Job, *, dry_run: bool = False, upgrade: bool = False, progress: Progress | None = None
+) -> "Report":
     """`build`, with the settings of a job."""
     return build(
         job.source,
         job.index,
         allow_removals=job.allow_removals,
+        upgrade=upgrade,
         dry_run=dry_run,
         progress=progress,
         **job.cluster.model_dump(),

@@ -41,7 +41,8 @@ def index(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="mobilenet, classic, paper, dinov2 or hf:MODEL.  [default: mobilenet; offline, classic]",
+            help="mobilenet, classic, paper, dinov2, siglip or hf:MODEL.  "
+            "[default: mobilenet; offline, classic]",
         ),
     ] = None,
     hasher: Annotated[
@@ -75,6 +76,10 @@ def index(
     ] = None,
     allow_removals: Annotated[
         bool, typer.Option("--allow-removals", help="Go ahead although many items have left the source.")
+    ] = False,
+    upgrade: Annotated[
+        bool,
+        typer.Option("--upgrade", help="Move an older index to its network's own features and cosines."),
     ] = False,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
@@ -110,7 +115,9 @@ def index(
             workers=workers, scheduler=scheduler, wait=wait, dashboard=dashboard, dask_report=dask_report
         ),
     )
-    run_and_report(lambda: run_job(job, dry_run=dry_run, progress=progress_display()), as_json)
+    run_and_report(
+        lambda: run_job(job, dry_run=dry_run, upgrade=upgrade, progress=progress_display()), as_json
+    )
 
 
 def _once(option: str, values: list[str] | None) -> str | None:

@@ -18,8 +18,15 @@ Format = Literal["table", "json", "csv"]
 def search(
     index: IndexPath,
     queries: Annotated[
-        list[str], typer.Argument(metavar="QUERY...", help="Images, folders of images, or feature files.")
-    ],
+        list[str] | None,
+        typer.Argument(metavar="[QUERY...]", help="Images, folders of images, or feature files."),
+    ] = None,
+    text: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PHRASE", help="Find pictures of this; needs a text model, such as siglip. Repeatable."
+        ),
+    ] = None,
     k: Annotated[
         int | None, typer.Option("-k", min=1, metavar="N", help="Results for each query.  [default: 10]")
     ] = None,
@@ -49,35 +56,48 @@ def search(
     """Find the items that are most like each query."""
     from twindex.api import open as open_index
 
+    if not (queries or text):
+        raise typer.BadParameter("give a QUERY, such as an image, or --text PHRASE")
+    if text and (radius is not None or rank not in (None, "distance")):
+        raise typer.BadParameter(
+            f"--text cannot go with {'--radius' if radius is not None else f'--rank {rank}'}: "
+            "codes are fitted to pictures, and say little about a phrase. Leave it out to rank by distance"
+        )
     if radius is not None and rank not in (None, "hamming"):
         raise typer.BadParameter(f"--radius is a Hamming distance, so it cannot go with --rank {rank}")
     if exact and rank == "surrogate":
         raise typer.BadParameter("--rank surrogate has no exact form")
-    check_order(index, queries[-1], "search INDEX QUERY...")
+    if queries:
+        check_order(index, queries[-1], "search INDEX QUERY...")
     gallery = html is not None
     if html is not None:
         from twindex.reports.target import check_target
 
         check_target(html)
-    opened = open_index(index, version)
-    found: Hits | Matches
-    if radius is None:
-        found = opened.search(queries, k or 10, rank=rank, exact=exact, label=label, thumbnails=gallery)
-    else:
-        found = opened.within(queries, radius, label=label, thumbnails=gallery)
-        cut = {name: [each[:k] for each in getattr(found, name)] for name in ("keys", "distances", "rows")}
-        found = replace(found, **cut)
-    for key, reason in found.skipped:
+    # Phrases read each vector once, so a cache would only take memory.
+    opened = open_index(index, version, cache_bytes=None if queries else 0)
+    # They go first, as a refusal of them should not wait for a folder of pictures. They are printed last.
+    answers: list[Hits | Matches] = [opened.search_text(text, k or 10, label=label)] if text else []
+    if queries and radius is None:
+        answers.insert(
+            0, opened.search(queries, k or 10, rank=rank, exact=exact, label=label, thumbnails=gallery)
+        )
+    elif queries and radius is not None:
+        near = opened.within(queries, radius, label=label, thumbnails=gallery)
+        cut = {name: [each[:k] for each in getattr(near, name)] for name in ("keys", "distances", "rows")}
+        answers.insert(0, replace(near, **cut))
+    for key, reason in answers[0].skipped:
         tell(f"Skipped the query {key}: {reason}")
     results = [
         (query, list(zip(keys.tolist(), distances.tolist(), strict=True)))
+        for found in answers
         for query, keys, distances in zip(found.queries or (), found.keys, found.distances, strict=True)
     ]
     if html is not None:  # first, as a reader of the results may stop early
         from twindex.reports.galleries import write_search
 
         with opened.reading():
-            write_search(html, opened.snapshot, found)
+            write_search(html, opened.snapshot, answers)
     show_results(results, "json" if as_json else output)
     if gallery:
         tell(f"Wrote {html}")

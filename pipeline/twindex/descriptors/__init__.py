@@ -80,7 +80,7 @@ _RECIPES = {
     "classic": _Recipe(Classic.side, 0, lambda pictures, seed: Classic(), lambda arrays: Classic()),
     "paper": _Recipe(Paper.side, Paper.sample_size, Paper.fit, Paper.load),
 }
-NAMES = (*_RECIPES, neural.DINOV2)
+NAMES = (*_RECIPES, neural.DINOV2, neural.SIGLIP)
 
 
 def sample_size(name: str) -> int:

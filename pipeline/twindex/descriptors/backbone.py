@@ -1,32 +1,40 @@
-"""A pretrained image model in memory. Importing this module imports torch and transformers."""
+"""A pretrained model in memory. Importing this module imports torch and transformers."""
 
 import inspect
+import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-import safetensors.torch
 import torch
-import transformers
 
-from twindex.descriptors.checkpoints import CONFIG, Checkpoint, settings_in
+from twindex.descriptors.checkpoints import CONFIG, TOKENIZER_FILES, Checkpoint
+from twindex.descriptors.loading import load_config, load_model, load_tokenizer, plain_errors
+from twindex.descriptors.preprocessing import PIXELS, Normalisation
 from twindex.errors import InputError
-from twindex.numerics import Floats
+from twindex.numerics import Array, Floats
+from twindex.wording import quoted
 
-_BATCHES = {"cpu": 8, "cuda": 64}
+_CLASS_TOKEN = re.compile(r"(cls|class)_?(token|emb)")
 _LOCK = threading.Lock()  # torch's number of threads belongs to the whole process
 
 
 class Backbone:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    """Runs a model on one CPU thread, or on the first GPU.
+
+    With `first_token`, the output is chosen as release 0.1 chose it, for the indexes that it built.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, first_token: bool) -> None:
         contents = checkpoint.read()
-        self._origin = checkpoint.origin
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        with _plain_errors(f"cannot load the model {self._origin}"):
-            model, missing = _assemble(self._origin, contents)
-            self._model = model.eval().to(self._device)
+        self._origin, self._first_token = checkpoint.origin, first_token
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        with plain_errors(f"cannot load the model {self._origin}"):
+            config = load_config(self._origin, contents[CONFIG])
+            model, missing = load_model(self._origin, config, contents, projected=not first_token)
+            self._model = model.eval().to(self.device)
         # A classifier's checkpoint has no pooler, and transformers would fill one with random numbers.
         self._pooled = not any("pooler." in name for name in missing)
         if unknown := sorted(name for name in missing if "pooler." not in name and "mask_token" not in name):
@@ -34,108 +42,94 @@ class Backbone:
                 f"the weights of the model {self._origin} do not fit its {CONFIG}: "
                 f"{unknown[0]} is missing; choose another model"
             )
+        self._has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in model.named_parameters())
+        self._tokenizer_files = {name: contents[name] for name in TOKENIZER_FILES if name in contents}
 
     @property
-    def batch(self) -> int:
-        return _BATCHES[self._device]
+    def reads_text(self) -> bool:
+        """Whether the model has a text tower, and came with a tokenizer."""
+        towers = all(hasattr(self._model, f"get_{kind}_features") for kind in ("image", "text"))
+        return towers and bool(self._tokenizer_files)
 
-    def embed(self, pixels: Floats) -> Floats:
-        """(n, 3, side, side) normalised pixels, n <= `batch`, to (n, width) embeddings."""
-        # The order of a product's sums depends on its shape and its threads, so neither ever varies.
-        padded = np.zeros((self.batch, *pixels.shape[1:]), np.float32)
-        padded[: len(pixels)] = pixels
-        with _one_thread(), torch.inference_mode(), _plain_errors(f"cannot run the model {self._origin}"):
-            output = self._forward(torch.from_numpy(padded).to(self._device))
-            embeddings: Floats = output[: len(pixels)].flatten(1).cpu().numpy()
-        return embeddings
+    def embed(self, inputs: Mapping[str, Array], normalisation: Normalisation) -> Floats:
+        """A batch of the model's arguments, with (n, 3, height, width) pixels, to (n, width) embeddings."""
+        with self._running():
+            tensors = {name: torch.from_numpy(values).to(self.device) for name, values in inputs.items()}
+            if normalisation:
+                mean, deviation = torch.tensor(normalisation, device=self.device)[:, :, None, None]
+                tensors[PIXELS] = (tensors[PIXELS] - mean) / deviation
+            output = self._call(getattr(self._model, "get_image_features", self._model.forward), tensors)
+            return self._rows(self._summary(output), len(tensors[PIXELS]))
 
-    def _forward(self, pixels: Any) -> Any:
-        """The model's own summary of a picture: its projection, pooled output, first token or mean."""
-        output = getattr(self._model, "get_image_features", self._model)(pixel_values=pixels)
+    def embed_phrase(self, phrase: str) -> Floats:
+        """The (1, width) embedding of a phrase."""
+        with self._running():
+            tokenizer = self._tokenizer
+            length = min(
+                tokenizer.model_max_length, self._model.config.get_text_config().max_position_embeddings
+            )
+            # SigLIP reads its output at the last place, so it needs the padding that it was trained with.
+            tokens = tokenizer([phrase], padding="max_length", max_length=length, return_tensors="pt")
+            if (count := tokens["input_ids"].shape[1]) > length:
+                raise InputError(
+                    f"the phrase {quoted(phrase)} has {count:,} tokens, and the model reads at most "
+                    f"{length}; shorten it"
+                )
+            if not tokenizer.decode(tokens["input_ids"][0], skip_special_tokens=True).strip():
+                raise InputError(
+                    f"the model {self._origin} can read nothing of the phrase {quoted(phrase)}; "
+                    "use words, in a language that it knows"
+                )
+            output = self._call(self._model.get_text_features, tokens.to(self.device))
+            return self._rows(output if torch.is_tensor(output) else output.pooler_output, 1)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        with plain_errors(f"cannot load the tokenizer of the model {self._origin}"):
+            return load_tokenizer(self._model.config, self._tokenizer_files)
+
+    def _summary(self, output: Any) -> Any:
+        """The model's own summary of a picture: its projection, pooled output, class token or mean.
+
+        None if it has none.
+        """
         if torch.is_tensor(output):
             return output
-        if self._pooled and output.get("pooler_output") is not None:
-            return output.pooler_output
-        states = output.last_hidden_state
-        return states[:, 0] if states.ndim == 3 else states.mean(dim=(2, 3))
+        if self._model.config.is_encoder_decoder and not self._first_token:
+            return None  # its last layer holds detected objects, or words
+        for name in ("image_embeds", "pooler_output") if self._pooled else ():
+            if output.get(name) is not None:
+                return output[name]
+        if (states := output.get("last_hidden_state")) is None:
+            return None
+        if states.ndim == 4:
+            return states.mean(dim=(2, 3))
+        return states[:, 0] if self._has_class_token or self._first_token else states.mean(dim=1)
 
+    def _rows(self, summary: Any, count: int) -> Floats:
+        """A convolutional network's summary is (n, width, 1, 1). Any other shape has a row for each patch."""
+        whole = torch.is_tensor(summary) and summary.ndim >= 2 and len(summary) == count
+        if not whole or (summary[0].numel() != summary.shape[1] and not self._first_token):
+            raise InputError(
+                f"cannot tell which output of the model {self._origin} ({self._model.config.model_type}) "
+                "describes a whole picture; choose an image encoder or a classifier"
+            )
+        rows: Floats = summary.flatten(1).float().cpu().numpy()
+        return rows
 
-def _assemble(origin: str, contents: dict[str, bytes]) -> tuple[Any, set[str]]:
-    """The model, and the names of the weights that it lacks.
+    @staticmethod
+    def _call(function: Any, arguments: Mapping[str, Any]) -> Any:
+        """Processors and tokenizers serve several models, and may give more than this one takes."""
+        taken = inspect.signature(function).parameters
+        return function(**{name: value for name, value in arguments.items() if name in taken})
 
-    transformers is handed settings and tensors, never a path. So nothing in a model's folder can lead it to
-    a pickle, to code, or to another model.
-    """
-    settings = _without_kernels(settings_in(contents[CONFIG], origin, CONFIG))
-    kind = settings.get("model_type")
-    if kind not in transformers.CONFIG_MAPPING:
-        raise InputError(
-            f"the model {origin} is of a type that transformers does not have ({kind}), and twindex never "
-            "runs a model's own code; choose another model, or upgrade transformers"
-        )
-    if settings.get("quantization_config"):
-        raise InputError(f"the model {origin} is quantised; choose its original")
-    config = transformers.CONFIG_MAPPING[kind].from_dict(settings)
-    choices = transformers.MODEL_MAPPING[type(config)]
-    architecture = choices[0] if isinstance(choices, tuple | list) else choices
-    if "pixel_values" not in inspect.signature(architecture.forward).parameters:
-        raise InputError(f"the model {origin} ({kind}) does not take images; choose an image model")
-    tensors: dict[str, Any] = {}
-    for name in [name for name in contents if name.endswith(".safetensors")]:
-        tensors |= safetensors.torch.load(contents.pop(name))
-    model, report = architecture.from_pretrained(
-        None,
-        config=config,
-        state_dict=tensors,
-        dtype=torch.float32,
-        # Left to itself, transformers may fetch compiled kernels from the Hub and run them.
-        use_kernels=False,
-        attn_implementation="sdpa" if architecture._supports_sdpa else "eager",
-        output_loading_info=True,
-    )
-    return model, set(report["missing_keys"])
-
-
-def _without_kernels(settings: dict[str, Any]) -> dict[str, Any]:
-    """An `attn_implementation` and its like can name code on the Hub."""
-    return {
-        name: _without_kernels(value) if isinstance(value, dict) else value
-        for name, value in settings.items()
-        if "_implementation" not in name
-    }
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    with _LOCK:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
-
-
-@contextmanager
-def _plain_errors(what: str) -> Iterator[None]:
-    """Keeps transformers quiet, and turns what an odd model raises, which may be anything, into one line."""
-    logging = transformers.logging
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    if had_bars:
-        logging.disable_progress_bar()
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except torch.OutOfMemoryError:
-        raise InputError(
-            f"{what}: the GPU is out of memory; use fewer workers, or set CUDA_VISIBLE_DEVICES= for the CPU"
-        ) from None
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise InputError(f"{what} ({reason}); check its files, or choose another model") from None
-    finally:
-        logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """On one thread, as the order of a product's sums depends on the threads."""
+        with _LOCK, torch.inference_mode(), plain_errors(f"cannot run the model {self._origin}"):
+            threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+            try:
+                yield
+            finally:
+                torch.set_num_threads(threads)

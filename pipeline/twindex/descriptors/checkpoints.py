@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,19 @@ from xxhash import xxh3_128
 from twindex.errors import InputError
 
 CONFIG = "config.json"
-PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+TOKENIZER_FILES = (
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tokenizer.model",
+)
 
 _WEIGHTS = "model.safetensors"
 _SHARDS = "model.safetensors.index.json"
@@ -44,16 +56,21 @@ class Checkpoint:
             )
         return contents
 
+    def read_settings(self) -> dict[str, bytes]:
+        """The bytes of config.json and of the image processor's files, unchecked."""
+        return {name: _read(self, name) for name in (CONFIG, *PROCESSOR_FILES) if name in self.files}
 
-def pin(origin: str, revision: str = "") -> Checkpoint:
-    """The model as it is now, or at a commit of the Hub."""
+
+def pin(origin: str, revision: str = "", others: Sequence[str] | None = None) -> Checkpoint:
+    """The model as it is now, or at a commit of the Hub.
+
+    Beside its settings and weights it has the files `others`: by default, its processor's and tokenizer's.
+    """
     found = Checkpoint(origin, revision)
     config = _path(found, CONFIG)
     if not _is_folder(found):
         found = replace(found, revision=config.parent.name)  # the cache names each snapshot by its commit
-    names = [CONFIG, *_weight_files(found)]
-    if not _is_folder(found) or Path(origin, PREPROCESSOR).exists():
-        names.append(PREPROCESSOR)
+    names = [CONFIG, *_weight_files(found), *(_companion_files(found) if others is None else others)]
     contents = {name: _read(found, name) for name in names}
     return replace(found, files=tuple(names), fingerprint=_fingerprint(contents))
 
@@ -85,6 +102,29 @@ def _weight_files(checkpoint: Checkpoint) -> list[str]:
             ) from None
         return names
     return [_WEIGHTS]
+
+
+def _companion_files(checkpoint: Checkpoint) -> list[str]:
+    """Those of the image processor, and of the tokenizer if there is a text tower, that the model has."""
+    has_text = "text_config" in settings_in(_read(checkpoint, CONFIG), checkpoint.origin, CONFIG)
+    present = _listing(checkpoint)
+    return [name for name in PROCESSOR_FILES + (TOKENIZER_FILES if has_text else ()) if name in present]
+
+
+def _listing(checkpoint: Checkpoint) -> list[str]:
+    """The names of the model's files. Without a network, those in the cache."""
+    cached = [path.name for path in _path(checkpoint, CONFIG).parent.iterdir()]
+    if _is_folder(checkpoint):
+        return cached
+    from huggingface_hub import list_repo_files
+
+    try:
+        return list(list_repo_files(checkpoint.origin, revision=checkpoint.revision))
+    except Exception:  # see `_download`
+        if not any(name in cached for name in PROCESSOR_FILES):
+            _path(checkpoint, PROCESSOR_FILES[0])  # fetches it, or says why it cannot
+            cached.append(PROCESSOR_FILES[0])
+        return cached
 
 
 def _is_folder(checkpoint: Checkpoint) -> bool:

@@ -3,11 +3,10 @@
 import base64
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from PIL import Image
 
 from twindex.locations import Location
 from twindex.numerics import Array
@@ -62,6 +61,7 @@ class _Card:
     distance: str = ""
     size: str = ""
     label: str = ""
+    phrase: bool = False  # the key is a phrase, which stands where a picture would
 
 
 @dataclass(frozen=True)
@@ -74,18 +74,25 @@ class _Section:
 
 
 def write_search(
-    path: Location, snapshot: Snapshot, found: Hits | Matches, progress: Progress | None = None
+    path: Location,
+    snapshot: Snapshot,
+    found: Hits | Matches | Sequence[Hits | Matches],
+    progress: Progress | None = None,
 ) -> None:
-    """A section for each query. Search with `thumbnails=True` for the queries' own pictures to show."""
+    """A section for each query of one search, or of several.
+
+    Search with `thumbnails=True` for the queries' own pictures to show.
+    """
     check_target(path)
-    lists = _fitting(map(_List, found.keys, found.rows, found.distances))
-    images: Sequence[Image.Image | None] = found.thumbnails or [None] * len(lists)
+    searches = found if isinstance(found, Sequence) else [found]
+    lists = _fitting(
+        chain.from_iterable(map(_List, each.keys, each.rows, each.distances) for each in searches)
+    )
     items, side = _items(snapshot, lists, len(lists), progress or Progress())
 
     def sections() -> Iterator[_Section]:
-        for at, (results, image) in enumerate(zip(lists, images, strict=False)):
-            name = found.queries[at] if found.queries else f"row {at} of the array"
-            query = _Card(name, shrunk(image, side) if image else _NO_PICTURE, "Query")
+        queries = chain.from_iterable(_query_cards(each, side) for each in searches)
+        for at, (results, query) in enumerate(zip(lists, queries, strict=False)):
             cards = [
                 _card(items[row], str(rank), distance_text(distance))
                 for rank, (row, distance) in enumerate(_shown(results), 1)
@@ -93,7 +100,7 @@ def write_search(
             count = len(results.rows)
             yield _Section(f"Query {at + 1:,}", counted(count, "result"), query, cards, count - len(cards))
 
-    total = len(found.keys)
+    total = sum(len(each.keys) for each in searches)
     summary = f"{total:,} {'query' if total == 1 else 'queries'}, each with its nearest items first"
     _write(path, snapshot, "Search results", summary, "queries", sections(), len(lists), total)
 
@@ -127,6 +134,13 @@ def write_duplicates(
         else "No duplicates were found"
     )
     _write(path, snapshot, "Duplicates", summary, "groups", sections(), len(lists), len(groups))
+
+
+def _query_cards(found: Hits | Matches, side: int) -> Iterator[_Card]:
+    phrase = isinstance(found, Hits) and found.text
+    for at, image in enumerate(found.thumbnails or [None] * len(found.keys)):
+        name = found.queries[at] if found.queries else f"row {at} of the array"
+        yield _Card(name, shrunk(image, side) if image else _NO_PICTURE, "Query", phrase=phrase)
 
 
 def _fitting(lists: Iterable[_List]) -> list[_List]:

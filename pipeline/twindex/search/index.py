@@ -34,9 +34,10 @@ class Hits:
     keys: Array  # (queries, min(k, items)) strings
     distances: Array  # the same shape
     rows: Array  # the same shape: where each item is in the open version
-    queries: list[str] | None  # the name of each query that came from a file
+    queries: list[str] | None  # the name of each query that came from a file, or each phrase
     skipped: list[Problem]  # bad items of a folder or feature file of queries
     thumbnails: list["Image | None"]  # of the queries, if they were asked for
+    text: bool = False  # whether the queries are phrases
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,25 @@ class Index:
             else:
                 distances, rows = self.rankings.by_distance(vectors, k, threads)
             return Hits(self._keys[rows], distances, rows, batch.names, batch.skipped, batch.thumbnails)
+
+    def search_text(
+        self, phrases: str | Iterable[str], k: int = 10, *, label: str | Iterable[str] | None = None
+    ) -> Hits:
+        """The k pictures that best match each phrase, by the index's own text model.
+
+        The ranking is exact, and by distance in the model's space, in a supervised index too. `label` and the
+        result are as in `search`. A phrase that is empty, or longer than the model reads, is refused.
+        """
+        k = whole_number("k", k, 1)
+        with self.reading():
+            among, batch = self._labelled(label), self._queries.read_phrases(phrases)
+            k = min(k, len(self) if among is None else len(among))
+            if k and batch.names:
+                distances, rows = self.rankings.for_text(batch.features, k, among)
+            else:
+                shape = len(batch.features), k
+                distances, rows = np.empty(shape), np.empty(shape, np.int64)
+            return Hits(self._keys[rows], distances, rows, batch.names, [], batch.thumbnails, text=True)
 
     def within(
         self,

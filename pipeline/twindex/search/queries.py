@@ -13,6 +13,7 @@ import numpy as np
 from PIL.Image import Image
 
 from twindex import descriptors
+from twindex.descriptors.neural import PREFIX, Neural, is_neural
 from twindex.errors import BadImageError, InputError
 from twindex.images import Picture, decode
 from twindex.locations import Location, absolute
@@ -25,11 +26,13 @@ from twindex.sources.keys import key_of
 from twindex.sources.listing import Problem
 from twindex.sources.trees import open_tree
 from twindex.store.reading import read_group
+from twindex.wording import quoted
 
 Queries = Array | Location | Iterable[Location] | Sequence[Sequence[float]]
 
 _BATCH = 64
 _THUMBNAIL_SIDE = 192
+_MOST_CHARACTERS = 10_000  # of a phrase; far more than any model reads
 
 
 @dataclass
@@ -58,6 +61,30 @@ class QueryReader:
                     return self._joined([self._from_path(os.fspath(query), thumbnails) for query in given])
         features = self._from_array(given)
         return QueryBatch(None, features, [None] * len(features))
+
+    def read_phrases(self, phrases: str | Iterable[str]) -> QueryBatch:
+        """Each phrase is its own name. All must be good."""
+        several = isinstance(phrases, Iterable) and not isinstance(phrases, str | bytes)
+        names = [_checked_phrase(phrase) for phrase in (phrases if several else [phrases])]
+        model = self._text_model()
+        features = model.describe_text(names) if names else np.empty((0, self._width), np.float32)
+        return QueryBatch(names, features, [None] * len(names))
+
+    def _text_model(self) -> Neural:
+        name, has_pictures = self._snapshot.settings.descriptor, self._snapshot.manifest.descriptor
+        descriptor = self._descriptor if has_pictures and is_neural(name) else None
+        if isinstance(descriptor, Neural) and descriptor.reads_text:
+            return descriptor
+        advice = (
+            "index the pictures with `twindex index SOURCE INDEX --descriptor siglip`, "
+            'which needs `pip install ".[neural]"`'
+        )
+        if has_pictures and name.startswith(PREFIX):
+            advice += (
+                "; or, if its model has a text tower and a tokenizer, run `twindex index` with --upgrade"
+            )
+        built = f"with the descriptor {name}" if has_pictures else "from features"
+        raise InputError(f"this index was built {built}, and has no text model. To search by text, {advice}")
 
     def _from_array(self, queries: object) -> Array:
         if not isinstance(queries, list | np.ndarray):
@@ -167,9 +194,26 @@ class QueryReader:
                 "this index was built from features, so it cannot describe images; "
                 f"query it with an .npy or .h5 file, or an array, of {self._width:,} dimensions"
             )
-        return descriptors.load(
+        descriptor = descriptors.load(
             snapshot.settings.descriptor, read_group(snapshot.files, snapshot.manifest.descriptor)
         )
+        return descriptor.for_queries() if isinstance(descriptor, Neural) else descriptor
+
+
+def _checked_phrase(phrase: object) -> str:
+    if not isinstance(phrase, str):
+        raise InputError(f"a phrase must be a string, not {type(phrase).__name__}")
+    if not phrase.strip():
+        raise InputError("a phrase is empty; say what to look for, such as 'a red tulip'")
+    if len(phrase) > _MOST_CHARACTERS:
+        raise InputError(
+            f"the phrase {quoted(phrase)} has {len(phrase):,} characters; shorten it to a sentence"
+        )
+    try:
+        phrase.encode()
+    except UnicodeEncodeError:
+        raise InputError(f"the phrase {quoted(phrase)} holds bytes that are not UTF-8; retype it") from None
+    return str(phrase)
 
 
 def _thumbnail(file: BinaryIO) -> Image:

@@ -16,6 +16,7 @@ from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.lists import ListReader
 from twindex.search.snapshot import Snapshot
 from twindex.search.surrogate import surrogate_search
+from twindex.search.text import text_search
 from twindex.store.manifest import SearchParameters
 from twindex.store.pages import Pages
 
@@ -45,6 +46,13 @@ class Rankings:
     def by_distance(self, vectors: Array, k: int, threads: int | None) -> tuple[Array, Array]:
         """IVF search with the calibrated parameters. `threads` None suits the threads to the batch."""
         return self.with_parameters(vectors, self.parameters(k), threads)[:2]
+
+    def for_text(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+        """Exact, for the vectors of phrases: see `search.text`. The items' are cached only if all fit."""
+        snapshot = self._snapshot
+        size = sum(np.prod(reader.array.shape) for reader in snapshot.vector_readers)
+        fits = size * np.dtype(snapshot.vector_type).itemsize <= self._cache_bytes * 2 // 3
+        return text_search(snapshot, self.pages if fits else None, vectors, k, self._rows(among))
 
     def scanned(self, vectors: Array, k: int) -> Array:
         """(q,) list entries that `by_distance` scans for each query."""

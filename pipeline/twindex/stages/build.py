@@ -36,6 +36,7 @@ class Build:
     writer: Run | None  # None in a dry run, which writes nothing
     label_file: LabelFile | None = None
     pretrained: "MobileNet | None" = None  # if the run needs it, and the index does not hold it yet
+    upgrade: bool = False  # see `stages.upgrade`
 
     @property
     def run(self) -> Run:

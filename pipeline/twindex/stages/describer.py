@@ -23,6 +23,7 @@ from twindex.stages import batches
 from twindex.stages.build import Build, SharedSource
 from twindex.stages.pretrained import save_model
 from twindex.stages.scan import Scan
+from twindex.stages.upgrade import pins_model_again
 from twindex.store.reading import read_group
 from twindex.store.records import ArrayGroup
 from twindex.store.sampling import key_draws
@@ -68,7 +69,7 @@ def choose_describer(build: Build, source: Source, found: Scan) -> Describer:
     if supplied := source.row_type:
         return Describer("supplied:{}:{}".format(*supplied), *supplied, None)
     old, name, seed = build.old, build.settings.descriptor, build.settings.seed
-    if old and old.descriptor and old.settings["descriptor"] == name:
+    if old and old.descriptor and old.settings["descriptor"] == name and not pins_model_again(build):
         arrays = read_group(build.files, old.descriptor)
     elif build.pretrained:
         arrays = build.pretrained.arrays()

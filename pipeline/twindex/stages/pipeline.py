@@ -19,6 +19,7 @@ from twindex.stages.report import Compaction, Report, UnreadableError, unchanged
 from twindex.stages.scan import Scan, scan
 from twindex.stages.tombstones import update_old_segments
 from twindex.stages.train import holds_deleted_items
+from twindex.stages.upgrade import drops_reduced_cosine, remark_on_model
 from twindex.store.compaction import due_after_update, due_on_demand
 from twindex.store.hints import ArchiveHints
 from twindex.store.manifest import Changes, Manifest
@@ -112,6 +113,7 @@ def _scan_and_plan(build: Build, source: Source) -> tuple[Scan, Describer, Plan]
     if build.label_file and found.items:
         join_labels(build, found, build.label_file, source.root)
     describer = choose_describer(build, source, found)
+    remark_on_model(build, describer.descriptor)
     plan = make_plan(build, found, describer)
     if found.items:
         check_labels(build, source.location, plan.comparison)
@@ -121,7 +123,7 @@ def _scan_and_plan(build: Build, source: Source) -> tuple[Scan, Describer, Plan]
 def _has_news(build: Build, source: Source, describer: Describer, changes: Changes) -> bool:
     if changes != Changes() or (old := build.old) is None:
         return changes != Changes()
-    return (old.source, old.feature_kind, build.old_settings) != (
+    return drops_reduced_cosine(build) or (old.source, old.feature_kind, build.old_settings) != (
         source.location,
         describer.kind,
         build.settings,

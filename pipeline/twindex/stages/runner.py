@@ -28,10 +28,11 @@ def build_index(
     settings: MethodSettings,
     allow_removals: bool,
     dry_run: bool,
+    upgrade: bool = False,
 ) -> Report:
     """Create an index, or bring it up to date from `old`, its current version."""
     labels_stamp = label_file_stamp(settings)
-    if old:
+    if old and not upgrade:
         with executor.stage("scan"):
             last = matching_scan(files, source, inputs_digest(source, old, settings, labels_stamp))
         if last:
@@ -59,10 +60,13 @@ def build_index(
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
-        build = Build(executor, files, old, settings, None, label_file, pretrained=pretrained)
+        build = Build(
+            executor, files, old, settings, None, label_file, pretrained=pretrained, upgrade=upgrade
+        )
         return preview_build(build, source, allow_removals)
     with _writing(executor, files, old, settings) as build:
-        return run_build(replace(build, label_file=label_file, pretrained=pretrained), source, allow_removals)
+        build = replace(build, label_file=label_file, pretrained=pretrained, upgrade=upgrade)
+        return run_build(build, source, allow_removals)
 
 
 def compact_index(executor: Executor, files: Files) -> Compaction:

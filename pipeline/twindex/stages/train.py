@@ -13,6 +13,7 @@ from twindex.numerics.tasks import Pending
 from twindex.search.models import model_inputs
 from twindex.settings.method import MethodSettings
 from twindex.stages.build import Build, Segments
+from twindex.stages.upgrade import drops_reduced_cosine, keeps_reduced_cosine
 from twindex.store.columns import Columns
 from twindex.store.manifest import Changes, Manifest, Model, RawSegment
 from twindex.store.reading import read_group
@@ -69,6 +70,8 @@ def reason_to_train(build: Build, feature_kind: str, items: int, changes: Change
     assert old
     if old.feature_kind != feature_kind or not MethodSettings.checked(**old.settings).trains_like(settings):
         return "the settings or the kind of features changed"
+    if drops_reduced_cosine(build):
+        return "cosines are now the model's own"
     if items >= _OUTGROWN * old.model.items:
         return "the collection has outgrown its model"
     # Recall says nothing of how well a supervised model knows new classes, so it is renewed sooner.
@@ -98,7 +101,7 @@ def train(build: Build, segments: Segments, sample: Pending, descriptor: ArrayGr
     executor, settings = build.executor, build.settings
     data = executor.submit("sample-set", _TrainingSet, build.run, segments.pending, sample, settings)
     if descriptor:
-        data = executor.submit("reduce", _with_reduction, data, descriptor)
+        data = executor.submit("reduce", _with_reduction, data, descriptor, keeps_reduced_cosine(build))
     table = executor.submit("network", _fit_table, data)
     hasher_sample = executor.submit("fitness-sample", _hasher_sample, data)
     hasher = hashing.submit_fit(
@@ -118,9 +121,9 @@ def check_supervision(build: Build, model: Model, sample: Pending) -> None:
         )
 
 
-def _with_reduction(data: _TrainingSet, stored: ArrayGroup) -> _TrainingSet:
+def _with_reduction(data: _TrainingSet, stored: ArrayGroup, in_any_case: bool) -> _TrainingSet:
     descriptor = descriptors.load(data.settings.descriptor, read_group(data.run.files, stored))
-    if not descriptor.space.is_reduced(data.settings.metric):
+    if not (in_any_case or descriptor.space.is_reduced(data.settings.metric)):
         return data
     features = data.features(data.sample.rows[data.sample.training_order()[:_PCA_ROWS]])
     reduction = fit_reduction(features, descriptor.blocks, descriptor.dimensions, descriptor.space.normalised)
