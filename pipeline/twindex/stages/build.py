@@ -35,6 +35,7 @@ class Build:
     settings: MethodSettings
     writer: Run | None  # None in a dry run, which writes nothing
     label_file: LabelFile | None = None
+    allow_removals: bool = False
     pretrained: "MobileNet | None" = None  # if the run needs it, and the index does not hold it yet
     upgrade: bool = False  # see `stages.upgrade`
 

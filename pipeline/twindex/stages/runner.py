@@ -34,7 +34,7 @@ def build_index(
     labels_stamp = label_file_stamp(settings)
     if old and not upgrade:
         with executor.stage("scan"):
-            last = matching_scan(files, source, inputs_digest(source, old, settings, labels_stamp))
+            last = matching_scan(files, source, old, inputs_digest(source.location, settings, labels_stamp))
         if last:
             _check_not_collected(files, old)
             check_sizes(files, old)  # "no change" must not be said of an index that has lost files
@@ -60,13 +60,11 @@ def build_index(
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
-        build = Build(
-            executor, files, old, settings, None, label_file, pretrained=pretrained, upgrade=upgrade
-        )
-        return preview_build(build, source, allow_removals)
+        build = Build(executor, files, old, settings, None, label_file, allow_removals, pretrained, upgrade)
+        return preview_build(build, source)
     with _writing(executor, files, old, settings) as build:
-        build = replace(build, label_file=label_file, pretrained=pretrained, upgrade=upgrade)
-        return run_build(build, source, allow_removals)
+        build = replace(build, label_file=label_file, allow_removals=allow_removals)
+        return run_build(replace(build, pretrained=pretrained, upgrade=upgrade), source)
 
 
 def compact_index(executor: Executor, files: Files) -> Compaction:
