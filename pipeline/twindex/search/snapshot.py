@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from twindex.numerics import Array
+from twindex.numerics.halves import widened
 from twindex.search.models import Models
 from twindex.settings.method import MethodSettings
 from twindex.store.columns import Columns
@@ -39,8 +40,7 @@ class Snapshot:
 
     def vectors(self, rows: Array) -> Array:
         """The (n, d) stored vectors of (n,) rows, in the given order. float16 is widened to float32."""
-        vectors = self.columns.take(self.vector_readers, rows)
-        return vectors.astype(np.float32) if vectors.dtype == np.float16 else vectors
+        return widened(self.columns.take(self.vector_readers, rows))
 
     def vector_slabs(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         """Yield consecutive parts of `rows`, each with its (m, d) vectors, a few megabytes at a time."""

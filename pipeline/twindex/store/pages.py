@@ -7,6 +7,7 @@ import numpy as np
 
 from twindex.numerics import Array
 from twindex.numerics.aligned import aligned_empty
+from twindex.numerics.halves import widened
 from twindex.numerics.pages import PageView
 from twindex.store.reading import Reader
 
@@ -75,7 +76,7 @@ class Pages:
         # Only the last page can reach past the end of its array.
         numbers = numbers[numbers * step < reader.array.rows]
         for place, (_, chunk) in enumerate(reader.chunks(numbers)):
-            target[place * step : (place + 1) * step] = chunk
+            target[place * step : (place + 1) * step] = widened(chunk)
         if self._prepare:
             self._prepare(part, target[: len(numbers) * step])
 
