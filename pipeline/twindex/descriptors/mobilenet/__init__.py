@@ -70,8 +70,9 @@ class MobileNet:
         result can depend on another's.
         """
         square = image.resize((INPUT_SIDE, INPUT_SIDE), Image.Resampling.BICUBIC)
-        embeddings: Floats = _session(self.model).run(None, {"pixels": np.asarray(square)[None]})[0]
-        return embeddings[0]
+        (outputs,) = _session(self.model).run(None, {"pixels": np.asarray(square)[None]})
+        embedding: Floats = outputs[0]
+        return embedding
 
 
 @lru_cache(maxsize=1)
