@@ -141,9 +141,9 @@ class DaskCluster:
         self.scheduler = self._start(["scheduler", f"--port={port}"], environment)
         until(lambda: accepts(port))
 
-    def add_worker(self, *, nanny=False, **environment):
+    def add_worker(self, *more, nanny=False, **environment):
         options = ["--nthreads=1", "--memory-limit=0", "--nanny" if nanny else "--no-nanny"]
-        return self._start(["worker", self.address, *options], environment)
+        return self._start(["worker", self.address, *options, *more], environment)
 
     def _start(self, arguments, environment):
         self._count += 1

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import twindex
+from tests import models
 from tests.cluster import parts
 from tests.cluster.parts import (
     BRIEF,
@@ -67,6 +68,7 @@ def _daemons():
                 node_port=free_port(),
             )
         )
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/null\n")  # Slurm only counts it
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
 
@@ -140,6 +142,27 @@ def test_a_job_that_is_cancelled_midway_is_replaced(corel, slurm, tmp_path):
     assert queue() == []
     assert cancel.action is None and report.skipped == []
     assert_same_codes(tmp_path / "index", local)
+
+
+@models.needs_extra
+def test_a_job_with_a_gpu_runs_a_gpu_worker_beside_its_cpu_worker(slurm, pictures, tmp_path):
+    models.save(tmp_path / "model")
+    spy = [f"export SPY={tmp_path} PYTHONPATH={parts.PYTHONPATH}"]
+    spy += ["export DASK_DISTRIBUTED__WORKER__PRELOAD=\"['tests.cluster.spy']\""]
+    jobs = []
+    look = Midway(lambda: jobs.append(ask("squeue", "--noheader", "--format=%C %b")))
+    report = twindex.build(
+        pictures,
+        tmp_path / "index",
+        descriptor=f"hf:{tmp_path / 'model'}",
+        hasher="lsh",
+        slurm=slurm | {"gpus": 1, "setup": spy},
+        progress=look,
+    )
+    assert jobs[0].startswith("2 ") and jobs[0].endswith("gpu:1\n")
+    done = {line.rpartition(" ")[0] for line in (tmp_path / "log").read_text().splitlines()}
+    assert done == {"prepare cpu", "embed gpu"} and report.items and not report.skipped
+    assert queue() == [] and workers_of(slurm) == []
 
 
 def test_no_secret_is_in_a_script_or_a_log_and_ports_are_safe(slurm, monkeypatch):

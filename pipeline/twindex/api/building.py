@@ -42,9 +42,15 @@ def build(
     `hf:` model as it is now, and gives an index of release 0.1 its network's own features and cosines.
     """
     from twindex.cluster.opening import open_executor
+    from twindex.descriptors.neural import is_neural
     from twindex.sources import open_source
     from twindex.stages.runner import build_index
 
+    opened, files = open_source(source), open_files(index)
+    versions.check_usable(files)
+    newest = versions.newest(files)
+    old = versions.load(files, newest) if newest else None
+    settings = _merged(old.settings if old else {}, method)
     executor = open_executor(
         workers,
         scheduler,
@@ -54,12 +60,8 @@ def build(
         wait=wait,
         dashboard=dashboard,
         dask_report=dask_report,
+        gpus=is_neural(settings.descriptor) and not dry_run,
     )
-    opened, files = open_source(source), open_files(index)
-    versions.check_usable(files)
-    newest = versions.newest(files)
-    old = versions.load(files, newest) if newest else None
-    settings = _merged(old.settings if old else {}, method)
     with executor:
         return build_index(executor, opened, files, old, settings, allow_removals, dry_run, upgrade)
 

@@ -20,6 +20,9 @@ class Cluster:
     scales_itself = True
     """Whether workers might come only once there are tasks, as in an adaptive cluster."""
 
+    expects_gpus = False
+    """Whether both CPU and GPU workers have been asked for, although they may not have joined yet."""
+
     failed = False
     """Set before the cluster is closed if the run has failed, so that it can keep its logs."""
 

@@ -55,6 +55,7 @@ class Executor(AbstractContextManager["Executor"]):
         self._fetch_report: Callable[[], Awaitable[str]] | None = None
         self._alone_since: float | None = None
         self._told = False
+        self.while_waiting: Callable[[], None] | None = None  # a further check, made many times a second
 
     def __enter__(self) -> Self:
         return self
@@ -77,14 +78,33 @@ class Executor(AbstractContextManager["Executor"]):
         """Starts the cluster if need be."""
         return self._cluster.client
 
-    def submit(self, name: str, function: Callable[..., Any], /, *arguments: Any, weight: int = 0) -> Future:
+    @property
+    def cluster(self) -> Cluster:
+        """Starts it if need be."""
+        return self._cluster
+
+    @property
+    def patience(self) -> float:
+        """Seconds that tasks may go without a worker."""
+        return self._wait
+
+    def submit(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *arguments: Any,
+        weight: int = 0,
+        scheduling: dict[str, Any] | None = None,
+    ) -> Future:
         """Make `function(*arguments)` a Dask task, and return at once.
 
         Futures among the arguments, also inside lists or other objects, are dependencies: the function gets
         their values. It is defined at module level, changes no argument, and may run twice. `name` is the
         stage, optionally followed by a dash and a detail. `weight` is its share of the stage's progress.
+        `scheduling` may give Dask's `workers`, `resources` or `priority`.
         """
-        future = self._submit(name, function, arguments)
+        future = self._submit(name, function, arguments, **scheduling or {})
         self._tracker.submitted(future.key, weight)
         return future
 
@@ -127,6 +147,10 @@ class Executor(AbstractContextManager["Executor"]):
 
     def result(self, future: Future) -> Any:
         return self.gather([future])[0]
+
+    def on_scheduler(self, function: Callable[..., Any]) -> Any:
+        """The result of `function(dask_scheduler)`, called in the scheduler."""
+        return self._await(partial(self.client.run_on_scheduler, function))
 
     def stage(self, name: str, total: int | None = None) -> AbstractContextManager[Callable[[int], None]]:
         """Time work on the driver, and show its progress through the function that this yields.
@@ -176,7 +200,9 @@ class Executor(AbstractContextManager["Executor"]):
             self._fetch_report = self._await(partial(begin_report, cluster.client), cluster)
         return cluster
 
-    def _submit(self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future:
+    def _submit(
+        self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...], **scheduling: Any
+    ) -> Future:
         client = self.client
         from dask.task_spec import Task, TaskRef
         from distributed.client import ClosedClientError
@@ -200,7 +226,7 @@ class Executor(AbstractContextManager["Executor"]):
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                future = client.get({key: task}, key, sync=False, fifo_timeout=0)
+                future = client.get({key: task}, key, sync=False, fifo_timeout=0, **scheduling)
         except (ClosedClientError, CancelledError):
             raise lost_scheduler() from None
         self._futures.add(future)
@@ -228,6 +254,8 @@ class Executor(AbstractContextManager["Executor"]):
         assert self._monitor
         self._monitor.check()
         self._limit_deaths(self._tracker.attempts)
+        if self.while_waiting:
+            self.while_waiting()
         if self._monitor.workers:
             self._alone_since, self._told = None, False
             return
@@ -272,7 +300,7 @@ class Executor(AbstractContextManager["Executor"]):
             dask_scheduler.stimulus_retry(first)
             return first
 
-        return list(self._await(partial(self.client.run_on_scheduler, retry)))
+        return list(self.on_scheduler(retry))
 
     def _write_report(self, path: Path) -> None:
         """The run's outcome stands, whatever becomes of its report."""

@@ -35,9 +35,14 @@ class _LocalCluster(Cluster):
 
 
 @contextmanager
-def local_cluster(workers: int | None, dashboard: bool = False, profile: bool = False) -> Iterator[Cluster]:
-    """A cluster of single-threaded workers. All of its processes have ended when the block is left."""
-    options = json.dumps({"workers": workers, "dashboard": dashboard, "profile": profile})
+def local_cluster(
+    workers: int | None, dashboard: bool = False, profile: bool = False, gpus: bool = False
+) -> Iterator[Cluster]:
+    """A cluster of single-threaded workers. All of its processes have ended when the block is left.
+
+    With `gpus`, it has one more worker for each GPU.
+    """
+    options = json.dumps({"workers": workers, "dashboard": dashboard, "profile": profile, "gpus": gpus})
     for _ in range(_START_ATTEMPTS):
         with (
             tempfile.TemporaryDirectory(prefix="twindex-", ignore_cleanup_errors=True) as folder,

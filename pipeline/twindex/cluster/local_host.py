@@ -13,14 +13,17 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from twindex.cluster.config import dask_config, free_port
 from twindex.cluster.credentials import new_credentials, security_from, write_credentials
+from twindex.cluster.devices import GPU, VISIBLE_DEVICES, usable_gpus
 from twindex.cluster.fork_server import start_fork_server
 
 
-def _serve(folder: Path, driver: TextIO, workers: int | None, dashboard: bool, profile: bool) -> None:
+def _serve(
+    folder: Path, driver: TextIO, workers: int | None, dashboard: bool, profile: bool, gpus: bool
+) -> None:
     with driver:
         port = free_port() if dashboard else 0
         config = dask_config(port, profile) | start_fork_server(str(folder))
@@ -45,8 +48,24 @@ def _serve(folder: Path, driver: TextIO, workers: int | None, dashboard: bool, p
             scheduler_kwargs={"dashboard": dashboard},
             silence_logs=logging.CRITICAL,
         )
+        if gpus:
+            _add_gpu_workers(cluster)
         print(cluster.scheduler_address, port, file=driver)
     threading.Event().wait()
+
+
+def _add_gpu_workers(cluster: Any) -> None:
+    for device in usable_gpus():
+        # Without a memory limit, batches that wait for the GPU never spill to disk.
+        own = {"resources": {GPU: 1}, "env": {VISIBLE_DEVICES: device}, "memory_limit": 0}
+        cluster.worker_spec[f"gpu-{device}"] = cluster.new_spec | {
+            "options": cluster.new_spec["options"] | own
+        }
+
+    async def start() -> None:
+        await cluster
+
+    cluster.sync(start)
 
 
 def main(folder: Path, options: str) -> None:

@@ -29,8 +29,12 @@ def open_executor(
     wait: float | None = None,
     dashboard: bool = False,
     dask_report: Location | None = None,
+    gpus: bool = False,
 ) -> Executor:
-    """An executor for a `with` block. The arguments are those of `twindex.build`, and are checked at once."""
+    """An executor for a `with` block. The arguments are those of `twindex.build`, and are checked at once.
+
+    `gpus` says that the run can use GPUs. Otherwise none is looked for, or requested from Slurm.
+    """
     settings = ClusterSettings.checked(
         workers=workers,
         scheduler=scheduler,
@@ -40,10 +44,10 @@ def open_executor(
         dask_report=None if dask_report is None else os.fspath(dask_report),
     )
     report = checked_report_path(settings.dask_report) if settings.dask_report else None
-    return Executor(_starter(settings, client), settings.wait, progress or Progress(), report)
+    return Executor(_starter(settings, client, gpus), settings.wait, progress or Progress(), report)
 
 
-def _starter(settings: ClusterSettings, client: "Client | None") -> Start:
+def _starter(settings: ClusterSettings, client: "Client | None", gpus: bool) -> Start:
     if settings.dashboard and (client is not None or settings.scheduler):
         raise InputError(
             "twindex serves a dashboard only for a cluster that it starts. Leave that option out, and open "
@@ -62,5 +66,6 @@ def _starter(settings: ClusterSettings, client: "Client | None") -> Start:
         from twindex.cluster.slurm import prepare_slurm, slurm_cluster
 
         prepare_slurm()
-        return partial(slurm_cluster, settings.slurm, settings.dashboard, profile)
-    return partial(local_cluster, settings.workers, settings.dashboard, profile)
+        slurm = settings.slurm if gpus else settings.slurm.model_copy(update={"gpus": 0})
+        return partial(slurm_cluster, slurm, settings.dashboard, profile)
+    return partial(local_cluster, settings.workers, settings.dashboard, profile, gpus)

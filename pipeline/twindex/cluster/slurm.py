@@ -39,6 +39,7 @@ class _SlurmCluster(Cluster):
     def __init__(self, client: "Client", jobqueue: Any, settings: SlurmSettings, folder: Path) -> None:
         super().__init__(client)
         self._jobqueue, self._settings, self._folder = jobqueue, settings, folder
+        self.expects_gpus = settings.gpus > 0
         self._credentials = credentials_path(folder).read_bytes()
         self._connected, self._pause, self._next_look = 0, _FIRST_PAUSE, 0.0
         self._failures = 0  # jobs that ended since there last was a worker
@@ -51,7 +52,8 @@ class _SlurmCluster(Cluster):
         self._connected = connected
         if connected:
             self._failures = 0
-        if connected >= self._settings.jobs * self._settings.cores or time.monotonic() < self._next_look:
+        wanted = self._settings.jobs * (self._settings.cores + self._settings.gpus)
+        if connected >= wanted or time.monotonic() < self._next_look:
             return
         try:
             self._forget_ended_jobs()
@@ -163,6 +165,8 @@ def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard_port: 
         def __init__(self, *arguments: Any, **options: Any) -> None:
             # It would put the credentials' path into the script without quotes. `--folder` names them.
             super().__init__(*arguments, **options | {"security": None})  # type: ignore[no-untyped-call]
+            if settings.gpus:  # here, so that the directives of dask-jobqueue's configuration stay
+                self.job_header = f"{self.job_header}\n#SBATCH --gres=gpu:{settings.gpus}"
 
         async def _submit_job(self, script: str) -> str:
             return await asyncio.to_thread(_slurm, *sbatch, script)
@@ -171,11 +175,12 @@ def _jobqueue(settings: SlurmSettings, host: str, folder: Path, dashboard_port: 
             await ProcessInterface.close(self)  # `_release` cancels all jobs with one command
 
     arguments = [f"--folder={folder}", f"--nworkers={settings.cores}", *(["--profile"] if profile else [])]
-    arguments += ["--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    arguments += [f"--gpus={settings.gpus}", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
     return SLURMCluster(
         job_cls=Job,  # type: ignore[arg-type]
         cores=settings.cores,
         processes=settings.cores,
+        job_cpu=settings.cores + settings.gpus if settings.gpus else None,
         memory=settings.memory_bytes,
         queue=settings.partition,
         account=settings.account,

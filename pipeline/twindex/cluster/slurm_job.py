@@ -6,13 +6,18 @@ own, `dask worker` would leave them, and hold the allocation for a minute while 
 
 import argparse
 import logging
+import os
 import socket
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from twindex.cluster.config import dask_config
 from twindex.cluster.credentials import credentials_path
+from twindex.cluster.devices import GPU, VISIBLE_DEVICES, first_gpus
 from twindex.cluster.fork_server import start_fork_server
 
 _CONNECT_SECONDS = 30
@@ -23,10 +28,14 @@ def main() -> None:
     parser.add_argument("scheduler")
     parser.add_argument("--folder", type=Path, required=True)
     parser.add_argument("--profile", action="store_true")
+    parser.add_argument("--gpus", type=int, default=0)
     given, worker_options = parser.parse_known_args()
 
     _check_scheduler(given.scheduler, given.folder)
-    with tempfile.TemporaryDirectory(prefix="twindex-", ignore_cleanup_errors=True) as scratch:
+    with (
+        _gpu_workers(given.gpus),
+        tempfile.TemporaryDirectory(prefix="twindex-", ignore_cleanup_errors=True) as scratch,
+    ):
         config = dask_config(profile=given.profile) | start_fork_server(scratch)
         import dask
         from distributed.cli import dask_worker
@@ -43,6 +52,24 @@ def main() -> None:
             dask_worker.main([given.scheduler, *worker_options], standalone_mode=False)
         finally:
             _check_scheduler(given.scheduler, given.folder)
+
+
+@contextmanager
+def _gpu_workers(count: int) -> Iterator[None]:
+    """Run this same command once more for each of the job's GPUs, as one worker that sees only that GPU."""
+    if len(devices := first_gpus(count)) < count:
+        sys.exit(f"the job asked for {count} GPUs, but {VISIBLE_DEVICES} names {len(devices)}")
+    with ExitStack() as stack:
+        for number, device in enumerate(devices):
+            # Of an option that is given twice, the last counts.
+            name = f"gpu-{os.environ.get('SLURM_JOB_ID')}-{number}"
+            own = ["--gpus=0", "--nworkers=1", "--memory-limit=0", f"--resources={GPU}=1", f"--name={name}"]
+            command = [sys.executable, "-P", "-m", "twindex.cluster.slurm_job", *sys.argv[1:], *own]
+            child = stack.enter_context(
+                subprocess.Popen(command, env={**os.environ, VISIBLE_DEVICES: device})
+            )
+            stack.callback(child.terminate)
+        yield
 
 
 def _check_scheduler(address: str, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A pretrained model in memory. Importing this module imports torch and transformers."""
 
+import copy
 import inspect
 import re
 import threading
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from twindex.descriptors.checkpoints import CONFIG, TOKENIZER_FILES, Checkpoint
@@ -22,15 +24,16 @@ _LOCK = threading.Lock()  # torch's number of threads belongs to the whole proce
 
 
 class Backbone:
-    """Runs a model on one CPU thread, or on the first GPU.
+    """Runs a model on one CPU thread, or with `gpu` on the first GPU that the process sees, if any.
 
     With `first_token`, the output is chosen as release 0.1 chose it, for the indexes that it built.
     """
 
-    def __init__(self, checkpoint: Checkpoint, first_token: bool) -> None:
+    def __init__(self, checkpoint: Checkpoint, first_token: bool, gpu: bool = False) -> None:
         contents = checkpoint.read()
         self._origin, self._first_token = checkpoint.origin, first_token
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = "cuda" if gpu and torch.cuda.is_available() else "cpu"
+        self._batch_limit: int | None = None  # set once a batch has not fitted in memory
         with plain_errors(f"cannot load the model {self._origin}"):
             config = load_config(self._origin, contents[CONFIG])
             model, missing = load_model(self._origin, config, contents, projected=not first_token)
@@ -54,12 +57,30 @@ class Backbone:
     def embed(self, inputs: Mapping[str, Array], normalisation: Normalisation) -> Floats:
         """A batch of the model's arguments, with (n, 3, height, width) pixels, to (n, width) embeddings."""
         with self._running():
-            tensors = {name: torch.from_numpy(values).to(self.device) for name, values in inputs.items()}
-            if normalisation:
-                mean, deviation = torch.tensor(normalisation, device=self.device)[:, :, None, None]
-                tensors[PIXELS] = (tensors[PIXELS] - mean) / deviation
-            output = self._call(getattr(self._model, "get_image_features", self._model.forward), tensors)
-            return self._rows(self._summary(output), len(tensors[PIXELS]))
+            return self._forward(inputs, normalisation, half=False)
+
+    def embed_in_half(self, inputs: Mapping[str, Array], normalisation: Normalisation) -> Floats:
+        """As `embed`, in float16. A batch that overflows runs again in float32.
+
+        One that does not fit in memory is halved, and later batches are cut to that size too.
+        """
+        parts, done, count = [], 0, len(inputs[PIXELS])
+        with self._running():
+            while done < count:
+                size = min(count - done, self._batch_limit or count)
+                batch = {name: values[done : done + size] for name, values in inputs.items()}
+                try:
+                    rows = self._forward(batch, normalisation, half=True)
+                    if not np.isfinite(rows).all():
+                        rows = self._forward(batch, normalisation, half=False)
+                except torch.OutOfMemoryError:
+                    if size == 1:
+                        raise
+                    self._batch_limit = size // 2
+                else:
+                    parts.append(rows)
+                    done += size
+        return np.concatenate(parts)
 
     def embed_phrase(self, phrase: str) -> Floats:
         """The (1, width) embedding of a phrase."""
@@ -82,6 +103,24 @@ class Backbone:
                 )
             output = self._call(self._model.get_text_features, tokens.to(self.device))
             return self._rows(output if torch.is_tensor(output) else output.pooler_output, 1)
+
+    def _forward(self, inputs: Mapping[str, Array], normalisation: Normalisation, half: bool) -> Floats:
+        tensors = {name: torch.from_numpy(values).to(self.device) for name, values in inputs.items()}
+        if normalisation:
+            mean, deviation = torch.tensor(normalisation, device=self.device)[:, :, None, None]
+            tensors[PIXELS] = (tensors[PIXELS] - mean) / deviation
+        if half:
+            tensors = {
+                name: each.half() if each.is_floating_point() else each for name, each in tensors.items()
+            }
+        model = self._half_model if half else self._model
+        output = self._call(getattr(model, "get_image_features", model.forward), tensors)
+        return self._rows(self._summary(output), len(tensors[PIXELS]))
+
+    @cached_property
+    def _half_model(self) -> Any:
+        with torch.inference_mode(False):
+            return copy.deepcopy(self._model).half()
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -92,7 +92,7 @@ def plain_errors(what: str) -> Iterator[None]:
         raise
     except torch.OutOfMemoryError:
         raise InputError(
-            f"{what}: the GPU is out of memory; use fewer workers, or set CUDA_VISIBLE_DEVICES= for the CPU"
+            f"{what}: the GPU is out of memory; free it, or set CUDA_VISIBLE_DEVICES= to use CPUs"
         ) from None
     except Exception as error:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__

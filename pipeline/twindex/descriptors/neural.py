@@ -39,19 +39,18 @@ _NAMED_MODELS = {
 }
 _DINOV2_SIDE = 112  # a quarter of the work of its usual 224, for one point of precision on COREL
 _DIMENSIONS = 128
-_GPU_BATCH = 64
 # On a CPU, batches pay only for small inputs: they save `dinov2` a quarter of its time, and nothing at 224.
 _CPU_BATCH, _SMALL_INPUT = 8, 3 * 128 * 128
 
 _LOADING = threading.Lock()
-_loaded: dict[tuple[Checkpoint, bool], "Backbone"] = {}
+_loaded: dict[tuple[Checkpoint, bool, bool], "Backbone"] = {}
 
 
 @dataclass(frozen=True)
 class Neural:
     """It holds only what names the weights. A process loads them when it first embeds something.
 
-    `describe` is `prepare` and then `embed`, which may run in different processes.
+    `describe` is `prepare` and then `embed`, on a CPU. Only `embed_on_gpu` ever touches a GPU.
     """
 
     name: str
@@ -135,10 +134,19 @@ class Neural:
         if not prepared:
             return np.empty((0, self.width), np.float32)
         backbone, parts = self._backbone(), []
-        for batch, size in self._batches(prepared, backbone.device):
+        for batch, size in self._batches(prepared):
             padded = [*batch, *[batch[0]] * (size - len(batch))]
-            inputs = {name: np.ascontiguousarray([each[name] for each in padded]) for name in batch[0]}
-            parts.append(backbone.embed(inputs, self.preprocess.normalisation)[: len(batch)])
+            parts.append(backbone.embed(_stacked(padded), self.preprocess.normalisation)[: len(batch)])
+        return unit_rows(np.concatenate(parts)).astype(np.float32)
+
+    def stack(self, prepared: Sequence[Inputs]) -> list[Inputs]:
+        """Prepared pictures as batches, each of one shape. Doing this apart saves a GPU worker the time."""
+        return [_stacked(alike) for alike in _runs_of_one_shape(prepared)]
+
+    def embed_on_gpu(self, stacks: Sequence[Inputs]) -> Floats:
+        """As `embed`, for what `stack` gave, in half precision. The last digits depend on the batch."""
+        backbone = self._backbone(gpu=True)
+        parts = [backbone.embed_in_half(each, self.preprocess.normalisation) for each in stacks]
         return unit_rows(np.concatenate(parts)).astype(np.float32)
 
     def describe_text(self, phrases: Sequence[str]) -> Floats:
@@ -146,22 +154,20 @@ class Neural:
         backbone = self._backbone()
         return unit_rows(np.concatenate([backbone.embed_phrase(each) for each in phrases])).astype(np.float32)
 
-    def _batches(self, prepared: Sequence[Inputs], device: str) -> Iterator[tuple[list[Inputs], int]]:
+    def _batches(self, prepared: Sequence[Inputs]) -> Iterator[tuple[list[Inputs], int]]:
         """Runs of pictures of one shape, each with the size to pad it to.
 
-        The order of a product's sums depends on its shape. So on a CPU the size depends on the picture alone.
+        The order of a product's sums depends on its shape. So the size depends on the picture alone.
         """
-        for _, group in groupby(prepared, lambda each: [values.shape for values in each.values()]):
-            alike = list(group)
+        for alike in _runs_of_one_shape(prepared):
             small = alike[0][PIXELS].size <= _SMALL_INPUT and not self.singly
-            size = _GPU_BATCH if device != "cpu" else _CPU_BATCH if small else 1
+            size = _CPU_BATCH if small else 1
             for start in range(0, len(alike), size):
-                batch = alike[start : start + size]
-                yield batch, size if device == "cpu" else len(batch)
+                yield alike[start : start + size], size
 
-    def _backbone(self) -> "Backbone":
+    def _backbone(self, gpu: bool = False) -> "Backbone":
         """The process keeps the last model that it used."""
-        key = self.checkpoint, self.first_token
+        key = self.checkpoint, self.first_token, gpu
         with _LOADING:
             if key not in _loaded:
                 require_extra(self.name)
@@ -193,6 +199,15 @@ def require_extra(name: str) -> None:
             f"the descriptor {name} needs {' and '.join(missing)}; in your clone of twindex, "
             'run: pip install ".[neural]"'
         )
+
+
+def _runs_of_one_shape(prepared: Sequence[Inputs]) -> Iterator[list[Inputs]]:
+    for _, run in groupby(prepared, lambda each: {name: values.shape for name, values in each.items()}):
+        yield list(run)
+
+
+def _stacked(alike: Sequence[Inputs]) -> Inputs:
+    return {name: np.ascontiguousarray([each[name] for each in alike]) for name in alike[0]}
 
 
 def _preprocessing_of(checkpoint: Checkpoint) -> Squeeze | OwnProcessor:

@@ -8,6 +8,7 @@ from twindex.settings.base import Settings
 
 DEFAULT_WAIT = 600
 _CORE_BYTES = 2 << 30
+_GPU_WORKER_BYTES = 8 << 30
 _LEAST_CORE_BYTES = 256 << 20
 
 _Line = Annotated[str, Field(pattern=r"^[^\r\n]+$")]
@@ -20,8 +21,10 @@ class SlurmSettings(Settings):
     """Slurm jobs to keep in the queue."""
     cores: int = Field(default=1, ge=1)
     """Cores of each job. Each core runs one worker process."""
+    gpus: int = Field(default=0, ge=0)
+    """GPUs of each job, for a PyTorch descriptor. Each gets one more core, and a worker on it."""
     memory: str | None = None
-    """Of each job, as in "16 GiB". None is 2 GiB for each core."""
+    """Of each job, as in "16 GiB". None is 2 GiB for each core, and 8 GiB for each GPU."""
     walltime: _Line | None = None
     partition: _Line | None = None
     account: _Line | None = None
@@ -38,7 +41,9 @@ class SlurmSettings(Settings):
 
     @property
     def memory_bytes(self) -> int:
-        return _bytes(self.memory) if self.memory else self.cores * _CORE_BYTES
+        return (
+            _bytes(self.memory) if self.memory else self.cores * _CORE_BYTES + self.gpus * _GPU_WORKER_BYTES
+        )
 
     @field_validator("memory")
     @classmethod

@@ -54,8 +54,7 @@ class Describer:
         assert self.descriptor
         return {
             "features": self.descriptor.describe(pictures).astype(self.dtype),
-            "sizes": np.array([(picture.width, picture.height) for picture in pictures], np.uint32),
-            "signatures": signature.signatures(pictures),
+            **picture_columns(pictures),
         }
 
     def batch_rows(self, items: int) -> int:
@@ -63,6 +62,14 @@ class Describer:
         if self.descriptor:
             return batches.picture_batch(items)
         return batches.row_batch(items, self.width * np.dtype(self.dtype).itemsize, least=256)
+
+
+def picture_columns(pictures: Sequence[Picture]) -> dict[str, Array]:
+    """The arrays that do not depend on the descriptor."""
+    return {
+        "sizes": np.array([(picture.width, picture.height) for picture in pictures], np.uint32),
+        "signatures": signature.signatures(pictures),
+    }
 
 
 def choose_describer(build: Build, source: Source, found: Scan) -> Describer:

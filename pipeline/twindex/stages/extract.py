@@ -1,7 +1,7 @@
 """Extract: write the new segments. Each task describes or copies a batch of items, and stores them."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,15 +28,16 @@ from twindex.sources.listing import UNKNOWN_STAMP, Problem
 from twindex.sources.readers import Decoder, ItemBatch, ItemReader
 from twindex.stages.build import Build, SharedSource
 from twindex.stages.describer import Describer
+from twindex.stages.gpu import read_with_gpu, routing_for, say_which_gpu, submitter
 from twindex.stages.ordering import in_source_order
 from twindex.stages.plan import Plan
 from twindex.stages.scan import Scan
 from twindex.store import manifest
 from twindex.store.leftovers import ShardReceipt, find_receipt, write_receipt
 from twindex.store.manifest import Changes, RawSegment
-from twindex.store.records import TEXT, StoredArray
+from twindex.store.records import TEXT, FileSums, StoredArray
 from twindex.store.runs import Run
-from twindex.store.writing import seal_group, write_group, write_shards
+from twindex.store.writing import Values, seal_group, write_group, write_or_keep_shard, write_shards
 from twindex.version import VERSION
 
 _NAMING_ARRAYS = {"keys": ((), TEXT), "labels": ((), TEXT), "stamps": ((), "uint64"), "links": ((), "bool")}
@@ -65,6 +66,7 @@ class _Target:
     rows: int
     segment_rows: int
     shard_rows: int
+    uses_gpus: bool
 
     def path(self, segment: int) -> str:
         return self.run.data(f"items-{segment}" if segment else "items")
@@ -89,18 +91,23 @@ def extract(build: Build, found: Scan, plan: Plan, describer: Describer) -> tupl
     ordered = in_source_order(executor, "plan", wanted, PLAN, rows, found.items)
     del wanted
     step, cosine = min(describer.batch_rows(rows), segment_rows), build.settings.metric == "cosine"
-    target = executor.share("plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step))
+    routing = routing_for(build, describer) if plan.counts.to_extract else None
+    target = executor.share(
+        "plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step, routing is not None)
+    )
 
     receipts: list[list[Pending]] = [[] for _ in range(0, rows, segment_rows)]
-    with executor.stage("extract", rows):
+    with executor.stage("extract", rows), submitter(build, routing) as submit:
         for first, count, batch in ordered.batches(step):
             job = target, found.source, plan.comparison.stored_on_workers, batch, first
-            task = executor.submit("extract", _extract, *job, weight=count)
+            task = submit("extract", _extract, *job, weight=count)
             for segment in range(first // segment_rows, (first + count - 1) // segment_rows + 1):
                 receipts[segment].append(task)
         del ordered
         segments = [executor.submit("segments-seal", _seal, target, *each) for each in enumerate(receipts)]
         counts = [executor.submit("segments-count", _total, *each) for each in enumerate(receipts)]
+        if routing:
+            say_which_gpu(build)
         return segments, sum(executor.gather(counts), extracted)
 
 
@@ -114,7 +121,7 @@ def _extract(
     again = not run.files.create(run.work(f"started-{first}"), b"")
     with IsolatedDecoder() as isolated, shared.source.reader() as reader:
         decoder = partial(isolated.decode if again else decode, side=target.describer.side)
-        read = partial(_read_source, shared, reader, decoder, target.describer)
+        read = partial(_read_source, shared, reader, decoder, target)
         for start in range(0, len(items), target.shard_rows):
             segment, row = divmod(first + start, target.segment_rows)
             shard = row // target.shard_rows
@@ -128,10 +135,12 @@ def _extract(
 
 
 def _read_source(
-    shared: SharedSource, reader: ItemReader, decoder: Decoder, describer: Describer, places: list[bytes]
+    shared: SharedSource, reader: ItemReader, decoder: Decoder, target: _Target, places: list[bytes]
 ) -> ItemBatch:
     shared.check_visible()
-    return reader.features(places, decoder, describer.describe)
+    if target.uses_gpus:
+        return read_with_gpu(reader, places, decoder, target.describer)
+    return reader.features(places, decoder, target.describer.describe)
 
 
 def _write_shard(
@@ -186,7 +195,7 @@ def _write_shard(
         twindex=VERSION,
         feature_kind=target.describer.kind,
         arrays=arrays,
-        sums=write_shards(target.run.files, arrays, shard, naming | columns),
+        sums=_write_arrays(target, arrays, shard, naming | columns),
         skipped=(shard * target.shard_rows + np.flatnonzero(is_skipped)).tolist(),
         problems={keys[row]: reason for row, reason in (unreadable | skipped).items()},
         unreadable=len(unreadable),
@@ -198,6 +207,21 @@ def _write_shard(
             removed=int((is_skipped & (old_row != NO_ROW)).sum()) - done[Action.RENAME],
         ),
     )
+
+
+def _write_arrays(
+    target: _Target, arrays: dict[str, StoredArray], shard: int, columns: Mapping[str, Values]
+) -> FileSums:
+    """A task that runs again must make the same bytes, except for features from a GPU, whose rounding varies.
+
+    Those are written last. So if an earlier attempt left some, it had also written the other arrays, which
+    have just proved equal to ours: its features are those of the same contents, and they stay.
+    """
+    files = target.run.files
+    if not target.uses_gpus:
+        return write_shards(files, arrays, shard, columns)
+    sums = write_shards(files, {name: arrays[name] for name in arrays if name != "features"}, shard, columns)
+    return sums | write_or_keep_shard(files, arrays["features"], shard, columns["features"])
 
 
 def _copy(stored: StoredRows, columns: dict[str, Array], rows: Array, wanted: Array) -> None:

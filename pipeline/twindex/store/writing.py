@@ -9,7 +9,7 @@ import numpy as np
 
 from twindex.numerics import Array
 from twindex.store.files import Files
-from twindex.store.records import TEXT, ArrayGroup, FileSums, StoredArray, checksums_path, write_once
+from twindex.store.records import TEXT, ArrayGroup, FileSum, FileSums, StoredArray, checksums_path, write_once
 from twindex.store.shards import pack
 
 Values = Array | Sequence[str]
@@ -20,6 +20,12 @@ def write_shard(files: Files, array: StoredArray, shard: int, values: Values) ->
     if len(values) != span.stop - span.start:
         raise ValueError(f"{len(values)} rows do not fill {array.shard_path(shard)}")
     return write_once(files, array.shard_path(shard), pack(array, shard, values))
+
+
+def write_or_keep_shard(files: Files, array: StoredArray, shard: int, values: Values) -> FileSums:
+    """For values that may differ harmlessly between attempts: the first file to be written stays."""
+    path, data = array.shard_path(shard), pack(array, shard, values)
+    return {path: FileSum.of(data if files.create(path, data) else files.read(path))}
 
 
 def write_shards(
