@@ -16,6 +16,8 @@ from twindex.store.runs import Run
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from twindex.descriptors.mobilenet import MobileNet
+
 
 class LabelFile(NamedTuple):
     path: str
@@ -34,6 +36,8 @@ class Build:
     writer: Run | None  # None in a dry run, which writes nothing
     label_file: LabelFile | None = None
     allow_removals: bool = False
+    pretrained: "MobileNet | None" = None  # if the run needs it, and the index does not hold it yet
+    upgrade: bool = False  # see `stages.upgrade`
 
     @property
     def run(self) -> Run:

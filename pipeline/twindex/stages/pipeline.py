@@ -20,6 +20,7 @@ from twindex.stages.report import Compaction, Report, unchanged_report
 from twindex.stages.scan import Scan, scan
 from twindex.stages.tombstones import update_old_segments
 from twindex.stages.train import holds_deleted_items
+from twindex.stages.upgrade import drops_reduced_cosine, remark_on_model
 from twindex.store.compaction import due_after_update, due_on_demand
 from twindex.store.hints import ArchiveHints
 from twindex.store.manifest import Changes, Manifest
@@ -76,6 +77,7 @@ def _plan_update(build: Build, source: Source) -> tuple[Scan, Describer, Plan]:
     if build.label_file and found.items:
         found = join_labels(build, found, build.label_file, source.root)
     describer = choose_describer(build, source, found)
+    remark_on_model(build, describer.descriptor)
     comparison = compare(build, found, describer)
     if found.items:
         check_labels(build, found, comparison.counts)
@@ -119,6 +121,8 @@ def run_compaction(build: Build) -> Compaction:
 
 def _has_new_settings(build: Build, source: Source, describer: Describer) -> bool:
     """Whether an update needs a new version even if no item has changed."""
+    if drops_reduced_cosine(build):
+        return True
     old, new = build.old, (source.location, describer.kind, build.settings)
     return old is not None and (old.source, old.feature_kind, build.old_settings) != new
 

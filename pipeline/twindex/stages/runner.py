@@ -28,10 +28,11 @@ def build_index(
     settings: MethodSettings,
     allow_removals: bool,
     dry_run: bool,
+    upgrade: bool = False,
 ) -> Report:
     """Create an index, or bring it up to date from `old`, its current version."""
     labels_stamp = label_file_stamp(settings)
-    if old:
+    if old and not upgrade:
         with executor.stage("scan"):
             last = matching_scan(files, source, old, inputs_digest(source.location, settings, labels_stamp))
         if last:
@@ -53,13 +54,17 @@ def build_index(
         label_file = LabelFile(settings.labels, labels_stamp, groups)
     executor.warm()  # so that the workers start while this process imports the stages
     from twindex.stages.pipeline import preview_build, run_build
+    from twindex.stages.pretrained import settle_descriptor
 
+    settings, pretrained = settle_descriptor(source, files, old, settings, executor.progress)
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
-        return preview_build(Build(executor, files, old, settings, None, label_file, allow_removals), source)
+        build = Build(executor, files, old, settings, None, label_file, allow_removals, pretrained, upgrade)
+        return preview_build(build, source)
     with _writing(executor, files, old, settings) as build:
-        return run_build(replace(build, label_file=label_file, allow_removals=allow_removals), source)
+        build = replace(build, label_file=label_file, allow_removals=allow_removals)
+        return run_build(replace(build, pretrained=pretrained, upgrade=upgrade), source)
 
 
 def compact_index(executor: Executor, files: Files) -> Compaction:
