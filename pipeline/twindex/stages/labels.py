@@ -34,8 +34,8 @@ def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> Scan:
     executor, settings, (path, _, groups) = build.executor, build.settings, file
     probes = [executor.submit("labelling-probe", _keys_in, table, groups) for table in found.tables if groups]
     keys = [key for some in executor.gather(probes) for key in some]
-    rows = list(_send_rows(build, read_labels(path, root, keys, settings.key_column, settings.label_column)))
-    count = partition_count(max(found.items, len(rows) * _SENT_ROWS))
+    rows, total = _send_rows(build, read_labels(path, root, keys, settings.key_column, settings.label_column))
+    count = partition_count(max(found.items, total))
     results = [
         executor.submit("labelling-match", _match, *sides, path, root)
         for sides in zip(
@@ -58,15 +58,21 @@ def join_labels(build: Build, found: Scan, file: LabelFile, root: str) -> Scan:
     return replace(found, tables=tables, unmatched_labels=sum(unmatched))
 
 
-def _send_rows(build: Build, rows: Iterator[LabelRow]) -> Iterator[Pending]:
-    """Only the driver need see the label file. It passes the rows on in batches, through the work folder."""
+def _send_rows(build: Build, rows: Iterator[LabelRow]) -> tuple[list[Pending], int]:
+    """The rows as tables on the workers, and their number.
+
+    Only the driver need see the label file. It passes the rows on in batches, through the work folder.
+    """
+    tables, total = [], 0
     while batch := list(islice(rows, _SENT_ROWS)):
         table, name = pa.table(list(zip(*batch, strict=True)), _LABEL_ROWS), f"labelling-from{batch[0].line}"
         if build.writer:
             save_table(build.writer, name, table)
-            yield build.executor.submit(name, load_table, build.writer, name)
+            tables.append(build.executor.submit(name, load_table, build.writer, name))
         else:
-            yield build.executor.share(name, table)
+            tables.append(build.executor.share(name, table))
+        total += len(batch)
+    return tables, total
 
 
 def _by_name(table: pa.Table) -> Array:
