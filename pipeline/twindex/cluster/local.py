@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -57,6 +58,8 @@ def local_cluster(
                 with connect(address, security=security_from(Path(folder))) as client:
                     yield _LocalCluster(client, int(dashboard_port))
                 return
+        if not threading.main_thread().is_alive():  # the driver ended the host itself, as it is exiting
+            break
     raise ClusterError(
         "worker processes keep ending as they start. "
         "Their own messages are above; if there are none, they may be out of memory"

@@ -99,7 +99,7 @@ def _if_image(entry: ArchiveEntry) -> ArchiveEntry | None:
         return None
     if entry.member.size > MAX_MEMBER_BYTES:
         problem = f"it is larger than {MAX_MEMBER_BYTES >> 20:,} MiB, the limit inside an archive"
-    return entry._replace(problem=problem)
+    return entry._replace(problem=problem) if problem else entry
 
 
 def _unread_suffix(name: str) -> str | None:

@@ -23,6 +23,7 @@ from twindex.sources.readers import ItemReader, PictureReader
 from twindex.sources.trees import has_file, open_tree
 
 _MEMBER_MARK = b"\0"  # starts a packed `Member`, as it can start no path
+_compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 Opener = Callable[[Any], BinaryIO]
 
@@ -111,9 +112,7 @@ class ImageSource:
 
     def pack_places(self, places: Iterable[str | Member]) -> list[bytes]:
         return [
-            os.fsencode(place)
-            if isinstance(place, str)
-            else _MEMBER_MARK + json.dumps(place, separators=(",", ":")).encode()
+            os.fsencode(place) if isinstance(place, str) else _MEMBER_MARK + _compact_json(place).encode()
             for place in places
         ]
 

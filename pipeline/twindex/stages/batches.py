@@ -17,7 +17,7 @@ _MERGED_AT_ONCE = 8
 
 def picture_batch(pictures: int) -> int:
     """How many of that many pictures one task reads: a power of two."""
-    return power_of_two(min(max(4 * math.isqrt(pictures), 16), 8192))
+    return power_of_two(min(max(4 * math.isqrt(pictures), pictures // 200, 16), 8192))
 
 
 def row_batch(rows: int, row_bytes: int, least: int) -> int:
