@@ -19,6 +19,7 @@ TITLES = {
     "compare": "compare, plan",
     "plan": "compare, plan",
     "extract": "extract",
+    "segments": "extract",
     "sample": "sample, reduce (PCA)",
     "reduce": "sample, reduce (PCA)",
     "network": "network (the IVF table)",
