@@ -1,18 +1,22 @@
-"""Text queries beside plain transformers, and what the IVF lists would make of them. Needs the neural extra.
+"""Text queries beside plain transformers, and the work that they take. Needs the neural extra.
 
     python -m benchmarks.text DATA [--every 2] [--items 100000] [--cache FILE.npy]
 
-DATA holds `corel1k/<class>/*.jpg`. SigLIP describes every second picture twice, in twindex and in plain
-transformers, at about two a second each. `--cache` keeps plain transformers' embeddings, and `--indexed`
-limits the pictures that twindex describes.
+DATA holds `corel1k/<class>/*.jpg`, `cifar10.tar.gz` and `mnist.npz`. SigLIP describes every second picture of
+COREL twice, in twindex and in plain transformers, at about two a second each. `--cache` keeps plain
+transformers' embeddings, and `--indexed` limits the pictures that twindex describes: 0 leaves that part out.
 
 A large collection would take days, so a stand-in is drawn around the real embeddings: clusters that vary as
-neighbouring pictures do. The phrases are real, and lie as far from it as from the real pictures. Times are
-CPU time on one thread, for one phrase a call, with the vectors in memory and without the text model.
+neighbouring pictures do. The phrases are real, and lie as far from it as from the real pictures. CIFAR-10 and
+MNIST give real structure, with synthetic queries: see `with_a_gap`.
+
+"Scanned" is list entries and "Measured" is vectors, as shares of the items, for the median phrase. Times are
+mean CPU time on one thread, for one phrase a call, with the vectors in memory and without the text model.
 """
 
 import argparse
 import shutil
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable
@@ -27,7 +31,6 @@ from threadpoolctl import threadpool_limits
 
 import twindex
 from twindex.numerics.scaling import unit_rows
-from twindex.store.manifest import SearchParameters
 
 MODEL = "google/siglip-base-patch16-224"
 K = 10
@@ -74,11 +77,32 @@ def stand_in(pictures: np.ndarray, items: int) -> np.ndarray:
     return around(around(pictures, items // 20, 0.6), items, 0.5)
 
 
+def with_a_gap(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Unit vectors of real structure, and 100 queries that lie as far from them as phrases do from pictures.
+
+    Items are half-whitened pixels, which leaves much outside the first 256 axes, plus a common direction. A
+    query is a held-out image, with as much noise, plus another direction.
+    """
+    rng, rows = np.random.default_rng(0), images.reshape(len(images), -1).astype(np.float32)
+    rows = rows[rng.permutation(len(rows))] - rows.mean(axis=0)
+    variances, axes = np.linalg.eigh(np.cov(rows[:10_000].T))
+    rows = unit_rows(rows @ (axes / (variances + variances.mean() / 100) ** 0.25).astype(np.float32))
+    directions = unit_rows(rng.standard_normal((102, rows.shape[1])))
+    items, queries = rows[100:] + directions[100], rows[:100] + directions[:100] + 3 * directions[101]
+    return unit_rows(items).astype(np.float32), unit_rows(queries).astype(np.float32)
+
+
+def small_cifar(data: Path) -> np.ndarray:
+    """(60,000, 16, 16, 3) pixels."""
+    with tarfile.open(data / "cifar10.tar.gz") as archive:
+        return np.array([Image.open(archive.extractfile(member)).reduce(2) for member in archive])
+
+
 def agreement(found: np.ndarray, phrases: np.ndarray, items: np.ndarray) -> str:
-    """Two cells: the share of the true top 10 that was found, on average and for the worst phrase."""
-    true = np.argsort(-phrases @ items.T)[:, :K]
-    shares = [len(set(a) & set(b)) / K for a, b in zip(found.tolist(), true.tolist(), strict=True)]
-    return f"{np.mean(shares):.3f} | {min(shares):.1f}"
+    """Two cells: the share of the true top k that was found, on average and for the worst phrase."""
+    true = np.argsort(-phrases @ items.T)[:, : found.shape[1]]
+    shares = [len(set(a) & set(b)) / len(b) for a, b in zip(found.tolist(), true.tolist(), strict=True)]
+    return f"{np.mean(shares):.3f} | {min(shares):.2f}"
 
 
 def end_to_end(folder: Path, paths: list[Path], pictures: np.ndarray, phrases: np.ndarray) -> None:
@@ -88,34 +112,32 @@ def end_to_end(folder: Path, paths: list[Path], pictures: np.ndarray, phrases: n
     twindex.build(folder / "pictures", folder / "pictures.twx", descriptor="siglip", workers=1)
     index = twindex.open(folder / "pictures.twx")
     found = np.char.partition(index.search_text(PHRASES, K).keys.astype(str), ".")[..., 0].astype(int)
-    print(f"| {len(paths):,} photos | `search_text` | {agreement(found, phrases, pictures)} | |")
+    print(f"| {len(paths):,} photos | `search_text` | {agreement(found, phrases, pictures)} | | | | |")
     start = time.process_time()
     index.search_text(PHRASES[:10], K)
     milliseconds = 100 * (time.process_time() - start)
-    print(f"| {len(paths):,} photos | The same, with the text model | | | {milliseconds:.0f} |")
+    print(f"| {len(paths):,} photos | The same, with the text model | | | | | | {milliseconds:.0f} |")
 
 
-def by_vectors(folder: Path, name: str, items: np.ndarray, phrases: np.ndarray, sweep: bool) -> None:
+def by_vectors(folder: Path, name: str, items: np.ndarray, phrases: np.ndarray) -> None:
     np.save(folder / f"{name}.npy", items)
-    twindex.build(folder / f"{name}.npy", folder / f"{name}.twx", metric="cosine", hasher="itq", workers=1)
+    twindex.build(folder / f"{name}.npy", folder / f"{name}.twx", metric="cosine", hasher="lsh", workers=1)
     rankings = twindex.open(folder / f"{name}.twx").rankings
-    ways = {
-        "The scan that phrases get": partial(rankings.for_text, k=K),
-        "Lists, as tuned for pictures": partial(rankings.by_distance, k=K, threads=1),
-        "Hamming distance": partial(rankings.by_hamming, k=K, threads=1),
-    }
-    for part, kept in ((16, 64), (16, 16), (4, 16), (4, 4)) if sweep else ():
-        parameters = SearchParameters(k=K, probes=rankings.lists.count // part, shortlist=len(items) // kept)
-        title = f"1/{part} of the lists, re-ranking 1/{kept} of the items"
-        ways[title] = partial(rankings.with_parameters, parameters=parameters, threads=1)
+    ways = {f"As a phrase, k = {k}": partial(rankings.for_text, k=k) for k in (K, 1, 100)}
+    ways["As a picture"] = partial(rankings.by_distance, k=K, threads=1)
+    ways["Exact scan"] = partial(rankings.scan_for_text, k=K)
     for title, search in ways.items():
         search(phrases)
         start = time.process_time()
-        found = np.vstack([search(phrase[None])[1] for phrase in phrases])
+        answers = [search(phrase[None]) for phrase in phrases]
         milliseconds = 1000 * (time.process_time() - start) / len(phrases)
-        print(
-            f"| {len(items):,} {name} | {title} | {agreement(found, phrases, items)} | {milliseconds:.1f} |"
-        )
+        _, found, *work = (np.vstack(field) for field in zip(*answers, strict=True))
+        cost = "| |"
+        if work:
+            scanned, measured = work[0].T / len(items)
+            cost = f"{np.median(scanned):.1%} | {np.median(measured):.1%} | {np.mean(measured >= 1):.0%}"
+        cells = f"{agreement(found, phrases, items)} | {cost} | {milliseconds:.1f}"
+        print(f"| {len(items):,} {name} | {title} | {cells} |", flush=True)
 
 
 def main() -> None:
@@ -128,13 +150,16 @@ def main() -> None:
     options = parser.parse_args()
     paths = sorted((options.data / "corel1k").rglob("*.jpg"))[:: options.every]
     pictures, phrases = plain_embeddings(paths, options.cache)
-    print(f"| Collection | Search | Share of the top {K} | Worst phrase | ms a phrase |")
-    print("|---" * 5 + "|")
-    some = slice(None, None, max(1, len(paths) // options.indexed))
+    print("| Collection | Search | Found | Worst phrase | Scanned | Measured | Exact scans | ms |")
+    print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as name:
-        end_to_end(Path(name), paths[some], pictures[some], phrases)
-        by_vectors(Path(name), "embeddings", pictures, phrases, sweep=False)
-        by_vectors(Path(name), "stand-ins", stand_in(pictures, options.items), phrases, sweep=True)
+        if options.indexed:
+            some = slice(None, None, max(1, len(paths) // options.indexed))
+            end_to_end(Path(name), paths[some], pictures[some], phrases)
+        by_vectors(Path(name), "embeddings", pictures, phrases)
+        by_vectors(Path(name), "stand-ins", stand_in(pictures, options.items), phrases)
+        by_vectors(Path(name), "CIFAR-10", *with_a_gap(small_cifar(options.data)))
+        by_vectors(Path(name), "MNIST", *with_a_gap(np.load(options.data / "mnist.npz")["images"]))
 
 
 if __name__ == "__main__":

@@ -133,7 +133,7 @@ def test_queries_far_from_every_item_find_their_true_neighbours(build, tmp_path,
     for cache_bytes in (0, None):
         index = twindex.open(tmp_path / "x.twx", cache_bytes=cache_bytes)
         index.search(items[-1])  # so that the cache holds its pages out of order
-        found_distances, found = index.rankings.for_text(queries, 10)
+        found_distances, found, _ = index.rankings.for_text(queries, 10)
         keys = index.keys()[np.searchsorted(index.snapshot.columns.rows, found)]
         assert np.array_equal(keys.astype(int), rows)
         np.testing.assert_allclose(found_distances, distances, rtol=1e-9)
@@ -165,3 +165,17 @@ def test_siglip_tells_photographs_apart_by_their_names(data):
         siglip.describe_text(["a photo of a bus", "a photo of a flower", "a photo of horses"]) @ features.T
     )
     assert cosines.diagonal().min() > cosines[~np.eye(3, dtype=bool)].max() + 0.03
+
+
+def test_a_table_prints_rounding_as_zero_and_a_real_small_distance_as_it_is(build, tmp_path):
+    def printed(items, metric):
+        build(saved(tmp_path / f"{metric}.npy", items), tmp_path / metric, metric=metric)
+        table = search(tmp_path / metric, tmp_path / f"{metric}.npy", "-k", 2, "--exact")
+        return [line.split()[1] for line in table.splitlines() if line.split()[:1] in (["1"], ["2"])]
+
+    items = clustered(40).astype("f8")
+    items[1] = items[0] + 1e-9 * items[2]
+    cosines, lengths = printed(items, "cosine"), printed(1e-32 * items, "l2")
+    assert set(cosines[::2]) == set(lengths[::2]) == {"0.0000"}
+    assert 0 < float(cosines[1]) < 1e-17
+    assert all(0 < float(each) < 1e-30 for each in lengths[1::2])

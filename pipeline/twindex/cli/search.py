@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 Format = Literal["table", "json", "csv"]
 
+# Room for the IVF lists that phrases probe. They read few vectors twice, so more would only take memory.
+_TEXT_CACHE_BYTES = 256 << 20
+
 
 def search(
     index: IndexPath,
@@ -74,8 +77,7 @@ def search(
         from twindex.reports.target import check_target
 
         check_target(html)
-    # Phrases read each vector once, so a cache would only take memory.
-    opened = open_index(index, version, cache_bytes=None if queries else 0)
+    opened = open_index(index, version, cache_bytes=None if queries else _TEXT_CACHE_BYTES)
     # They go first, as a refusal of them should not wait for a folder of pictures. They are printed last.
     answers: list[Hits | Matches] = [opened.search_text(text, k or 10, label=label)] if text else []
     if queries and radius is None:
@@ -98,12 +100,12 @@ def search(
 
         with opened.reading():
             write_search(html, opened.snapshot, answers)
-    show_results(results, "json" if as_json else output)
+    show_results(results, "json" if as_json else output, opened.snapshot.cosine)
     if gallery:
         tell(f"Wrote {html}")
 
 
-def show_results(results: list[tuple[str, list[tuple[str, float]]]], output: Format) -> None:
+def show_results(results: list[tuple[str, list[tuple[str, float]]]], output: Format, cosine: bool) -> None:
     if output == "json":
         show_json(
             [
@@ -120,6 +122,7 @@ def show_results(results: list[tuple[str, list[tuple[str, float]]]], output: For
                 show()
             show(query)
             lines = [
-                (str(place), distance_text(distance), key) for place, (key, distance) in enumerate(hits, 1)
+                (str(place), distance_text(distance, cosine), key)
+                for place, (key, distance) in enumerate(hits, 1)
             ]
             show_table(("rank", "distance", "key"), lines, indent="  ")

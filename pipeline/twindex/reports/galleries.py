@@ -94,7 +94,7 @@ def write_search(
         queries = chain.from_iterable(_query_cards(each, side) for each in searches)
         for at, (results, query) in enumerate(zip(lists, queries, strict=False)):
             cards = [
-                _card(items[row], str(rank), distance_text(distance))
+                _card(items[row], str(rank), distance_text(distance, snapshot.cosine))
                 for rank, (row, distance) in enumerate(_shown(results), 1)
             ]
             count = len(results.rows)
@@ -120,7 +120,7 @@ def write_duplicates(
                 _card(
                     item,
                     "Link" if item.link else "",
-                    "identical" if item.digest == keeper.digest else distance_text(distance),
+                    "identical" if item.digest == keeper.digest else distance_text(distance, snapshot.cosine),
                 )
                 for item, distance in others
             ]

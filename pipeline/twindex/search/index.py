@@ -134,15 +134,16 @@ class Index:
     ) -> Hits:
         """The k pictures that best match each phrase, by the index's own text model.
 
-        The ranking is exact, and by distance in the model's space, in a supervised index too. `label` and the
-        result are as in `search`. A phrase that is empty, or longer than the model reads, is refused.
+        The ranking is by distance in the model's space, in a supervised index too. Each phrase probes the IVF
+        lists until its results stop changing; a small collection is scanned exactly. `label` and the result
+        are as in `search`. A phrase that is empty, or longer than the model reads, is refused.
         """
         k = whole_number("k", k, 1)
         with self.reading():
             among, batch = self._labelled(label), self._queries.read_phrases(phrases)
             k = min(k, len(self) if among is None else len(among))
             if k and batch.names:
-                distances, rows = self.rankings.for_text(batch.features, k, among)
+                distances, rows, _ = self.rankings.for_text(batch.features, k, among)
             else:
                 shape = len(batch.features), k
                 distances, rows = np.empty(shape), np.empty(shape, np.int64)

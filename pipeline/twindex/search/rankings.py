@@ -10,6 +10,7 @@ from twindex import hamming
 from twindex.hamming.threads import run_all, split, thread_count
 from twindex.numerics import Array
 from twindex.numerics.blas import one_blas_thread
+from twindex.search.adaptive import AdaptiveSearcher, worth_probing
 from twindex.search.exact import exact_search
 from twindex.search.ivf import IvfSearcher
 from twindex.search.kernels.nearest import NO_ROW
@@ -47,7 +48,30 @@ class Rankings:
         """IVF search with the calibrated parameters. `threads` None suits the threads to the batch."""
         return self.with_parameters(vectors, self.parameters(k), threads)[:2]
 
-    def for_text(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+    def for_text(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array, Array]:
+        """For the vectors of phrases: see `search.adaptive`. Those that it gives up on share one exact scan.
+
+        Also returns each query's work, (q, 2): the list entries that it scanned and the vectors it measured.
+        """
+        distances, rows = np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
+        work, left, among = (
+            np.zeros((len(vectors), 2), np.int64),
+            np.ones(len(vectors), bool),
+            self._rows(among),
+        )
+        if worth_probing(k, len(among)):
+            allowed = self._mask(among)
+            for at, vector in enumerate(vectors):
+                outcome = self._adaptive.search(vector, k, allowed, self.scan_for_text)
+                work[at] = outcome.scanned, outcome.reranked
+                if outcome.nearest:
+                    (distances[at], rows[at]), left[at] = outcome.nearest, False
+        if left.any():
+            distances[left], rows[left] = self.scan_for_text(vectors[left], k, among)
+            work[left, 1] += len(among)
+        return distances, rows, work
+
+    def scan_for_text(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
         """Exact, for the vectors of phrases: see `search.text`. The items' are cached only if all fit."""
         snapshot = self._snapshot
         size = sum(np.prod(reader.array.shape) for reader in snapshot.vector_readers)
@@ -83,9 +107,7 @@ class Rankings:
 
     def by_surrogate(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
         """The ranking of Jin et al.: see `surrogate_search`."""
-        allowed = np.zeros(self._snapshot.columns.end, bool)
-        allowed[self._rows(among)] = True
-        return surrogate_search(self._snapshot, self.lists, vectors, k, allowed)
+        return surrogate_search(self._snapshot, self.lists, vectors, k, self._mask(among))
 
     def encode(self, vectors: Array) -> Array:
         """The (q, bytes) uint8 public codes of (q, d) vectors."""
@@ -142,8 +164,17 @@ class Rankings:
             )
         return distances, rows, scanned
 
+    @cached_property
+    def _adaptive(self) -> AdaptiveSearcher:
+        return AdaptiveSearcher(self.searcher, self.pages.view)
+
     def _rows(self, among: Array | None) -> Array:
         return self._snapshot.columns.rows if among is None else among
+
+    def _mask(self, among: Array | None) -> Array:
+        allowed = np.zeros(self._snapshot.columns.end, bool)
+        allowed[self._rows(among)] = True
+        return allowed
 
     def _codes_of(self, among: Array | None) -> Array:
         return (

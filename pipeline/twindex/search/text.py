@@ -1,9 +1,6 @@
-"""The nearest pictures to phrases, by a scan of every vector.
+"""The nearest pictures to phrases, by measuring every one of the given rows.
 
-A phrase lies far from all pictures, and about as far from each. The IVF lists' local codes are too coarse to
-tell such distances apart, so a search through them must re-rank from a sixteenth to a quarter of the
-collection, and cannot tell when it has enough: see benchmarks/text.py. A scan is exact, and for less than
-half a million pictures it takes less time than the text model does.
+This re-ranks for `search.adaptive`, and is the whole search where the IVF lists would save nothing.
 """
 
 import numpy as np
