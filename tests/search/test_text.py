@@ -171,7 +171,7 @@ def test_a_table_prints_rounding_as_zero_and_a_real_small_distance_as_it_is(buil
     def printed(items, metric):
         build(saved(tmp_path / f"{metric}.npy", items), tmp_path / metric, metric=metric)
         table = search(tmp_path / metric, tmp_path / f"{metric}.npy", "-k", 2, "--exact")
-        return [line.split()[1] for line in table.splitlines() if line.split()[:1] in (["1"], ["2"])]
+        return [line.split()[1] for line in table.splitlines() if line.startswith(" ") and "rank" not in line]
 
     items = clustered(40).astype("f8")
     items[1] = items[0] + 1e-9 * items[2]
