@@ -15,7 +15,7 @@ import pytest
 
 import twindex
 from tests.models import TINY, VISION, needs_extra, save
-from tests.support import noise_picture
+from tests.support import noise_picture, twindex_json
 from twindex import descriptors
 from twindex.descriptors import checkpoints, neural
 from twindex.errors import InputError
@@ -168,9 +168,13 @@ def test_an_index_keeps_to_its_weights(build, model, tmp_path, monkeypatch):
 
     save(model, seed=1)
     neural._loaded.clear()
-    with pytest.raises(InputError, match="not those that the index was built with"):
+    with pytest.raises(InputError, match=r"not those that the index was built with.*--upgrade"):
         twindex.open("../x.twx").search([paths[2]])
     assert not build(".", "../x.twx").published
+
+    (tmp_path / "job.toml").write_text('source = "images"\nindex = "x.twx"\n[cluster]\nworkers = 1\n')
+    assert twindex_json("run", tmp_path / "job.toml", "--upgrade", "--json")["extracted"] == 7
+    assert twindex.open("../x.twx").search([paths[2]], 1).distances.max() < 1e-5
 
 
 class _Hub(BaseHTTPRequestHandler):

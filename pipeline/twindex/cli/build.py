@@ -12,6 +12,7 @@ from twindex.cli.options import (
     DryRun,
     IndexPath,
     Scheduler,
+    Upgrade,
     Wait,
     WorkerCount,
     check_one_cluster,
@@ -77,10 +78,7 @@ def index(
     allow_removals: Annotated[
         bool, typer.Option("--allow-removals", help="Go ahead although many items have left the source.")
     ] = False,
-    upgrade: Annotated[
-        bool,
-        typer.Option("--upgrade", help="Move an older index to its network's own features and cosines."),
-    ] = False,
+    upgrade: Upgrade = False,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
     wait: Wait = None,

@@ -26,6 +26,12 @@ Dashboard = Annotated[
 DaskReport = Annotated[
     str | None, typer.Option(metavar="FILE", help="Write Dask's performance report to this HTML file.")
 ]
+Upgrade = Annotated[
+    bool,
+    typer.Option(
+        "--upgrade", help="Move an older index to its network's own features and cosines, or to new weights."
+    ),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and change nothing.")]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from twindex.cli.build import run_and_report
-from twindex.cli.options import AsJson, Dashboard, DaskReport, DryRun
+from twindex.cli.options import AsJson, Dashboard, DaskReport, DryRun, Upgrade
 from twindex.cli.progress import progress_display
 from twindex.cli.text import counted, megabytes, tell
 from twindex.errors import TwindexError
@@ -23,6 +23,7 @@ def run(
     allow_removals: Annotated[
         bool, typer.Option("--allow-removals", help="Go ahead although many items have left the source.")
     ] = False,
+    upgrade: Upgrade = False,
     dashboard: Dashboard = False,
     dask_report: DaskReport = None,
     dry_run: DryRun = False,
@@ -41,7 +42,9 @@ def run(
         job = job.model_copy(update={"cluster": job.cluster.model_copy(update={"dask_report": dask_report})})
     collect = (collect or job.gc is not None) and not dry_run
     try:
-        run_and_report(lambda: run_job(job, dry_run=dry_run, progress=progress_display()), as_json)
+        run_and_report(
+            lambda: run_job(job, dry_run=dry_run, upgrade=upgrade, progress=progress_display()), as_json
+        )
     except TwindexError:
         # Each failed night leaves files, which would fill the disk. The last two nights' are for a resume.
         if collect:

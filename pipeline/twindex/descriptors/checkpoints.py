@@ -49,10 +49,13 @@ class Checkpoint:
         contents = {name: _read(self, name) for name in self.files}
         if _fingerprint(contents) != self.fingerprint:
             place = _path(self, CONFIG).parent
-            cure = "Put the old files back" if _is_folder(self) else "Delete that folder to fetch them again"
+            cure = (
+                "Put the old files back, or update the index with --upgrade to take the new ones"
+                if _is_folder(self)
+                else "Delete that folder to fetch them again, or build a new index"
+            )
             raise InputError(
-                f"the model's files in {place} are not those that the index was built with. "
-                f"{cure}, or build a new index"
+                f"the model's files in {place} are not those that the index was built with. {cure}"
             )
         return contents
 
