@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class LabelFile(NamedTuple):
     path: str
     stamp: int  # from before it was read
-    telling_groups: set[str]  # unless its header does, keys in these name groups show which column is which
+    probe_groups: set[str]  # the name groups whose keys are needed to tell its columns apart
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ _RECALL_SLIP = 0.005
 
 @dataclass(frozen=True)
 class NextVersion:
-    """What is known of it once its features are stored."""
+    """What is known of the next version once its features are stored."""
 
     source: str
     feature_kind: str

@@ -57,14 +57,13 @@ def build_index(
     from twindex.stages.pretrained import settle_descriptor
 
     settings, pretrained = settle_descriptor(source, files, old, settings, executor.progress)
+    build = Build(executor, files, old, settings, None, label_file, allow_removals, pretrained, upgrade)
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
-        build = Build(executor, files, old, settings, None, label_file, allow_removals, pretrained, upgrade)
         return preview_build(build, source)
-    with _writing(executor, files, old, settings) as build:
-        build = replace(build, label_file=label_file, allow_removals=allow_removals)
-        return run_build(replace(build, pretrained=pretrained, upgrade=upgrade), source)
+    with _writing(build) as writing:
+        return run_build(writing, source)
 
 
 def compact_index(executor: Executor, files: Files) -> Compaction:
@@ -72,20 +71,20 @@ def compact_index(executor: Executor, files: Files) -> Compaction:
     from twindex.stages.pipeline import run_compaction
 
     old = versions.resolve(files)
-    with _writing(executor, files, old, MethodSettings.checked(**old.settings)) as build:
+    with _writing(Build(executor, files, old, MethodSettings.checked(**old.settings), None)) as build:
         return run_compaction(build)
 
 
 @contextmanager
-def _writing(
-    executor: Executor, files: Files, old: Manifest | None, settings: MethodSettings
-) -> Iterator[Build]:
+def _writing(build: Build) -> Iterator[Build]:
+    """The same build with a folder of its own to write to, under a lease."""
+    executor, files, old = build.executor, build.files, build.old
     with start_run(files, old.version if old else 0) as run:
         if old:
             _check_not_collected(files, old)
         executor.require(run.check_visible)
         executor.after_failure(run.drop_partials)
-        yield Build(executor, files, old, settings, run)
+        yield replace(build, writer=run)
 
 
 def _check_not_collected(files: Files, old: Manifest) -> None:

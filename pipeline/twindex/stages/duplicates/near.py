@@ -17,13 +17,13 @@ from twindex.copies.comparison import distance
 from twindex.copies.grouping import families, split
 from twindex.copies.postings import LEADS, NO_LEAD, TABLES, find_leads, lead_items, merge_leads
 from twindex.copies.sketches import VIEWS, WORDS, sketch
-from twindex.errors import ClusterError
 from twindex.numerics import Array, Codes
 from twindex.search.snapshot import Snapshot
 from twindex.store.columns import take_rows
 from twindex.store.files import Files
 from twindex.store.reading import Reader
 from twindex.store.records import StoredArray
+from twindex.store.runs import check_visible
 from twindex.store.versions import manifest_path
 
 # Each is a few tenths of a second of work, and at most 16 MB of signatures.
@@ -63,7 +63,7 @@ def near_keepers(
     """For the pictures at `rows`, ranked: the place of each one's keeper, and the distance from it."""
     files, manifest = snapshot.files, snapshot.manifest
     arrays = [segment.array("signatures") for segment in manifest.segments]
-    executor.require(partial(_check_visible, files, manifest_path(manifest.version)))
+    executor.require(partial(check_visible, files, manifest_path(manifest.version)))
     signatures = executor.share("signatures", _Signatures(files, arrays, snapshot.columns.firsts))
 
     leads = _leads(executor, _sketches(executor, signatures, rows), len(rows))
@@ -134,16 +134,6 @@ def _whole_families(items: Array, heads: Array) -> list[Array]:
     items = items[np.argsort(heads[items], kind="stable")]
     cuts = np.unique(np.searchsorted(heads[items], heads[items[::_SPLIT_ITEMS]]))
     return [np.sort(items[start:end]) for start, end in pairwise([*cuts.tolist(), len(items)])]
-
-
-def _check_visible(files: Files, manifest: str) -> None:
-    try:
-        files.size(manifest)
-    except FileNotFoundError:
-        raise ClusterError(
-            f"a worker cannot see the index at {files.location}. Mount it at that path on every worker, "
-            "or keep it in S3"
-        ) from None
 
 
 def _sketch(signatures: _Signatures, rows: Array) -> Array:
