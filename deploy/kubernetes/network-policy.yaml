@@ -26,13 +26,13 @@ spec:
         - ipBlock: {cidr: "fd00:ec2::23/128"}
       ports:
         - {port: 80, protocol: TCP}
-    # GKE Workload Identity: the metadata server, without Dataplane V2 and with it.
+    # GKE Workload Identity: the metadata server.
     - to:
         - ipBlock: {cidr: 169.254.169.252/32}
       ports:
         - {port: 988, protocol: TCP}
-    # Outside GKE this address hands out the node's own credentials. Delete the rule unless pods should have them.
-    - to:
-        - ipBlock: {cidr: 169.254.169.254/32}
-      ports:
-        - {port: 80, protocol: TCP}
+    # On Dataplane V2, GKE needs this rule too. Elsewhere that address hands out the node's own credentials.
+    # - to:
+    #     - ipBlock: {cidr: 169.254.169.254/32}
+    #   ports:
+    #     - {port: 80, protocol: TCP}

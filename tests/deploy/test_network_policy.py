@@ -21,11 +21,15 @@ def allows(address, port):
 
 @pytest.mark.parametrize(
     ("address", "port"),
-    [("169.254.170.23", 80), ("fd00:ec2::23", 80), ("169.254.169.252", 988), ("169.254.169.254", 80)],
-    ids=["EKS", "EKS on IPv6", "GKE", "GKE Dataplane V2"],
+    [("169.254.170.23", 80), ("fd00:ec2::23", 80), ("169.254.169.252", 988)],
+    ids=["EKS", "EKS on IPv6", "GKE"],
 )
 def test_pod_identity_is_reachable_on_its_port_only(address, port):
     assert allows(address, port) and not allows(address, port + 1)
+
+
+def test_the_nodes_own_credentials_are_out_of_reach():
+    assert not allows("169.254.169.254", 80)
 
 
 def test_other_hosts_are_reachable_by_https_but_not_on_those_ports():
