@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import subprocess
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ import twindex
 from tests.support import clustered, saved
 from twindex.errors import InputError
 from twindex.sources import open_source
+from twindex.sources.listing import ListingOptions
 from twindex.stages.report import UnreadableError
 
 ROWS = clustered(400, 16)
@@ -344,6 +346,63 @@ def test_an_update_keeps_the_rows_that_cannot_be_read(build, tmp_path, fault):
     assert twindex.open(index).search(ROWS, k=1, exact=True).distances.max() == 0
     hits = twindex.open(index).search(path, k=1)
     assert (hits.queries, {key for key, _ in hits.skipped}) == (list(map(str, range(200))), lost)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"), [("x.npy", np.s_[390:]), ("x.npy", np.s_[1::50]), ("x.h5", np.s_[100:103])]
+)
+def test_an_update_does_not_replace_features_with_zeros_that_leave_no_trace(build, tmp_path, name, lost):
+    def save(values):
+        path = tmp_path / name
+        return saved(path, values) if name == "x.npy" else written(path, (0, 400), values=values)
+
+    before = ROWS.copy()
+    before[[7, 9]] = 0
+    build(save(before), index := tmp_path / "x.twx")
+    after = before.copy()
+    after[lost], after[0] = 0, 5
+    report = build(path := save(after), index)
+    assert (report.changed, {int(key) for key, _ in report.skipped}) == (1, set(range(400)[lost]))
+    assert "--allow-zeros" in report.skipped[0].reason
+    assert twindex.open(index).search(ROWS[lost], k=1, exact=True).distances.max() == 0
+    report = build(path, index, allow_zeros=True)
+    assert (report.changed, report.skipped) == (len(ROWS[lost]), [])
+
+
+def test_one_row_that_is_set_to_zero_is_an_edit(build, tmp_path):
+    build(saved(tmp_path / "x.npy", ROWS), index := tmp_path / "x.twx")
+    report = build(saved(tmp_path / "x.npy", ROWS * (np.arange(400) != 5)[:, None]), index)
+    assert (report.changed, report.skipped) == (1, [])
+
+
+@pytest.mark.parametrize("fill", [np.nan, -1])
+def test_even_one_row_of_a_chosen_fill_value_is_unwritten(tmp_path, fill):
+    assert lacking(written(tmp_path / "x.h5", (0, 17), (18, 400), fillvalue=fill)) == [17]
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (64, 16)}], ids=str)
+def test_allowing_zeros_excuses_padding_but_no_missing_file(tmp_path, options):
+    def reported(path, allow_zeros):
+        source = open_source(path)
+        listing = source.list_part(source.first_cursors()[0], ListingOptions(allow_zeros=allow_zeros))
+        return [reason for _, reason in listing.unreadable]
+
+    path = halves(tmp_path)
+    written(tmp_path / "b.dat", (0, 30), values=ROWS[200:], **options)
+    assert ["--allow-zeros" in reason for reason in reported(path, False)] == [True] * 170
+    assert reported(path, True) == []
+    (tmp_path / "b.dat").unlink()
+    assert len(reported(path, True)) == 200
+
+
+def test_an_update_sees_writes_through_a_memory_map_that_stays_open(build, tmp_path):
+    if subprocess.check_output(["stat", "--file-system", "--format=%T", tmp_path]).strip() == b"tmpfs":
+        pytest.skip("tmpfs keeps no times for mapped writes")
+    mapped = np.lib.format.open_memmap(path := tmp_path / "x.npy", "w+", "f4", ROWS.shape)
+    mapped[:] = ROWS
+    build(path, index := tmp_path / "x.twx")
+    mapped[:10] += 1
+    assert build(path, index).changed == 10
 
 
 def test_an_update_sees_a_change_behind_a_virtual_dataset(build, tmp_path):

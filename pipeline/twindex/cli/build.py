@@ -67,6 +67,10 @@ def index(
     label_column: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="The label file's column that holds the labels.")
     ] = None,
+    allow_zeros: Annotated[
+        bool | None,
+        typer.Option(help="Take rows of zeros as real, even where they look unwritten.", show_default=False),
+    ] = None,
     supervised: Annotated[bool | None, typer.Option(help="Train on the labels.", show_default=False)] = None,
     recall: Annotated[
         float | None,
@@ -105,6 +109,7 @@ def index(
             labels=_once("--labels", labels),
             key_column=_once("--key-column", key_column),
             label_column=_once("--label-column", label_column),
+            allow_zeros=allow_zeros,
             supervised=supervised,
             recall=recall,
             seed=seed,

@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 
 from twindex.numerics import Array
 from twindex.planning.stored import StoredRows
-from twindex.planning.tables import CONTENTS, LISTED, NO_ROW, NOT_LISTED, PLAN, WRITES_A_ROW, Action
-from twindex.sources.listing import UNKNOWN_STAMP
+from twindex.planning.tables import CONTENTS, HASH, LISTED, NO_ROW, NOT_LISTED, PLAN, WRITES_A_ROW, Action
+from twindex.sources.listing import IF_ZEROS_ARE_REAL, UNKNOWN_STAMP, Problem
 from twindex.store.manifest import Changes
+
+_ZEROED = f"looks unwritten: it had values and is now all zeros {IF_ZEROS_ARE_REAL}"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class PlanCounts:
     hidden: int  # items of the index in folders or archives that could not be listed
     labelled_renames: int  # renamed items that had a label
     labels_lost: int  # those of them that now have none
+    zeroed: list[Problem]  # rows that keep their features, although the source now has zeros for them
 
     def __add__(self, other: "PlanCounts") -> "PlanCounts":
         return PlanCounts(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -37,9 +40,15 @@ def wanted_contents(contents: pa.Table, differences: pa.Table | None) -> pa.Tabl
     return contents.filter(pc.is_in(contents["hash"], differences["hash"].combine_chunks()))
 
 
-def decide(stored: StoredRows, items: pa.Table, contents: pa.Table) -> tuple[pa.Table, PlanCounts]:
-    """The PLAN for some DIFFERENCES. `contents` must have the stored rows with the same hashes."""
-    old_row, unreadable = items["old_row"].to_numpy(), items["unreadable"].to_numpy()
+def decide(
+    stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: bytes | None
+) -> tuple[pa.Table, PlanCounts]:
+    """The PLAN for some DIFFERENCES. `contents` must have the stored rows with the same hashes.
+
+    `zeros_hash` is the content hash of a row of zeros, if such rows must not replace an item's features.
+    """
+    zeroed = _zeroed(items, zeros_hash if stored.reusable else None)
+    old_row, unreadable = items["old_row"].to_numpy(), items["unreadable"].to_numpy() | zeroed
     listed, indexed = items["position"].to_numpy() != NOT_LISTED, old_row != NO_ROW
     same_content = pc.equal(items["hash"], items["old_hash"]).fill_null(False).to_numpy()
     rules = {  # the first that holds decides
@@ -84,7 +93,20 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table) -> tuple[pa.
         hidden=int((unreadable & ~listed).sum()),
         labelled_renames=int(labelled[originals].sum()),
         labels_lost=int((labelled[originals] & ~labelled[renamed]).sum()),
+        zeroed=[Problem(key, _ZEROED) for key in items["key"].filter(zeroed).to_pylist()],
     )
+
+
+def _zeroed(items: pa.Table, zeros_hash: bytes | None) -> Array:
+    """Which items had features and are now all zeros, as when a producer has begun its file again.
+
+    A file in S3, or a copy, does not show which rows were written, but the index knows that these had values.
+    One such row alone is an edit. All have the same hash, so they are all in this partition.
+    """
+    zeros = pa.scalar(zeros_hash, HASH)
+    zeroed = pc.and_(pc.equal(items["hash"], zeros), pc.not_equal(items["old_hash"], zeros))
+    rows: Array = zeroed.fill_null(False).to_numpy()
+    return rows & (rows.sum() > 1)
 
 
 def _renames(items: pa.Table, added: Array, removed: Array) -> tuple[Array, Array]:

@@ -27,6 +27,8 @@ class MethodSettings(Settings):
     """The title of the label file's column that names the items. Without it, the file must make it plain."""
     label_column: str | None = None
     """The same for the column of labels."""
+    allow_zeros: bool = False
+    """Take every row of zeros in a feature file as real, even where it looks unwritten."""
     supervised: bool = False
     recall: float = Field(default=0.95, gt=0, le=1)
     seed: int = Field(default=0, ge=0, lt=2**63)
@@ -36,7 +38,7 @@ class MethodSettings(Settings):
     def trains_like(self, other: "MethodSettings") -> bool:
         """Whether a model trained under `other` is one that these settings could give."""
         free: dict[str, bool | set[str]] = {"recall": True, "table": {"probed"}}
-        free |= {"key_column": True, "label_column": True}
+        free |= {"key_column": True, "label_column": True, "allow_zeros": True}
         if not self.supervised:
             free["labels"] = True
         return self.model_dump(exclude=free) == other.model_dump(exclude=free)

@@ -16,6 +16,7 @@ from twindex.limits import MAX_ITEMS
 from twindex.numerics import Array
 from twindex.sources.keys import key_of
 from twindex.sources.listing import (
+    IF_ZEROS_ARE_REAL,
     UNKNOWN_STAMP,
     Cursor,
     Listing,
@@ -27,7 +28,7 @@ from twindex.sources.listing import (
 from twindex.sources.matrices import columns
 from twindex.sources.matrices.base import Column, Matrix
 from twindex.sources.matrices.files import FileVersion, as_input_errors
-from twindex.sources.matrices.gaps import Gap, disjoint
+from twindex.sources.matrices.gaps import LOOKS_UNWRITTEN, UNWRITTEN, Gap, disjoint
 from twindex.sources.matrices.hdf5 import inspect_hdf5
 from twindex.sources.matrices.npy import inspect_npy
 from twindex.sources.readers import ItemReader, RowReader
@@ -101,7 +102,7 @@ class FeatureSource:
         position = json.loads(cursor)
         if not isinstance(position, int):
             return self._list_rows(_RowRange(*position), context.labelled)
-        first, *rest = self._divide(position, context.labelled)
+        first, *rest = self._divide(position, context)
         listing, stamps = self._list_rows(first, context.labelled), self._stamps(position)
         listing.further = [json.dumps(rows) for rows in rest]
         listing.stamp_sum = sum(stamp_digest(*entry) for entry in stamps) % 2**64
@@ -223,13 +224,12 @@ class FeatureSource:
         matrix = self._matrices[number]
         return [(self.parts[number].path, matrix.stamp), *matrix.linked]
 
-    def _divide(self, number: int, labelled: bool) -> list[_RowRange]:
+    def _divide(self, number: int, options: ListingOptions) -> list[_RowRange]:
         """Find out what only a whole file can tell, and share it among ranges of its rows: one at least."""
         matrix = self._matrices[number]
-        rows, labels = matrix.rows, _used_labels(matrix, labelled)
-        gaps = disjoint(
-            matrix.values.gaps(by_content=True) + (columns.label_gaps(labels, rows) if labels else [])
-        )
+        rows, labels = matrix.rows, _used_labels(matrix, options.labelled)
+        gaps = _feature_gaps(matrix, options.allow_zeros)
+        gaps = disjoint(gaps + (columns.label_gaps(labels, rows) if labels else []))
         lacking = sum(gap.stop - gap.start for gap in gaps)
         if lacking > max(_UNREADABLE_ALLOWED, _UNREADABLE_PER_READABLE * (rows - lacking)):
             raise InputError(
@@ -283,6 +283,17 @@ class FeatureSource:
             order=(number, "", start),
             stamps_trusted=not unreadable,  # so that the next run tries them again, and reports them again
         )
+
+
+def _feature_gaps(matrix: Matrix, allow_zeros: bool) -> list[Gap]:
+    """The rows whose features are missing. With `allow_zeros`, those that are only unwritten are not."""
+    gaps = []
+    for gap in matrix.values.gaps(by_content=not allow_zeros):
+        if gap.reason not in (UNWRITTEN, LOOKS_UNWRITTEN):
+            gaps.append(gap)
+        elif not allow_zeros:
+            gaps.append(gap._replace(reason=f"{gap.reason} {IF_ZEROS_ARE_REAL}"))
+    return gaps
 
 
 def _used_labels(matrix: Matrix, labelled: bool) -> Column | None:

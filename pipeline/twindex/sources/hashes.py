@@ -29,6 +29,11 @@ def hashed(file: BinaryIO) -> tuple[bytes, BinaryIO]:
     return digest.digest(), file
 
 
+def zero_row_hash(width: int, dtype: str) -> bytes:
+    """The content hash of a row of zeros."""
+    return row_hashes(np.zeros((1, width), dtype)).tobytes()
+
+
 def row_hashes(features: Array) -> Array:
     """(n, 16) uint8 content hashes. The type is part of the content, as it gives the bytes their meaning."""
     seed = xxh3_64_intdigest(features.dtype.name.encode())

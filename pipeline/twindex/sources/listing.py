@@ -12,6 +12,8 @@ from twindex.numerics import Array
 UNKNOWN_STAMP = 0
 """The stamp of an item whose content must be hashed again next time."""
 
+IF_ZEROS_ARE_REAL = "(if rows of zeros are meant, add --allow-zeros)"
+
 Cursor = str
 """Where one listing task starts, as JSON text that only the source understands."""
 
@@ -33,6 +35,7 @@ class ArchiveCache(Protocol):
 class ListingOptions:
     labelled: bool = True  # read a feature file's own labels
     archive_cache: ArchiveCache | None = None
+    allow_zeros: bool = False  # list a feature file's unwritten rows, which read as zeros, like any others
 
 
 @dataclass

@@ -24,7 +24,7 @@ class Comparison:
     stored_on_workers: Pending
     unfinished: list[Pending]  # STORED: what unfinished runs described
     receipts: list[str]  # of those runs' shards
-    unreadable: list[Problem] = field(default_factory=list)  # listed items that could not be hashed
+    unreadable: list[Problem] = field(default_factory=list)  # listed items whose content cannot be had
 
     @property
     def needs_hashes(self) -> bool:

@@ -82,7 +82,7 @@ def _plan_update(build: Build, source: Source) -> tuple[Scan, Describer, Plan]:
     if found.items:
         check_labels(build, found, comparison.counts)
     comparison = fingerprint(build, found, comparison, describer)
-    return found, describer, make_plan(build, comparison)
+    return found, describer, make_plan(build, comparison, source)
 
 
 def preview_build(build: Build, source: Source) -> Report:

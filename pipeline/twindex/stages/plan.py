@@ -1,11 +1,13 @@
 """Plan: decide what happens to each item that differs, and where its features come from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from twindex.numerics.tasks import Pending
 from twindex.planning.by_content import PlanCounts, decide, wanted_contents
 from twindex.planning.stored import read_contents
 from twindex.planning.tables import CONTENTS, DIFFERENCES, by_content
+from twindex.sources import Source
+from twindex.sources.hashes import zero_row_hash
 from twindex.stages import batches
 from twindex.stages.build import Build
 from twindex.stages.compare import Comparison
@@ -19,7 +21,7 @@ class Plan:
     comparison: Comparison  # that it was made from
 
 
-def make_plan(build: Build, comparison: Comparison) -> Plan:
+def make_plan(build: Build, comparison: Comparison, source: Source) -> Plan:
     """Bring the differences together with the stored rows that have the same content, and decide on each."""
     executor, tables = build.executor, comparison.tables
     contents = [CONTENTS.empty_table()] * len(tables)
@@ -32,14 +34,16 @@ def make_plan(build: Build, comparison: Comparison) -> Plan:
         tables = shuffle(executor, "plan", tables, DIFFERENCES, by_content, count)
         contents = _stored_contents(build, comparison, tables[0] if few else None)
         contents = shuffle(executor, "plan", contents, CONTENTS, by_content, count)
+    zeros = zero_row_hash(*source.row_type) if source.row_type and not build.settings.allow_zeros else None
     results = [
-        executor.submit("plan-decide", decide, comparison.stored_on_workers, *sides)
+        executor.submit("plan-decide", decide, comparison.stored_on_workers, *sides, zeros)
         for sides in zip(tables, contents, strict=True)
     ]
     del contents
     comparison.tables.clear()  # so that Dask can free them
     tables, counts = split_summaries(executor, "plan", results)
-    return Plan(tables, sum(counts[1:], counts[0]), comparison)
+    total = sum(counts[1:], counts[0])
+    return Plan(tables, total, replace(comparison, unreadable=comparison.unreadable + total.zeroed))
 
 
 def _stored_contents(build: Build, comparison: Comparison, wanted: Pending | None) -> list[Pending]:

@@ -50,7 +50,8 @@ def scan(build: Build, source: Source) -> Scan:
     unlisted = SharedSource(source, list(islice(first_files, _KNOWN_FILES)))
     drop_first_check = executor.require(unlisted.check_visible)
     shared = executor.share("scan-source", unlisted)
-    options = ListingOptions(not labels, ArchiveHints(build.files, writable=build.writer is not None))
+    archive_cache = ArchiveHints(build.files, writable=build.writer is not None)
+    options = ListingOptions(not labels, archive_cache, build.settings.allow_zeros)
 
     parts: list[tuple[dict[str, Any], Pending]] = []
     visited: list[Cursor] = []

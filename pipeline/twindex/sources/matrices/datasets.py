@@ -15,7 +15,17 @@ import numpy as np
 from twindex.errors import InputError
 from twindex.numerics import Array
 from twindex.sources.matrices.files import FileVersion
-from twindex.sources.matrices.gaps import UNWRITTEN, BlankRows, Gap, between, disjoint, holes, rows_within
+from twindex.sources.matrices.gaps import (
+    LOOKS_UNWRITTEN,
+    UNWRITTEN,
+    BlankRows,
+    Gap,
+    between,
+    differs_from,
+    disjoint,
+    holes,
+    rows_within,
+)
 
 
 @contextmanager
@@ -82,7 +92,7 @@ class InternalDataset:
     def read(self, start: int, stop: int, inner: tuple[slice, ...] = ()) -> tuple[Array, list[Gap]]:
         with self._open() as (dataset, _):
             if (values := _decoded(dataset, start, stop, inner)) is not None:
-                return values, []
+                return values, [] if inner else _left_at_fill_value(dataset, values, start)
             values = np.zeros((stop - start, *dataset[(slice(0, 0), *inner)].shape[1:]), self.dtype)
             gaps, step = [], dataset.chunks[0]
             for first in range(start - start % step, stop, step):
@@ -140,6 +150,14 @@ def _decoded(dataset: Any, start: int, stop: int, inner: tuple[slice, ...] = ())
             raise
         return None
     return values
+
+
+def _left_at_fill_value(dataset: Any, values: Array, start: int) -> list[Gap]:
+    """The rows, of those from `start` on, that hold only a fill value of the writer's choice, such as NaN."""
+    if values.ndim != 2 or values.shape[1] == 1 or not dataset.fillvalue:  # ids and labels have one column
+        return []
+    rows = start + np.flatnonzero(~differs_from(values, np.array(dataset.fillvalue)).any(axis=1))
+    return disjoint(Gap(row, row + 1, LOOKS_UNWRITTEN) for row in rows.tolist())
 
 
 def _absent_chunks(dataset: Any) -> list[Gap]:

@@ -1,8 +1,9 @@
 """One state of a file, which is read in that state or not at all."""
 
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from twindex.errors import InputError
@@ -45,11 +46,21 @@ class FileVersion(NamedTuple):
     def open(self) -> Iterator[BinaryIO]:
         """Raises FileChangedError on leaving if the file is no longer this version, whatever else failed."""
         with as_input_errors(self.name), open_tree(self.root).open(self.path) as file:
+            _write_back(file)
             try:
                 yield file
             finally:
                 if self.settled() != self:
                     raise FileChangedError.of(self.name)
+
+
+def _write_back(file: BinaryIO) -> None:
+    """Have the next write through a memory map change the file's stamp.
+
+    Linux updates a file's times when a mapped page turns dirty, but not while it stays so.
+    """
+    with suppress(OSError):  # an object in S3, or a file system that cannot be written
+        os.fdatasync(file.fileno())
 
 
 @contextmanager

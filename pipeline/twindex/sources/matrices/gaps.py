@@ -12,7 +12,7 @@ import numpy as np
 from twindex.numerics import Array
 
 UNWRITTEN = "was never written"
-LOOKS_UNWRITTEN = "looks unwritten: it is in a run of rows that hold only the file's fill value"
+LOOKS_UNWRITTEN = "looks unwritten: it holds only the file's fill value"
 
 _FEWEST_AT_END = 2
 _FEWEST_INSIDE = 32
@@ -80,6 +80,13 @@ def holes(file: BinaryIO, offset: int, size: int) -> list[tuple[int, int]]:
 def rows_within(byte_runs: Iterable[tuple[int, int]], row_bytes: int, reason: str) -> list[Gap]:
     """The rows that lie wholly inside (start, stop) runs of bytes."""
     return disjoint(Gap(-(-start // row_bytes), stop // row_bytes, reason) for start, stop in byte_runs)
+
+
+def differs_from(values: Array, fill: Array) -> Array:
+    """(rows, values) bool: what is not the 0-D `fill`. Bytes are compared, as that may be NaN."""
+    raw = np.dtype(f"u{values.itemsize}")
+    differs: Array = values.view(raw) != fill.astype(values.dtype).view(raw)
+    return differs.reshape(len(values), -1)
 
 
 class BlankRows:
@@ -180,9 +187,5 @@ class BlankRows:
         return np.arange(stop - start) if differs is None else np.flatnonzero(differs.any(axis=1))
 
     def _differs(self, start: int, stop: int) -> Array | None:
-        """(rows, values) bool: what is not the fill value. Bytes are compared, as that may be NaN."""
-        if (values := self._read(start, stop)) is None:
-            return None
-        raw = np.dtype(f"u{values.itemsize}")
-        differs: Array = values.view(raw) != self._fill.astype(values.dtype).view(raw)
-        return differs.reshape(stop - start, -1)
+        values = self._read(start, stop)
+        return None if values is None else differs_from(values, self._fill)
