@@ -106,7 +106,7 @@ def _zeroed(items: pa.Table, zeros_hash: bytes | None) -> Array:
     zeros = pa.scalar(zeros_hash, HASH)
     zeroed = pc.and_(pc.equal(items["hash"], zeros), pc.not_equal(items["old_hash"], zeros))
     rows: Array = zeroed.fill_null(False).to_numpy()
-    return rows & (rows.sum() > 1)
+    return rows if rows.sum() > 1 else np.zeros_like(rows)
 
 
 def _renames(items: pa.Table, added: Array, removed: Array) -> tuple[Array, Array]:
