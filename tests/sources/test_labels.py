@@ -183,6 +183,8 @@ def test_the_only_sensible_reading_is_taken(tmp_path, header, row, key):
         (",id,label", "{n},{next},x", "keys: column 1, `id`; choose one with --key-column"),
         ("filename,species,type", "{n}.jpg,x,train", "`species`, `type`; choose one with --label-column"),
         ("filename,target,breed", "{n}.jpg,1,x", "`target`, `breed`; choose one with --label-column"),
+        ("id,filename", "{down},{n}.jpg", "no column of labels: `id` differs .* --label-column"),
+        ("path,filename", "{n}.jpg,{n}.jpg", "no column of labels: `filename` differs"),
         ("", "{n:.0E},{c}", "'0E.00' names no item, as a number in scientific notation"),
         ("", "{n:.18e},c{c}", "scientific notation"),
         ("id,label", "{n:.2E},{c}", "scientific notation"),
@@ -197,6 +199,8 @@ def test_a_doubtful_reading_is_refused(tmp_path, header, row, cause):
 def test_an_option_settles_a_doubtful_reading(tmp_path):
     file = "id,image,species,type", "{n},https://example.org/a.jpg,x,c{c}", "{n}.jpg"
     assert twelve_rows(tmp_path, *file, key_column="id", label_column="type") == (["c0", "c1", "c2"] * 4, [])
+    labels, _ = twelve_rows(tmp_path, "id,filename", "{n},{n}.jpg", "{n}.jpg", label_column="id")
+    assert labels == list(map(str, range(12)))
 
 
 def test_numeric_labels_never_stand_in_for_paths_of_other_files(tmp_path):

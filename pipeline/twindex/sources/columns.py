@@ -62,8 +62,7 @@ class Table(NamedTuple):
         """Likewise for the labels, given the column of keys."""
         others = [column for column in self.filled() if column not in (key, self.index_column)]
         if len(others) > 1:
-            identifiers = _with_title(self.header, _KEY_TITLES - {"name"})  # a name may be that of a class
-            others = [column for column in others if column not in identifiers]
+            others = [column for column in others if column not in self._identifiers()]
         titled = [column for column in self.titled_labels() if column != key]
         if (
             len(titled) == 1
@@ -72,6 +71,12 @@ class Table(NamedTuple):
         ):
             return sorted({*titled, *others})
         return titled or others
+
+    def only_identifies(self, column: int) -> bool:
+        """Whether the column is titled like `id`, and no two rows share a value as those of one class do."""
+        if column not in self._identifiers() or column in self.titled_labels():
+            return False
+        return 1 < len(self.values(column)) == sum(bool(row.cell(column).strip()) for row in self.rows)
 
     def possible_keys(self) -> list[int]:
         """The columns that may name items: all but the one whose title says that it holds the labels."""
@@ -91,6 +96,9 @@ class Table(NamedTuple):
 
     def titled_labels(self) -> list[int]:
         return self._titled(self.label_option, self.key_option, _LABEL_TITLES, _CLASS_TITLES)
+
+    def _identifiers(self) -> list[int]:
+        return _with_title(self.header, _KEY_TITLES - {"name"})  # a name may be that of a class
 
     def _titled(self, option: str | None, other_option: str | None, *ranks: set[str]) -> list[int]:
         """The columns that the option names, or else those with a title of the first rank that has any."""

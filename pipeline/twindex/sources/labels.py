@@ -154,10 +154,15 @@ def _titled_table(path: str, lines: list[str], key: str | None, label: str | Non
 
 
 def _label_column(path: str, table: Table, keys: list[int]) -> int | None:
-    """The column of labels, given those that name the items. Raises for a tie."""
+    """The column of labels, given those that name the items. Raises if the choice is in doubt."""
     labels = table.label_columns(keys[0]) if keys else []
     if len(labels) > 1:
         labels = [column for column in labels if column not in keys]
     if len(labels) > 1:
         raise tie_error(path, table, "label", labels)
+    if labels and table.only_identifies(labels[0]):
+        raise InputError(
+            f"{path} has no column of labels: {table.header.titles(labels)} differs in every row. "
+            "If it does hold the labels, name it with --label-column"
+        )
     return labels[0] if labels else None
