@@ -13,7 +13,6 @@ import twindex
 from tests.support import clustered, saved
 from twindex.errors import InputError
 from twindex.sources import open_source
-from twindex.sources.listing import ListingOptions
 from twindex.stages.report import UnreadableError
 
 ROWS = clustered(400, 16)
@@ -378,14 +377,32 @@ def test_one_row_that_is_set_to_zero_is_an_edit(build, tmp_path):
 @pytest.mark.parametrize("fill", [np.nan, -1])
 def test_even_one_row_of_a_chosen_fill_value_is_unwritten(tmp_path, fill):
     assert lacking(written(tmp_path / "x.h5", (0, 17), (18, 400), fillvalue=fill)) == [17]
+    whole = h5py.VirtualSource("x.h5", "x", shape=ROWS.shape)
+    assert lacking(virtual(tmp_path / "all.h5", (np.s_[:], whole))) == [17]
+
+
+@pytest.mark.parametrize("allow_zeros", [False, True])
+@pytest.mark.parametrize("options", [{}, {"chunks": (50, 16)}], ids=str)
+def test_allowing_zeros_neither_excuses_another_fill_value_nor_is_advised(tmp_path, options, allow_zeros):
+    path = halves(tmp_path)
+    written(tmp_path / "b.dat", (0, 50), values=ROWS[200:], fillvalue=-1, **options)
+    source = open_source(path)
+    listing = source.scan(allow_zeros=allow_zeros)
+    reasons = [reason for _, reason in listing.unreadable] + list(source.read(listing.places)[1].values())
+    assert len(reasons) == 150
+    assert all("fill value, -1.0" in reason and "--allow-zeros" not in reason for reason in reasons)
+
+
+def test_an_index_that_allows_zeros_takes_them_as_queries(build, tmp_path):
+    build(path := written(tmp_path / "x.h5", (0, 350)), index := tmp_path / "x.twx", allow_zeros=True)
+    hits = twindex.open(index).search(path, k=1, exact=True)
+    assert (len(hits.queries), hits.skipped, hits.distances.max()) == (400, [], 0)
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": (64, 16)}], ids=str)
 def test_allowing_zeros_excuses_padding_but_no_missing_file(tmp_path, options):
     def reported(path, allow_zeros):
-        source = open_source(path)
-        listing = source.list_part(source.first_cursors()[0], ListingOptions(allow_zeros=allow_zeros))
-        return [reason for _, reason in listing.unreadable]
+        return [reason for _, reason in open_source(path).scan(allow_zeros=allow_zeros).unreadable]
 
     path = halves(tmp_path)
     written(tmp_path / "b.dat", (0, 30), values=ROWS[200:], **options)

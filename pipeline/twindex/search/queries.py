@@ -131,7 +131,7 @@ class QueryReader:
 
     def _from_features(self, source: FeatureSource) -> QueryBatch:
         self._check_width(source.row_type[0], f"the queries in {source.location}")
-        listing = source.scan(labelled=False)
+        listing = source.scan(labelled=False, allow_zeros=self._snapshot.settings.allow_zeros)
         features, unreadable = source.read(np.asarray(listing.places))
         bad = row_problems(features, self._snapshot.cosine) | unreadable
         return QueryBatch(

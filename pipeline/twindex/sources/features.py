@@ -133,9 +133,9 @@ class FeatureSource:
     def unpack_places(self, packed: Sequence[bytes]) -> Array:
         return np.frombuffer(b"".join(packed), ">i8").astype(np.int64)
 
-    def scan(self, labelled: bool = True) -> Listing:
+    def scan(self, labelled: bool = True, allow_zeros: bool = False) -> Listing:
         """List every row in this process. A file's own labels are read, and must fit, only if `labelled`."""
-        options, cursors = ListingOptions(labelled), self.first_cursors()
+        options, cursors = ListingOptions(labelled, allow_zeros=allow_zeros), self.first_cursors()
         listings: list[Listing] = []
         while cursors:
             wave = [self.list_part(cursor, options) for cursor in cursors]

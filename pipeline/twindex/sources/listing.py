@@ -12,7 +12,7 @@ from twindex.numerics import Array
 UNKNOWN_STAMP = 0
 """The stamp of an item whose content must be hashed again next time."""
 
-IF_ZEROS_ARE_REAL = "(if rows of zeros are meant, add --allow-zeros)"
+IF_ZEROS_ARE_REAL = "(if rows of zeros are meant, index with --allow-zeros)"
 
 Cursor = str
 """Where one listing task starts, as JSON text that only the source understands."""

@@ -16,7 +16,6 @@ from twindex.errors import InputError
 from twindex.numerics import Array
 from twindex.sources.matrices.files import FileVersion
 from twindex.sources.matrices.gaps import (
-    LOOKS_UNWRITTEN,
     UNWRITTEN,
     BlankRows,
     Gap,
@@ -92,7 +91,7 @@ class InternalDataset:
     def read(self, start: int, stop: int, inner: tuple[slice, ...] = ()) -> tuple[Array, list[Gap]]:
         with self._open() as (dataset, _):
             if (values := _decoded(dataset, start, stop, inner)) is not None:
-                return values, [] if inner else _left_at_fill_value(dataset, values, start)
+                return values, _left_at_fill_value(dataset, values, start)
             values = np.zeros((stop - start, *dataset[(slice(0, 0), *inner)].shape[1:]), self.dtype)
             gaps, step = [], dataset.chunks[0]
             for first in range(start - start % step, stop, step):
@@ -104,34 +103,37 @@ class InternalDataset:
             return values, gaps
 
     def gaps(self, by_content: bool) -> list[Gap]:
+        if not math.prod(self.shape):
+            return []
+        with self._open() as (dataset, file):
+            gaps = self._unwritten(dataset, file, by_content)
+            reason = _fill_value_reason(dataset)
+        return disjoint(gap._replace(reason=reason) for gap in gaps) if reason else gaps
+
+    def _unwritten(self, dataset: Any, file: BinaryIO, by_content: bool) -> list[Gap]:
         from h5py import h5d
 
         rows, row_bytes = self.shape[0], math.prod(self.shape[1:]) * self.dtype.itemsize
-        if not rows * row_bytes:
-            return []
-        with self._open() as (dataset, file):
-            if dataset.chunks:
-                gaps = _absent_chunks(dataset)
-            elif not dataset.id.get_storage_size():
-                return [Gap(0, rows, UNWRITTEN)]
-            else:
-                gaps = []
-            if not by_content:
+        if dataset.chunks:
+            gaps = _absent_chunks(dataset)
+        elif not dataset.id.get_storage_size():
+            return [Gap(0, rows, UNWRITTEN)]
+        else:
+            gaps = []
+        if not by_content:
+            return gaps
+        properties, fill = dataset.id.get_create_plist(), _fill_value(dataset)
+        blank = BlankRows(lambda start, stop: _decoded(dataset, start, stop), rows, row_bytes, fill)
+        if dataset.chunks and properties.get_alloc_time() != h5d.ALLOC_TIME_EARLY:
+            # A chunk exists only once something was written to it, so one that is all zeros is real.
+            step = dataset.chunks[0]
+            gaps = blank.widened(gaps, reach=step - 1)
+            if gaps and gaps[-1].stop == rows:
                 return gaps
-            properties = dataset.id.get_create_plist()
-            never_filled = properties.get_fill_time() == h5d.FILL_TIME_NEVER
-            fill = np.array(0 if never_filled else dataset.fillvalue, self.dtype)
-            blank = BlankRows(lambda start, stop: _decoded(dataset, start, stop), rows, row_bytes, fill)
-            if dataset.chunks and properties.get_alloc_time() != h5d.ALLOC_TIME_EARLY:
-                # A chunk exists only once something was written to it, so one that is all zeros is real.
-                step = dataset.chunks[0]
-                gaps = blank.widened(gaps, reach=step - 1)
-                if gaps and gaps[-1].stop == rows:
-                    return gaps
-                return disjoint(gaps + blank.beyond_chance(blank.at_end(written=(rows - 1) // step * step)))
-            if not fill.any() and (offset := dataset.id.get_offset()) is not None:
-                gaps = rows_within(holes(file, offset, rows * row_bytes), row_bytes, UNWRITTEN)
-            return blank.suspected(gaps)
+            return disjoint(gaps + blank.beyond_chance(blank.at_end(written=(rows - 1) // step * step)))
+        if not fill.any() and (offset := dataset.id.get_offset()) is not None:
+            gaps = rows_within(holes(file, offset, rows * row_bytes), row_bytes, UNWRITTEN)
+        return blank.suspected(gaps)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, BinaryIO]]:
@@ -152,12 +154,34 @@ def _decoded(dataset: Any, start: int, stop: int, inner: tuple[slice, ...] = ())
     return values
 
 
+def _fill_value(dataset: Any) -> Array:
+    """The 0-D value that the dataset's unwritten elements read as."""
+    from h5py import h5d
+
+    never_filled = dataset.id.get_create_plist().get_fill_time() == h5d.FILL_TIME_NEVER
+    return np.array(0 if never_filled else dataset.fillvalue, dataset.dtype)
+
+
+def _fill_value_reason(dataset: Any) -> str | None:
+    """How to report a table's unwritten rows if they read as NaN or the like. Allowing zeros excuses none."""
+    if dataset.ndim != 2 or dataset.shape[1] == 1:  # ids and labels have one column
+        return None
+    if not (fill := _fill_value(dataset)):
+        return None
+    return (
+        f"looks unwritten: it is left at the dataset's fill value, {fill} "
+        "(if such rows are meant, write the dataset with another fill value)"
+    )
+
+
 def _left_at_fill_value(dataset: Any, values: Array, start: int) -> list[Gap]:
     """The rows, of those from `start` on, that hold only a fill value of the writer's choice, such as NaN."""
-    if values.ndim != 2 or values.shape[1] == 1 or not dataset.fillvalue:  # ids and labels have one column
+    if values.shape[1:] != dataset.shape[1:]:  # a few of a row's columns may hold that value by chance
         return []
-    rows = start + np.flatnonzero(~differs_from(values, np.array(dataset.fillvalue)).any(axis=1))
-    return disjoint(Gap(row, row + 1, LOOKS_UNWRITTEN) for row in rows.tolist())
+    if not (reason := _fill_value_reason(dataset)):
+        return []
+    rows = start + np.flatnonzero(~differs_from(values, _fill_value(dataset)).any(axis=1))
+    return disjoint(Gap(row, row + 1, reason) for row in rows.tolist())
 
 
 def _absent_chunks(dataset: Any) -> list[Gap]:

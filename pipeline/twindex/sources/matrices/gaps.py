@@ -12,7 +12,7 @@ import numpy as np
 from twindex.numerics import Array
 
 UNWRITTEN = "was never written"
-LOOKS_UNWRITTEN = "looks unwritten: it holds only the file's fill value"
+LOOKS_UNWRITTEN = "looks unwritten: it is in a run of rows of zeros"
 
 _FEWEST_AT_END = 2
 _FEWEST_INSIDE = 32
