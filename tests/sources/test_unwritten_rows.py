@@ -418,8 +418,9 @@ def test_an_update_sees_writes_through_a_memory_map_that_stays_open(build, tmp_p
     mapped = np.lib.format.open_memmap(path := tmp_path / "x.npy", "w+", "f4", ROWS.shape)
     mapped[:] = ROWS
     build(path, index := tmp_path / "x.twx")
-    mapped[:10] += 1
-    assert build(path, index).changed == 10
+    for rows in (10, 5):  # each state of the file must be flushed anew
+        mapped[:rows] += 1
+        assert build(path, index).changed == rows
 
 
 def test_an_update_sees_a_change_behind_a_virtual_dataset(build, tmp_path):

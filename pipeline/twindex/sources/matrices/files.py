@@ -46,7 +46,7 @@ class FileVersion(NamedTuple):
     def open(self) -> Iterator[BinaryIO]:
         """Raises FileChangedError on leaving if the file is no longer this version, whatever else failed."""
         with as_input_errors(self.name), open_tree(self.root).open(self.path) as file:
-            _write_back(file)
+            _write_back(self, file)
             try:
                 yield file
             finally:
@@ -54,13 +54,20 @@ class FileVersion(NamedTuple):
                     raise FileChangedError.of(self.name)
 
 
-def _write_back(file: BinaryIO) -> None:
+_written_back: set[FileVersion] = set()
+
+
+def _write_back(version: FileVersion, file: BinaryIO) -> None:
     """Have the next write through a memory map change the file's stamp.
 
-    Linux updates a file's times when a mapped page turns dirty, but not while it stays so.
+    Linux updates a file's times when a mapped page turns dirty, but not while it stays so. Once for each
+    version is enough, and even a clean file's flush waits some milliseconds for the disk.
     """
+    if version in _written_back:
+        return
     with suppress(OSError):  # an object in S3, or a file system that cannot be written
         os.fdatasync(file.fileno())
+    _written_back.add(version)
 
 
 @contextmanager
