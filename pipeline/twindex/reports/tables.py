@@ -9,7 +9,7 @@ _RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9)  # the radii that first reach these are l
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -23,7 +23,7 @@ def headline(found: Evaluation) -> str:
     return f"{counted(found.items, 'item')}; {found.queries:,} of them as queries, {kind}"
 
 
-def tables(found: Evaluation) -> dict[str, Table]:
+def tables(found: Evaluation) -> dict[str, TextTable]:
     """Those that apply, of: depths, lists, neighbours, labels and classes."""
     if not found.curve:
         return {}
@@ -32,7 +32,7 @@ def tables(found: Evaluation) -> dict[str, Table]:
         f"{size:,.0f}" for size in (lists.count, lists.empty, lists.smallest, lists.median, lists.largest)
     ]
     made = {
-        "depths": Table(
+        "depths": TextTable(
             "Recall against exact search",
             ["k", "recall", "standard error", "scanned", "recall by Hamming"],
             [
@@ -40,7 +40,7 @@ def tables(found: Evaluation) -> dict[str, Table]:
                 for d in found.depths
             ],
         ),
-        "lists": Table(
+        "lists": TextTable(
             "IVF lists",
             ["lists", "empty", "smallest", "median", "largest", "imbalance"],
             [[*sizes, f"{lists.imbalance:.2f}"]],
@@ -53,7 +53,7 @@ def tables(found: Evaluation) -> dict[str, Table]:
     return made
 
 
-def _rankings(labels: ByLabel) -> Table:
+def _rankings(labels: ByLabel) -> TextTable:
     notes = [
         f"{labels.queries:,} of {labels.items:,} labelled items as queries, "
         f"{counted(labels.classes, 'label')}. Chance is {_share(labels.chance)}."
@@ -65,12 +65,12 @@ def _rankings(labels: ByLabel) -> Table:
         for name, quality in labels.rankings.items()
     ]
     depths = [f"P@{k}" for k in labels.rankings["exact"].precision]
-    return Table("Precision by label", ["ranking", *depths, "mAP"], rows, notes)
+    return TextTable("Precision by label", ["ranking", *depths, "mAP"], rows, notes)
 
 
-def _radii(title: str, curve: Curve) -> Table:
+def _radii(title: str, curve: Curve) -> TextTable:
     radii = sorted({next(at for at, got in enumerate(curve.recall) if got >= aim) for aim in _RECALLS})
-    return Table(
+    return TextTable(
         title,
         ["radius", "precision", "recall"],
         [[str(at), _share(curve.precision[at]), _share(curve.recall[at])] for at in radii],

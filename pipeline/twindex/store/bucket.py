@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from twindex.errors import InputError, StoreError
 from twindex.locations import MARKER
 from twindex.s3 import RetryingStore, as_os_errors, connect
-from twindex.store.files import Bytes, Entry
+from twindex.store.files import Bytes, StoredFile
 
 _LITERAL_PREFIX = "twindex-literal-prefix"
 """S3 metadata on an index's marker: it was written by a release that does not parse prefixes as URLs."""
@@ -52,11 +52,11 @@ class BucketFiles:
             self._refuse_if_stored_elsewhere()
         return [path.rpartition("/")[2] for path in paths if path != folder]
 
-    def walk(self, folder: str) -> Iterator[Entry]:
+    def walk(self, folder: str) -> Iterator[StoredFile]:
         with self._at(folder, "list") as bucket:
             for page in bucket.list(folder, chunk_size=1000):
                 for entry in page:
-                    yield Entry(entry["path"], entry["size"], entry["last_modified"].timestamp())
+                    yield StoredFile(entry["path"], entry["size"], entry["last_modified"].timestamp())
 
     def delete(self, paths: Iterable[str]) -> None:
         if paths := list(paths):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 Bytes = bytes | memoryview
 
 
-class Entry(NamedTuple):
+class StoredFile(NamedTuple):
     path: str
     size: int
     modified: float  # seconds since 1970
@@ -37,7 +37,7 @@ class Files(Protocol):
     def names(self, folder: str = "") -> list[str]:
         """What is directly in a folder, in any order; nothing if there is no such folder."""
 
-    def walk(self, folder: str) -> Iterator[Entry]:
+    def walk(self, folder: str) -> Iterator[StoredFile]:
         """Every file below a folder, in any order."""
 
     def delete(self, paths: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from twindex.errors import StoreError
-from twindex.store.files import Bytes, Entry
+from twindex.store.files import Bytes, StoredFile
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -52,7 +52,7 @@ class LocalFiles:
             return [child.name for child in target.iterdir()]
         return []
 
-    def walk(self, folder: str) -> Iterator[Entry]:
+    def walk(self, folder: str) -> Iterator[StoredFile]:
         def refuse(error: OSError) -> None:
             """The files in a closed folder must not pass for missing."""
             if not isinstance(error, FileNotFoundError | NotADirectoryError):
@@ -63,7 +63,7 @@ class LocalFiles:
             for path in (f"{prefix}/{name}" for name in names):
                 with suppress(FileNotFoundError), self._at(path, "read") as file:
                     status = file.stat()
-                    yield Entry(path, status.st_size, status.st_mtime)
+                    yield StoredFile(path, status.st_size, status.st_mtime)
 
     def delete(self, paths: Iterable[str]) -> None:
         folders: set[Path] = set()

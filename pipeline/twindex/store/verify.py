@@ -16,7 +16,7 @@ _READERS = 4
 
 
 @dataclass(frozen=True)
-class Fault:
+class DamagedFile:
     path: str
     problem: str
     versions: list[int]  # that need the file
@@ -28,7 +28,7 @@ class Verification:
     bytes: int
     current: int  # version
     whole: list[int]  # versions
-    faults: list[Fault]
+    faults: list[DamagedFile]
 
 
 def verify(files: Files, progress: Progress) -> Verification:
@@ -39,7 +39,9 @@ def verify(files: Files, progress: Progress) -> Verification:
         documents.load(files, MARKER, versions.Marker)
     except (DamageError, FileNotFoundError) as error:
         newest = max(versions.numbers(files), default=0)
-        faults.append(Fault(MARKER, error.problem if isinstance(error, DamageError) else "is missing", []))
+        faults.append(
+            DamagedFile(MARKER, error.problem if isinstance(error, DamageError) else "is missing", [])
+        )
 
     gone = versions.collected(files)
     users: dict[tuple[str, FileSum], list[int]] = {}
@@ -47,7 +49,7 @@ def verify(files: Files, progress: Progress) -> Verification:
         try:
             manifest = versions.load(files, number)
         except DamageError as error:
-            faults.append(Fault(versions.manifest_path(number), error.problem, [number]))
+            faults.append(DamagedFile(versions.manifest_path(number), error.problem, [number]))
             continue
         for group in manifest.groups():
             try:
@@ -64,7 +66,7 @@ def verify(files: Files, progress: Progress) -> Verification:
             advance(1)
             # A gc beside this may have given up more versions since.
             if problem and not (gone := versions.collected(files)).issuperset(numbers):
-                faults.append(Fault(path, problem, numbers))
+                faults.append(DamagedFile(path, problem, numbers))
     broken = {number for fault in faults for number in fault.versions}
     whole = [number for number in range(1, newest + 1) if number not in gone | broken]
     return Verification(len(users), size, newest, whole, faults)
