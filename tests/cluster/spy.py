@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from distributed import get_worker
+from distributed import get_client, get_worker
 
 from twindex.cluster.routing import on_gpu_worker
 from twindex.descriptors.neural import Neural
@@ -25,6 +25,8 @@ def die_once_if_told(name):
         Path(os.environ["SPY"], name).unlink()
     except FileNotFoundError:
         return
+    # As it may at any time, Dask's memory manager first drops other workers' copies of this task's inputs.
+    get_client().amm.run_once()
     os.kill(os.getpid(), signal.SIGKILL)
 
 

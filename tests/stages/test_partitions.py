@@ -5,6 +5,7 @@ import tarfile
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 from dask.utils import key_split
 from distributed import get_task_stream
@@ -12,6 +13,8 @@ from distributed import get_task_stream
 import twindex
 from tests.support import brute_force, clustered, noise_picture, recall_of
 from twindex.errors import InputError
+from twindex.planning.by_name import bare_groups, by_name
+from twindex.sources.names import Names
 from twindex.stages import batches
 from twindex.store import manifest
 
@@ -100,3 +103,28 @@ def test_a_compressed_tar_is_read_by_one_task_across_segments(build, client, tmp
     assert twindex.info(tmp_path / "x.twx")["segments"] == 2
     hits = twindex.open(tmp_path / "x.twx").search(paths, k=1)
     assert hits.keys[:, 0].tolist() == [f"x.tar.gz/{path.name}" for path in paths]
+
+
+def test_items_with_one_file_name_are_spread_over_the_label_partitions():
+    keys = pa.table({"key": [f"{number}/cover.png" for number in range(800)]})
+    assert np.bincount((by_name(bare_groups(keys), "/data/in", keys) % 8).astype(int)).max() < 150
+
+
+def test_a_label_row_is_in_the_partition_of_the_item_that_it_names():
+    items = {  # a row's name, and the key that it fits
+        "1/cover.png": "1/cover.png",
+        " .\\Cats\\COVER.PNG": "cats/cover.png",
+        "/data/in/2/cover.png": "2/cover.png",
+        "in/cover.png": "cover.png",
+        "../data/in/3/cover.png": "3/cover.png",
+        "dogs/cover.png": "all.tar/dogs/cover.png",
+        "./top.png": "all.tar/top.png",
+        "lone": "4/lone.png",
+        "link/far.png\0/data/in/5/far.png": "5/far.png",
+    }
+    names = Names(list(items.values()), "/data/in", "/data/labels.csv")
+    assert list(map(names.find, items)) == list(range(len(items)))
+    rows, keys = (pa.table({"key": list(texts)}) for texts in (items, items.values()))
+    numbers = by_name(bare_groups(rows), "/data/in", rows)
+    np.testing.assert_array_equal(numbers, by_name(bare_groups(rows), "/data/in", keys))
+    assert len(set(numbers)) == len(items)

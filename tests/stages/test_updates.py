@@ -365,6 +365,77 @@ def test_the_shortcut_for_no_change_misses_nothing(night, tmp_path):
     assert set(night().stages) == {"scan"}
 
 
+def test_a_broken_file_is_reported_every_night_without_a_cluster(night, tmp_path):
+    (tmp_path / "in/a/broken.png").write_bytes(b"no picture")
+    os.mkfifo(tmp_path / "in/a/pipe.png")
+    skipped = night().skipped
+    assert [key for key, _ in skipped] == ["a/broken.png", "a/pipe.png"]
+    quiet = night()
+    assert (set(quiet.stages), quiet.to_dict()["skipped"]) == ({"scan"}, [each._asdict() for each in skipped])
+    noise_picture(tmp_path / "in/a/broken.png", 100)
+    mended = night()
+    assert (mended.added, mended.skipped) == (1, skipped[1:])
+
+
+def test_a_file_that_was_unreadable_is_tried_again_although_its_stamp_is_the_same(night, tmp_path):
+    noise_picture(tmp_path / "in/c/new.png", 100)
+    report = night(progress=Hook("extract", lambda: (tmp_path / "in/c").rename(tmp_path / "away")))
+    assert [key for key, _ in report.skipped] == ["c/new.png"]
+    (tmp_path / "away").rename(tmp_path / "in/c")
+    assert night().added == 1
+
+
+def test_compaction_erases_the_name_of_a_skipped_file(night, tmp_path, client):
+    (tmp_path / "in/private.png").write_bytes(b"no picture")
+    assert night().skipped
+    (tmp_path / "in/private.png").unlink()
+    twindex.compact(tmp_path / "x.twx", client=client)
+    assert not any(b"private.png" in data for data in contents(tmp_path / "x.twx").values())
+
+
+def test_a_rollback_to_a_version_that_matches_the_source_needs_no_cluster(night, tmp_path):
+    assert night(recall=0.9).version == 2
+    twindex.rollback(tmp_path / "x.twx", 1)
+    quiet = night()
+    assert (set(quiet.stages), quiet.version) == ({"scan"}, 3)
+    assert night(recall=0.9).published
+
+
+def test_a_retried_task_keeps_the_features_that_another_cpu_rounded_differently(night, tmp_path, client):
+    def interfere(mark):
+        from distributed import Reschedule
+
+        from twindex.descriptors.classic import Classic
+        from twindex.stages import extract
+
+        def describe(self, pictures, real=Classic.describe):
+            return real(self, pictures) * (1.01 if mark.exists() else 1)
+
+        def write_receipt(*arguments, real=extract.write_receipt):
+            if not mark.exists():
+                mark.touch()
+                raise Reschedule
+            real(*arguments)
+
+        Classic.describe, extract.write_receipt = describe, write_receipt
+
+    def restore():
+        from twindex.descriptors.classic import Classic
+        from twindex.stages import extract
+
+        Classic.describe = Classic.describe.__defaults__[0]
+        extract.write_receipt = extract.write_receipt.__kwdefaults__["real"]
+
+    new = noise_picture(tmp_path / "in/new.png", 100)
+    client.run(interfere, tmp_path / "mark")
+    try:
+        assert night().added == 1
+    finally:
+        client.run(restore)
+    assert (tmp_path / "mark").exists() and twindex.verify(tmp_path / "x.twx").faults == []
+    assert twindex.open(tmp_path / "x.twx").search(new, k=1).distances[0, 0] < 1e-5
+
+
 def test_renamed_items_do_not_lose_their_labels_unnoticed(night, tmp_path):
     (labels := tmp_path / "labels.csv").write_text(
         "path,label\n" + "".join(f"a/{n}.png,x\n" for n in range(0, 48, 2))

@@ -12,8 +12,10 @@ _FILE = "credentials.pem"
 
 
 def new_credentials() -> bytes:
-    """A clock two seconds behind refuses the certificate of Dask's `Security.temporary`, and its key is
-    copied to a temporary file for each TLS context. Clocks may differ by minutes, and the key has one file.
+    """A private key and its self-signed certificate, as PEM.
+
+    Dask's `Security.temporary` will not do. A node whose clock is two seconds behind refuses its certificate,
+    and it copies its key to a temporary file for each TLS context, where a killed process leaves it.
     """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization

@@ -31,7 +31,7 @@ def first_gpus(count: int) -> list[str]:
 
 
 def _torch_has_cuda() -> bool:
-    """Spares a CPU build the seconds that a child process takes to import it."""
+    """Read from PyTorch's version file, as a child process would take seconds to import it."""
     spec = find_spec("torch")
     build = runpy.run_path(str(Path(spec.origin).with_name("version.py"))) if spec and spec.origin else {}
     return bool(build.get("cuda") or build.get("hip"))  # ROCm builds have the same `torch.cuda`

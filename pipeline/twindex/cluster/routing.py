@@ -8,8 +8,9 @@ import math
 import operator
 import secrets
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from twindex.cluster.devices import GPU
@@ -17,67 +18,51 @@ from twindex.cluster.executor import Executor, Future
 from twindex.errors import ClusterError
 
 _LOOK_SECONDS = 0.5
-_QUIET_SECONDS = 5  # without a kind of worker, before the user is told
+_MOST_SENDS = 4
+_NO_WORKER = "tcp://127.0.0.1:0"  # tasks are restricted to this address until a CPU worker joins
 
 
-class Routing:
-    """The driver's side. Submit the tasks and wait for them inside `supervised`."""
+class Routing(AbstractContextManager["Routing"]):
+    """The driver's side. Submit the tasks, and wait for them, inside a `with` block.
 
-    def __init__(self, executor: Executor) -> None:
-        self._executor, self._keys = executor, list[str]()
-        self._next_look, self._complete_at, self._told = 0.0, time.monotonic(), False
-        self._cpus, self._gpus = self._restrict()
-        # Slurm's workers may still be on their way.
-        self.has_gpus = bool(self._gpus or executor.cluster.expects_gpus)
-        self._has_cpus = bool(self._cpus or executor.cluster.expects_gpus)
+    Unless the tasks `can_use_gpus` and the cluster has some, they are ordinary tasks.
+    """
+
+    def __init__(self, executor: Executor, can_use_gpus: bool) -> None:
+        self._executor, self._keys, self._next_look = executor, list[str](), 0.0
+        self._cpus, self._gpus = self._restrict() if can_use_gpus else ([], [])
+        expected = can_use_gpus and executor.cluster.expects_gpus  # Slurm's may still be on their way
+        self.uses_gpus = bool(self._gpus or expected)
+        self._restricts = bool((self._gpus and self._cpus) or expected)  # not among GPU workers alone
+        executor.missing_worker = self._missing_worker if self.uses_gpus else None
+
+    def __exit__(self, _kind: Any, error: BaseException | None, _traceback: Any) -> None:
+        self._executor.missing_worker = None
+        if self._keys and not error:
+            self._restrict(lift=True)  # a task may run again long after, if its result is lost with a worker
 
     def submit(self, name: str, function: Callable[..., Any], /, *arguments: Any, weight: int = 0) -> Future:
-        """`Executor.submit`, for a CPU worker. In a cluster of GPU workers alone, it is for any of them."""
-        workers = {"workers": self._cpus} if self._has_cpus else {}
-        future = self._executor.submit(name, function, *arguments, weight=weight, scheduling=workers)
-        self._keys += [future.key] if self._has_cpus else []
+        """`Executor.submit`, for a CPU worker."""
+        workers = (self._cpus or [_NO_WORKER]) if self._restricts else None
+        future = self._executor.submit(name, function, *arguments, weight=weight, workers=workers)
+        self._keys += [future.key] if workers else []
         return future
 
-    @contextmanager
-    def supervised(self) -> Iterator[None]:
-        """Follow the workers as they come and go, and give up if one kind stays away for too long."""
-        while self._has_cpus and not self._cpus:
-            time.sleep(_LOOK_SECONDS)
-            self._look()
-        self._executor.while_waiting = self._look
-        try:
-            yield
-        finally:
-            self._executor.while_waiting = None
-        self._restrict(lift=True)  # a task may run again long after, if its result is lost with a worker
-
-    def _look(self) -> None:
-        if time.monotonic() < self._next_look:
-            return
-        self._next_look = math.inf  # waiting for the scheduler's answer leads here again
-        cpus, self._gpus = self._restrict()
-        self._cpus, now = cpus or self._cpus, time.monotonic()
-        self._next_look = now + _LOOK_SECONDS
-        if self._gpus and (cpus or not self._has_cpus):
-            self._complete_at, self._told = now, False
-            return
-        lacking = f"worker {'without' if self._gpus else 'with'} the resource {GPU}"
-        patience = self._executor.patience
-        if now - self._complete_at > patience:
-            raise ClusterError(
-                f"the cluster has had no {lacking} for {patience:g} seconds. "
-                f"{self._executor.cluster.advice()}; --wait, or `wait` in a job file's [cluster], allows "
-                "more time. Finished work is kept"
-            )
-        if now - self._complete_at > _QUIET_SECONDS and not self._told:
-            self._told = True
-            self._executor.progress.say(f"Waiting up to {patience:g} seconds for a {lacking}.")
+    def _missing_worker(self) -> str | None:
+        """Follow the workers as they come and go, and name a kind of which there is none."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = math.inf  # waiting for the scheduler's answer leads here again
+            self._cpus, self._gpus = self._restrict()
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+        if not self._gpus:
+            return f"worker with the resource {GPU}"
+        return f"worker without the resource {GPU}" if self._restricts and not self._cpus else None
 
     def _restrict(self, lift: bool = False) -> tuple[list[str], list[str]]:
         """Restrict the tasks to the present CPU workers, if any. Returns their addresses, and the others'."""
         keys, resource = self._keys, GPU
 
-        def restrict(dask_scheduler: Any) -> Any:  # nested, so that it is sent as code and not by name
+        def restrict(dask_scheduler: Any) -> Any:
             workers, tasks = dask_scheduler.workers, dask_scheduler.tasks
             gpus = {address for address, worker in workers.items() if worker.resources.get(resource, 0) >= 1}
             cpus = set(workers) - gpus
@@ -103,31 +88,39 @@ def on_gpu_worker() -> bool:
     return get_worker().state.total_resources.get(GPU, 0) >= 1
 
 
-def send_to_gpu(name: str, function: Callable[[Any], Any], argument: Any) -> Future:
-    """In a task: make `function(argument)` a task for a GPU worker. `result_from_gpu` waits for it.
+class GpuCall:
+    """In a task: `function(argument)` as a task for a GPU worker.
 
-    Both stay on this worker until that one fetches them, so neither passes through the scheduler, and
-    Dask can run the task again if its worker dies.
+    Both stay on this worker until that one fetches them, so neither passes through the scheduler.
     """
-    from distributed import get_client
 
-    client = get_client()
-    call = client.scatter([function, argument], hash=False)
-    key = f"{name}-0{secrets.token_hex(12)}"
-    return client.submit(operator.call, *call, key=key, resources={GPU: 1}, priority=1)
+    def __init__(self, name: str, function: Callable[[Any], Any], argument: Any) -> None:
+        self._name, self._call, self._sends = name, [function, argument], 0
+        self._send()
 
+    def result(self) -> Any:
+        """Gives up once the run has ended, so that a cluster which others use gets this thread back."""
+        from distributed import get_worker, wait
 
-def result_from_gpu(future: Future) -> Any:
-    """Gives up once the run has ended, so that a cluster which others use gets this thread back."""
-    from distributed import get_worker, wait
+        worker = get_worker()
+        task = worker.state.tasks[worker.get_current_task()]
+        while task.state != "cancelled":
+            try:
+                with suppress(TimeoutError):
+                    wait([self._future], timeout=_LOOK_SECONDS)
+                if self._future.done():
+                    return self._future.result()
+            except CancelledError:  # Dask's memory manager kept only the GPU worker's copy, and that has died
+                self._send()
+        self._future.cancel()
+        raise ClusterError("the run ended while a task was waiting for a GPU")
 
-    worker = get_worker()
-    task = worker.state.tasks[worker.get_current_task()]
-    while task.state != "cancelled":
-        try:
-            wait([future], timeout=_LOOK_SECONDS)
-        except TimeoutError:
-            continue
-        return future.result()
-    future.cancel()
-    raise ClusterError("the run ended while a task was waiting for a GPU")
+    def _send(self) -> None:
+        from distributed import get_client
+
+        self._sends += 1
+        if self._sends > _MOST_SENDS:
+            raise ClusterError("GPU workers keep dying. See their logs, and run again: finished work is kept")
+        client, key = get_client(), f"{self._name}-0{secrets.token_hex(12)}"
+        call = client.scatter(self._call, hash=False)
+        self._future = client.submit(operator.call, *call, key=key, resources={GPU: 1}, priority=1)

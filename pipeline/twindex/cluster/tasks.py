@@ -5,14 +5,17 @@ registered with the scheduler: a driver that is killed leaves no plugin on a clu
 """
 
 import io
+import operator
 import os
 import pickle
+import pkgutil
 import socket
 import time
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
+from dask.task_spec import DataNode, Task, TaskRef
 from distributed import Future, get_worker
 from threadpoolctl import threadpool_limits
 
@@ -55,6 +58,20 @@ def pack_call(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple
     found = list(futures)
     futures.clear()  # the class lasts until a garbage collection, and would keep their results alive
     return file.getvalue(), found
+
+
+def make_task(key: str, call: bytes, inputs: list[Any], context: tuple[Any, ...], anywhere: bool) -> Any:
+    """The Dask task that calls `run_task`. `context` is the arguments of `_run` from `topic` to `checks`.
+
+    Dask puts a task where its inputs are: rounds of four tasks on one value reached three of four workers or
+    fewer. A task that brings data of its own waits on the scheduler for any free worker instead. So to run
+    `anywhere`, a task is fused with a data node that holds its call.
+    """
+    data = DataNode("call", call)
+    run = Task(None, pkgutil.resolve_name, "twindex.cluster.tasks:run_task")
+    references = [TaskRef(future.key) for future in inputs]
+    task = Task(key, operator.call, run, VERSION, *context, data.ref() if anywhere else call, *references)
+    return Task.fuse(data, task) if anywhere else task
 
 
 def run_task(version: str, *arguments: Any) -> Any:

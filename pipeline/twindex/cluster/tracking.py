@@ -12,7 +12,8 @@ from typing import Any
 
 from twindex.progress import Progress
 
-# How long a stage without tasks stays on show, and how long one that comes back must last to be shown again.
+# A stage's progress is still displayed for this long after its last task. If the stage gets more tasks
+# later, it is displayed again only once they have taken this long.
 _LINGER_SECONDS = 1.0
 
 
@@ -29,11 +30,11 @@ class _Stage:
     workers: set[str] = field(default_factory=set)
     busy: list[tuple[float, float]] = field(default_factory=list)  # disjoint spans of time, in order
     display: ExitStack = field(default_factory=ExitStack)
-    advance: Callable[[int], None] | None = None  # while it is on show
-    held: bool = False  # on show for the length of a `with` block
+    advance: Callable[[int], None] | None = None  # while it is displayed
+    held: bool = False  # displayed for the length of a `with` block
     shown_before: bool = False
     running: dict[str, float] = field(default_factory=dict)  # when each such task started
-    hidden_seconds: float = 0.0  # that its tasks have taken since it was last on show
+    hidden_seconds: float = 0.0  # that its tasks have taken since it was last displayed
 
 
 def stage_of(name: Any) -> str:

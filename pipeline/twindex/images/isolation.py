@@ -11,6 +11,8 @@ from twindex.errors import BadImageError
 from twindex.images.decoding import Picture, decode
 from twindex.processes import start_python
 
+CRASHES = "it crashes the decoder, or needs more memory than there is"
+
 
 class IsolatedDecoder(AbstractContextManager["IsolatedDecoder"]):
     """Starts its child when it is first used."""
@@ -41,7 +43,7 @@ class IsolatedDecoder(AbstractContextManager["IsolatedDecoder"]):
             if isinstance(answer, Exception):
                 raise answer
             return answer
-        raise BadImageError("it crashes the decoder, or needs more memory than there is")
+        raise BadImageError(CRASHES)
 
 
 def _serve() -> None:

@@ -1,7 +1,6 @@
 """The last step of planning: look up content hashes, and decide what happens to each item that differs."""
 
-import operator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +8,18 @@ import pyarrow.compute as pc
 
 from twindex.numerics import Array
 from twindex.planning.stored import StoredRows
-from twindex.planning.tables import CONTENTS, HASH, LISTED, NO_ROW, NOT_LISTED, PLAN, WRITES_A_ROW, Action
-from twindex.sources.listing import IF_ZEROS_ARE_REAL, UNKNOWN_STAMP, Problem
+from twindex.planning.tables import (
+    CONTENTS,
+    HASH,
+    LISTED,
+    NO_ROW,
+    NOT_LISTED,
+    PLAN,
+    WRITES_A_ROW,
+    Action,
+    with_summary,
+)
+from twindex.sources.listing import IF_ZEROS_ARE_REAL, UNKNOWN_STAMP
 from twindex.store.manifest import Changes
 
 _ZEROED = f"looks unwritten: it had values and is now all zeros {IF_ZEROS_ARE_REAL}"
@@ -18,7 +27,12 @@ _ZEROED = f"looks unwritten: it had values and is now all zeros {IF_ZEROS_ARE_RE
 
 @dataclass(frozen=True)
 class PlanCounts:
-    changes: Changes  # as they will be if every item turns out to be good
+    """What a run will do if every item turns out to be good."""
+
+    added: int
+    changed: int
+    renamed: int
+    removed: int
     rows: int  # of the plan
     new_rows: int  # to be written
     to_extract: int  # new rows whose features must be made
@@ -26,10 +40,10 @@ class PlanCounts:
     hidden: int  # items of the index in folders or archives that could not be listed
     labelled_renames: int  # renamed items that had a label
     labels_lost: int  # those of them that now have none
-    zeroed: list[Problem]  # rows that keep their features, although the source now has zeros for them
 
-    def __add__(self, other: "PlanCounts") -> "PlanCounts":
-        return PlanCounts(*map(operator.add, vars(self).values(), vars(other).values()))
+    @property
+    def changes(self) -> Changes:
+        return Changes(added=self.added, changed=self.changed, renamed=self.renamed, removed=self.removed)
 
 
 def wanted_contents(contents: pa.Table, differences: pa.Table | None) -> pa.Table:
@@ -40,12 +54,11 @@ def wanted_contents(contents: pa.Table, differences: pa.Table | None) -> pa.Tabl
     return contents.filter(pc.is_in(contents["hash"], differences["hash"].combine_chunks()))
 
 
-def decide(
-    stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: bytes | None
-) -> tuple[pa.Table, PlanCounts]:
+def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: bytes | None) -> pa.Table:
     """The PLAN for some DIFFERENCES. `contents` must have the stored rows with the same hashes.
 
     `zeros_hash` is the content hash of a row of zeros, if such rows must not replace an item's features.
+    The summary is a `PlanCounts`, and `zeroed`: the items that keep their features for that reason.
     """
     zeroed = _zeroed(items, zeros_hash if stored.reusable else None)
     old_row, unreadable = items["old_row"].to_numpy(), items["unreadable"].to_numpy() | zeroed
@@ -75,17 +88,13 @@ def decide(
         "copy_from": copy_from,
     }
     sources = copy_from[np.isin(action, WRITES_A_ROW)]
-    total, labelled = (
-        np.bincount(action, minlength=len(Action)).tolist(),
-        pc.not_equal(items["label"], "").to_numpy(),
-    )
-    return pa.table(columns, PLAN), PlanCounts(
-        changes=Changes(
-            added=total[Action.ADD],
-            changed=total[Action.CHANGE],
-            renamed=len(renamed),
-            removed=total[Action.REMOVE] - len(renamed),
-        ),
+    total = np.bincount(action, minlength=len(Action)).tolist()
+    labelled = pc.not_equal(items["label"], "").to_numpy()
+    counts = PlanCounts(
+        added=total[Action.ADD],
+        changed=total[Action.CHANGE],
+        renamed=len(renamed),
+        removed=total[Action.REMOVE] - len(renamed),
         rows=len(items),
         new_rows=len(sources),
         to_extract=int((sources == NO_ROW).sum()),
@@ -93,8 +102,9 @@ def decide(
         hidden=int((unreadable & ~listed).sum()),
         labelled_renames=int(labelled[originals].sum()),
         labels_lost=int((labelled[originals] & ~labelled[renamed]).sum()),
-        zeroed=[Problem(key, _ZEROED) for key in items["key"].filter(zeroed).to_pylist()],
     )
+    problems = [(key, _ZEROED) for key in items["key"].filter(zeroed).to_pylist()]
+    return with_summary(pa.table(columns, PLAN), **asdict(counts), zeroed=problems)
 
 
 def _zeroed(items: pa.Table, zeros_hash: bytes | None) -> Array:

@@ -1,14 +1,14 @@
 """The first step of planning: join the source's items with the index's by key, and compare their stamps."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from twindex.errors import InputError
-from twindex.planning.tables import DIFFERENCES, HASH, NO_ROW, NOT_LISTED, concatenated
+from twindex.planning.tables import DIFFERENCES, HASH, NO_ROW, NOT_LISTED, concatenated, with_summary
 from twindex.sources.listing import UNKNOWN_STAMP
 
 _UNKNOWN = pa.scalar(UNKNOWN_STAMP, pa.uint64())
@@ -18,18 +18,9 @@ _UNKNOWN = pa.scalar(UNKNOWN_STAMP, pa.uint64())
 class ComparisonCounts:
     differences: int
     unhashed: int  # differences whose content is unknown
-    labels: set[str]  # up to two of the labels in the source
+    labels: list[str]  # up to two different ones from each partition
     labelled_before: int  # items that stay and had a label
     labels_lost: int  # those of them that now have none
-
-    def __add__(self, other: "ComparisonCounts") -> "ComparisonCounts":
-        return ComparisonCounts(
-            self.differences + other.differences,
-            self.unhashed + other.unhashed,
-            set(sorted(self.labels | other.labels)[:2]),
-            self.labelled_before + other.labelled_before,
-            self.labels_lost + other.labels_lost,
-        )
 
 
 def compare_keys(
@@ -39,8 +30,8 @@ def compare_keys(
     unfinished: pa.Table,
     blocked: Collection[str],
     rewrite: bool,
-) -> tuple[pa.Table, ComparisonCounts]:
-    """The DIFFERENCES between LISTED items and the version's STORED `items`, and their counts.
+) -> pa.Table:
+    """The DIFFERENCES between LISTED and STORED `items`. Their summary is a `ComparisonCounts`.
 
     `unfinished` is what unfinished runs stored. `blocked` holds the keys of what the scan could not read:
     items, folders and archives. With `rewrite`, even the items that are the same count as different.
@@ -70,13 +61,14 @@ def compare_keys(
     is_missing[match.drop_null().to_numpy()] = False
     differences = concatenated([present, _missing(items.filter(is_missing), blocked)], DIFFERENCES)
     had_label = pc.not_equal(old["label"], "").fill_null(False)
-    return differences, ComparisonCounts(
+    counts = ComparisonCounts(
         differences=len(differences),
         unhashed=present["hash"].null_count,
-        labels=set([label for label in pc.unique(listed["label"])[:3].to_pylist() if label][:2]),
+        labels=[label for label in pc.unique(listed["label"])[:3].to_pylist() if label][:2],
         labelled_before=pc.sum(had_label, min_count=0).as_py(),
         labels_lost=pc.sum(pc.and_(had_label, pc.equal(listed["label"], "")), min_count=0).as_py(),
     )
+    return with_summary(differences, **asdict(counts))
 
 
 def _refuse_repeated_keys(listed: pa.Table, location: str) -> None:

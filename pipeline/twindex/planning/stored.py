@@ -8,12 +8,7 @@ import pyarrow as pa
 
 from twindex.errors import DamageError
 from twindex.numerics import Array
-from twindex.planning.tables import (
-    CONTENTS,
-    STORED,
-    concatenated,
-    hash_column,
-)
+from twindex.planning.tables import CONTENTS, STORED, concatenated, hash_column
 from twindex.store.columns import first_rows, live_rows, take_rows
 from twindex.store.files import Files
 from twindex.store.leftovers import UnfinishedSegment

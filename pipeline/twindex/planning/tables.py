@@ -1,5 +1,6 @@
 """The tables that planning passes along, in order: LISTED and STORED, then DIFFERENCES, then the PLAN."""
 
+import json
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -96,6 +97,15 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
         field = table.field(name)
         table = table.set_column(table.column_names.index(name), field, pa.array(values, field.type))
     return table
+
+
+def with_summary(table: pa.Table, **summary: Any) -> pa.Table:
+    """Attach what the driver needs to know of a table, such as counts. It goes in the metadata, as JSON."""
+    return table.replace_schema_metadata({"summary": json.dumps(summary)})
+
+
+def summary_of(table: pa.Table) -> Any:
+    return json.loads(table.schema.metadata[b"summary"])
 
 
 def hash_column(hashes: Array) -> pa.Array:

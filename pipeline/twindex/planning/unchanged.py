@@ -1,35 +1,34 @@
 """The shortcut for a night without change, which starts no cluster.
 
-After a run that leaves nothing undone, a hint holds one sum over the paths and stamps of the source's files.
-If the driver gets the same sum from the source, for the same version and settings, nothing has changed.
+After a run that leaves nothing to try again, a hint holds one sum over the paths and stamps of the source's
+files. If the driver gets the same sum from the source, for the same index and settings, nothing has changed.
 """
 
 import json
 import secrets
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.sources import Source
-from twindex.sources.listing import UNKNOWN_STAMP, stamp_digest, stamp_of
+from twindex.sources.listing import UNKNOWN_STAMP, Problem, stamp_digest, stamp_of
 from twindex.sources.trees import open_tree
 from twindex.store import hints
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
 from twindex.version import VERSION
 
+_KEPT_SCANS = 8  # of as many versions, so that a rollback to one of them finds its own
 
-@dataclass(frozen=True)
-class LastScan:
-    version: int  # see `version_digest`
+
+class LastScan(NamedTuple):
+    """What the source looked like when it last matched a version, and what that run had to tell the user."""
+
     inputs: int  # see `inputs_digest`
     stamp_sum: int
     unmatched_labels: int
-    remarks: list[str]  # on what the source holds and twindex leaves out; they are said again
-
-
-def version_digest(manifest: Manifest) -> int:
-    return stamp_of(manifest.version, manifest.created.timestamp())
+    remarks: list[str]
+    skipped: list[Problem]  # for their content, so they would be skipped again
 
 
 def inputs_digest(source: str, settings: MethodSettings, labels_stamp: int) -> int:
@@ -47,29 +46,43 @@ def label_file_stamp(settings: MethodSettings) -> int:
     return secrets.randbits(64)
 
 
-def remember_scan(files: Files, scan: LastScan) -> None:
-    hints.write_hint(files, hints.LAST_SCAN, json.dumps(asdict(scan)).encode())
+def remember_scan(files: Files, manifest: Manifest, scan: LastScan) -> None:
+    scans = _read_scans(files)
+    scans.pop(_identity(manifest), None)  # so that it comes last, as the newest
+    _write_scans(files, scans | {_identity(manifest): scan})
 
 
-def carry_scan_over(files: Files, old: Manifest, new: Manifest) -> None:
-    """For a new version that holds the same items as the old one."""
-    if last := _scan_of(files, old):
-        remember_scan(files, replace(last, version=version_digest(new)))
+def carry_scan_over(files: Files, old: Manifest, compacted: Manifest) -> None:
+    """Let a compacted version keep the shortcut. Scans that name files go, as those may be deleted ones."""
+    scans = {identity: scan for identity, scan in _read_scans(files).items() if not scan.skipped}
+    last = scans.get(_identity(old))
+    _write_scans(files, scans | ({_identity(compacted): last} if last else {}))
 
 
 def matching_scan(files: Files, source: Source, current: Manifest, inputs: int) -> LastScan | None:
-    """The last run's scan, if this run would find just the same."""
-    if not (last := _scan_of(files, current)) or last.inputs != inputs:
+    """The current version's last scan, if this run would find just the same."""
+    if not (last := _read_scans(files).get(_identity(current))) or last.inputs != inputs:
         return None
     total = 0
     for path, stamp in source.file_stamps():
         if stamp == UNKNOWN_STAMP:
             return None
         total += stamp_digest(path, stamp)
-    return last if total % 2**64 == last.stamp_sum else None
+    if total % 2**64 != last.stamp_sum:
+        return None
+    return last._replace(skipped=list(map(Problem._make, last.skipped)))
 
 
-def _scan_of(files: Files, manifest: Manifest) -> LastScan | None:
-    hint = hints.read_hint(files, hints.LAST_SCAN)
-    last = LastScan(**json.loads(hint)) if hint else None
-    return last if last and last.version == version_digest(manifest) else None
+def _identity(manifest: Manifest) -> str:
+    """A hash of what a version holds. One that a rollback restores has the same, under its new number."""
+    paths = [group.path for group in manifest.groups()]
+    return f"{stamp_of(paths, manifest.source, json.dumps(manifest.settings, sort_keys=True)):x}"
+
+
+def _read_scans(files: Files) -> dict[str, LastScan]:
+    scans = json.loads(hints.read_hint(files, hints.LAST_SCANS) or "{}")
+    return {identity: LastScan(*fields) for identity, fields in scans.items()}
+
+
+def _write_scans(files: Files, scans: dict[str, LastScan]) -> None:
+    hints.write_hint(files, hints.LAST_SCANS, json.dumps(dict(list(scans.items())[-_KEPT_SCANS:])).encode())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from twindex.cluster.executor import Executor
 from twindex.errors import ClusterError
@@ -19,12 +19,6 @@ if TYPE_CHECKING:
     from twindex.descriptors.mobilenet import MobileNet
 
 
-class LabelFile(NamedTuple):
-    path: str
-    stamp: int  # from before it was read
-    probe_groups: set[str]  # the name groups whose keys are needed to tell its columns apart
-
-
 @dataclass(frozen=True)
 class Build:
     """One run on one index. It stays on the driver."""
@@ -33,11 +27,12 @@ class Build:
     files: Files
     old: Manifest | None  # the version that the run starts from
     settings: MethodSettings
-    writer: Run | None  # None in a dry run, which writes nothing
-    label_file: LabelFile | None = None
+    labels_stamp: int = 0  # the label file's, from before it was read
+    label_groups: set[str] | None = None  # see `sources.labels.probe_groups`; None without a label file
     allow_removals: bool = False
     pretrained: "MobileNet | None" = None  # if the run needs it, and the index does not hold it yet
     upgrade: bool = False  # see `stages.upgrade`
+    writer: Run | None = None  # None in a dry run, which writes nothing
 
     @property
     def run(self) -> Run:

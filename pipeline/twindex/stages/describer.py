@@ -13,14 +13,11 @@ from twindex.descriptors import signature
 from twindex.images import Picture
 from twindex.images.isolation import IsolatedDecoder
 from twindex.numerics import Array
-from twindex.planning.tables import (
-    LISTED,
-    concatenated,
-)
+from twindex.planning.tables import LISTED, concatenated
 from twindex.settings.method import MethodSettings
-from twindex.sources import Source
 from twindex.stages import batches
 from twindex.stages.build import Build, SharedSource
+from twindex.stages.partitions import Partitions
 from twindex.stages.pretrained import save_model
 from twindex.stages.scan import Scan
 from twindex.stages.upgrade import pins_model_again
@@ -72,8 +69,9 @@ def picture_columns(pictures: Sequence[Picture]) -> dict[str, Array]:
     }
 
 
-def choose_describer(build: Build, source: Source, found: Scan) -> Describer:
-    if supplied := source.row_type:
+def choose_describer(build: Build, found: Scan, listed: Partitions) -> Describer:
+    """A descriptor that learns from the collection, such as `paper`, is fitted on a sample of `listed`."""
+    if supplied := found.source.row_type:
         return Describer("supplied:{}:{}".format(*supplied), *supplied, None)
     old, name, seed = build.old, build.settings.descriptor, build.settings.seed
     if old and old.descriptor and old.settings["descriptor"] == name and not pins_model_again(build):
@@ -84,9 +82,11 @@ def choose_describer(build: Build, source: Source, found: Scan) -> Describer:
             save_model(build.writer, build.pretrained)
     elif count := descriptors.sample_size(name):
         executor = build.executor
-        drawn = [executor.submit("vocabulary-draw", _draw, [table], count, seed) for table in found.tables]
+        drawn = [executor.submit("vocabulary-draw", _draw, [table], count, seed) for table in listed]
         sample = batches.merge_in_tree(executor, "vocabulary-draw", _draw, drawn, count, seed)
-        arrays = executor.result(executor.submit("vocabulary", _fit, found.source, sample, build.settings))
+        arrays = executor.result(
+            executor.submit("vocabulary", _fit, found.shared_source, sample, build.settings)
+        )
     else:
         arrays = descriptors.fit(name, [], seed).arrays()
     digest = xxh3_64()

@@ -1,6 +1,5 @@
 """Extract: write the new segments. Each task describes or copies a batch of items, and stores them."""
 
-import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +8,8 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from twindex.cluster.routing import Routing
+from twindex.descriptors.neural import Neural
 from twindex.errors import DamageError, StoreError
 from twindex.images import decode
 from twindex.images.isolation import IsolatedDecoder
@@ -16,22 +17,15 @@ from twindex.numerics import Array
 from twindex.numerics.rows import row_problems
 from twindex.numerics.tasks import Pending
 from twindex.planning.stored import StoredRows
-from twindex.planning.tables import (
-    NO_ROW,
-    PLAN,
-    WRITES_A_ROW,
-    Action,
-    hash_column,
-    with_actions,
-)
+from twindex.planning.tables import NO_ROW, PLAN, WRITES_A_ROW, Action, hash_column, with_actions
 from twindex.sources.listing import UNKNOWN_STAMP, Problem
 from twindex.sources.readers import Decoder, ItemBatch, ItemReader
 from twindex.stages.build import Build, SharedSource
 from twindex.stages.describer import Describer
-from twindex.stages.gpu import read_with_gpu, routing_for, say_which_gpu, submitter
-from twindex.stages.ordering import in_source_order
+from twindex.stages.gpu import read_with_gpu, say_which_gpu
+from twindex.stages.ordering import cut_batches, in_source_order
+from twindex.stages.partitions import Partitions, added_up
 from twindex.stages.plan import Plan
-from twindex.stages.scan import Scan
 from twindex.store import manifest
 from twindex.store.leftovers import ShardReceipt, find_receipt, write_receipt
 from twindex.store.manifest import Changes, RawSegment
@@ -51,9 +45,6 @@ class Extracted:
     problems: list[Problem] = field(default_factory=list)  # items that were skipped, or could not be read
     unreadable: int = 0
     items: int = 0  # that were described, or read from a feature file
-
-    def __add__(self, other: "Extracted") -> "Extracted":
-        return Extracted(*map(operator.add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)
@@ -79,36 +70,41 @@ class _Target:
         }
 
 
-def extract(build: Build, found: Scan, plan: Plan, describer: Describer) -> tuple[list[Pending], Extracted]:
-    """Write the plan's new rows. Returns each new `RawSegment`, and what became of the rows."""
-    executor, rows, segment_rows = build.executor, plan.counts.new_rows, manifest.MAX_SEGMENT_ROWS
-    # Each rename that succeeds takes one of these removals back.
-    extracted = Extracted(Changes(removed=plan.counts.changes.removed + plan.counts.changes.renamed))
+def select_new_rows(build: Build, plan: Plan, rows: Partitions) -> Partitions:
+    """Those of the PLAN's rows that are to be written, in the source's order."""
+    if not plan.counts.new_rows:
+        return []
+    wanted = [build.executor.submit("plan-new", with_actions, table, WRITES_A_ROW) for table in rows]
+    return in_source_order(build.executor, "plan", wanted, PLAN, plan.counts.new_rows, plan.found.items)
+
+
+def extract(build: Build, plan: Plan, new_rows: Partitions) -> tuple[list[Pending], Extracted]:
+    """Write the result of `select_new_rows`. Returns each new `RawSegment`, and what became of the rows."""
+    executor, describer, rows = build.executor, plan.describer, plan.counts.new_rows
+    # A renamed item counts as removed, until a shard's receipt says that its new key is stored.
+    removals = Extracted(Changes(removed=plan.counts.removed + plan.counts.renamed))
     if not rows:
-        return [], extracted
-    wanted = [executor.submit("plan-new", with_actions, table, WRITES_A_ROW) for table in plan.tables]
-    plan.tables.clear()  # so that Dask can free them
-    ordered = in_source_order(executor, "plan", wanted, PLAN, rows, found.items)
-    del wanted
-    step, cosine = min(describer.batch_rows(rows), segment_rows), build.settings.metric == "cosine"
-    routing = routing_for(build, describer) if plan.counts.to_extract else None
+        return [], removals
+    segment_rows, cosine = manifest.MAX_SEGMENT_ROWS, build.settings.metric == "cosine"
+    step = min(describer.batch_rows(rows), segment_rows)
+    batches = cut_batches(executor, "plan", new_rows, step)
+    routing = Routing(executor, isinstance(describer.descriptor, Neural) and plan.counts.to_extract > 0)
     target = executor.share(
-        "plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step, routing is not None)
+        "plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step, routing.uses_gpus)
     )
 
-    receipts: list[list[Pending]] = [[] for _ in range(0, rows, segment_rows)]
-    with executor.stage("extract", rows), submitter(build, routing) as submit:
-        for first, count, batch in ordered.batches(step):
-            job = target, found.source, plan.comparison.stored_on_workers, batch, first
-            task = submit("extract", _extract, *job, weight=count)
+    receipts: list[list[Pending]] = [[] for _ in range(0, rows, segment_rows)]  # by segment
+    with executor.stage("extract", rows), routing:
+        for first, count, batch in batches:
+            job = target, plan.found.shared_source, plan.stored.shared_rows, batch, first
+            task = routing.submit("extract", _extract, *job, weight=count)
             for segment in range(first // segment_rows, (first + count - 1) // segment_rows + 1):
                 receipts[segment].append(task)
-        del ordered
         segments = [executor.submit("segments-seal", _seal, target, *each) for each in enumerate(receipts)]
         counts = [executor.submit("segments-count", _total, *each) for each in enumerate(receipts)]
-        if routing:
+        if routing.uses_gpus:
             say_which_gpu(build)
-        return segments, sum(executor.gather(counts), extracted)
+        return segments, Extracted(**added_up(map(vars, [removals, *executor.gather(counts)])))
 
 
 def _extract(
@@ -212,13 +208,14 @@ def _write_shard(
 def _write_arrays(
     target: _Target, arrays: dict[str, StoredArray], shard: int, columns: Mapping[str, Values]
 ) -> FileSums:
-    """A task that runs again must make the same bytes, except for features from a GPU, whose rounding varies.
+    """A task that runs again must make the same bytes, except for a descriptor's features.
 
-    Those are written last. So if an earlier attempt left some, it had also written the other arrays, which
-    have just proved equal to ours: its features are those of the same contents, and they stay.
+    Their rounding varies on a GPU, and between types of CPU. They are written last. So if an earlier attempt
+    left some, it had also written the other arrays, which have just proved equal to ours: its features are
+    those of the same contents, and they stay.
     """
     files = target.run.files
-    if not target.uses_gpus:
+    if not target.describer.descriptor:
         return write_shards(files, arrays, shard, columns)
     sums = write_shards(files, {name: arrays[name] for name in arrays if name != "features"}, shard, columns)
     return sums | write_or_keep_shard(files, arrays["features"], shard, columns["features"])

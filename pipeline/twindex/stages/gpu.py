@@ -5,19 +5,16 @@ to a GPU in batches, and prepares the next batch while one is away. It never get
 memory is bounded whatever the size of a shard or an archive.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from twindex.cluster.devices import GPU
-from twindex.cluster.routing import Routing, on_gpu_worker, result_from_gpu, send_to_gpu
+from twindex.cluster.routing import GpuCall, on_gpu_worker
 from twindex.descriptors.neural import Neural
 from twindex.descriptors.preprocessing import Inputs
 from twindex.images import Picture
 from twindex.numerics import Array, Floats
-from twindex.numerics.tasks import Pending
 from twindex.sources.readers import Decoder, ItemBatch, ItemReader
 from twindex.stages.build import Build
 from twindex.stages.describer import Describer, picture_columns
@@ -26,28 +23,10 @@ _BATCH_PICTURES = 256
 _BATCH_BYTES = 64 << 20
 
 
-def routing_for(build: Build, describer: Describer) -> Routing | None:
-    """None unless the descriptor runs in PyTorch and the cluster has GPU workers."""
-    if not isinstance(describer.descriptor, Neural):
-        return None
-    routing = Routing(build.executor)
-    return routing if routing.has_gpus else None
-
-
-@contextmanager
-def submitter(build: Build, routing: Routing | None) -> Iterator[Callable[..., Pending]]:
-    """The function by which to submit extraction tasks. Wait for them inside the block."""
-    if routing is None:
-        yield build.executor.submit
-        return
-    with routing.supervised():
-        yield routing.submit
-
-
 def say_which_gpu(build: Build) -> None:
     """Ask one of the GPU workers what it has, ahead of any batches that wait there."""
     executor = build.executor
-    task = executor.submit("extract-device", _gpu_name, scheduling={"resources": {GPU: 1}, "priority": 2})
+    task = executor.submit("extract-device", _gpu_name, resources={GPU: 1}, priority=2)
     if name := executor.result(task):
         build.say(f"The model runs on {name}.")
     else:
@@ -83,7 +62,7 @@ class _Batcher:
         self._model = model
         self._prepared: list[Inputs] = []
         self._bytes = 0
-        self._away: Any = None  # the future of the last batch
+        self._away: GpuCall | None = None  # the last batch
         self._features: list[Floats] = []
 
     def add(self, picture: Picture) -> None:
@@ -105,11 +84,11 @@ class _Batcher:
         if on_gpu_worker():  # the cluster has no other kind
             self._features.append(self._model.embed_on_gpu(stacks))
         else:
-            self._away = send_to_gpu("extract-embed", self._model.embed_on_gpu, stacks)
+            self._away = GpuCall("extract-embed", self._model.embed_on_gpu, stacks)
 
     def _receive(self) -> None:
         if self._away is not None:
-            self._features.append(result_from_gpu(self._away))
+            self._features.append(self._away.result())
             self._away = None
 
 

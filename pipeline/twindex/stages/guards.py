@@ -15,9 +15,9 @@ _MOST_UNREADABLE = 0.25
 _FEWEST_GUARDED = 10
 
 
-def guard_losses(build: Build, source: str, plan: Plan, changes: Changes) -> None:
+def guard_losses(build: Build, plan: Plan, changes: Changes) -> None:
     """Refuse to remove many of the items, or the labels of many."""
-    old, labels = build.old, build.settings.labels
+    old, labels, source = build.old, build.settings.labels, plan.found.source.location
     if old is None or build.allow_removals:
         return
     if _too_many(changes.removed, old.items):
@@ -26,8 +26,8 @@ def guard_losses(build: Build, source: str, plan: Plan, changes: Changes) -> Non
             f"changed. Check that {source} is the right source and is mounted; if so, add --allow-removals"
         )
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
-    lost = plan.comparison.counts.labels_lost + plan.counts.labels_lost
-    labelled = plan.comparison.counts.labelled_before + plan.counts.labelled_renames
+    lost = plan.compared.labels_lost + plan.counts.labels_lost
+    labelled = plan.compared.labelled_before + plan.counts.labelled_renames
     if not on_purpose and _too_many(lost, labelled):
         raise InputError(
             f"this run would remove the labels of {lost:,} of {labelled:,} "
@@ -40,37 +40,34 @@ def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
     """Say when the source gives fewer labels than the settings expect."""
     if build.settings.labels == FOLDERS and not counts.labels:
         found.remarks.append(
-            f"No item gets a label from its folder: {found.location} has no subfolders of items."
+            f"No item gets a label from its folder: {found.source.location} has no subfolders of items."
         )
         build.say(found.remarks[-1])
-    if build.settings.supervised and len(counts.labels) < 2:
+    if build.settings.supervised and len(set(counts.labels)) < 2:
         raise InputError(
             "supervised training needs items of two labels or more. Give --labels folders or "
             "--labels FILE.csv, put a `labels` dataset in the HDF5 file, or use --no-supervised"
         )
 
 
-def check_readable(found: Scan, plan: Plan, failed_in_extraction: int, report: Report) -> None:
+def check_readable(plan: Plan, failed_in_extraction: int, report: Report) -> None:
     """Fail a finished run that could not read much. A closed folder counts as the items known to be in it."""
-    unlisted = max(plan.counts.hidden, len(found.unreadable))
-    unreadable, total = (
-        unlisted + len(plan.comparison.unreadable) + failed_in_extraction,
-        unlisted + found.items,
-    )
+    found, unlisted = plan.found, max(plan.counts.hidden, len(plan.found.unreadable))
+    unreadable, total = unlisted + len(plan.unreadable) + failed_in_extraction, unlisted + found.items
     if unreadable > _MOST_UNREADABLE * total:
         raise UnreadableError(
-            f"{unreadable:,} of {total:,} items could not be read; check that {found.location} is complete, "
-            "and its permissions and disk. Those that were indexed before are kept, and the next run tries "
-            "them again",
+            f"{unreadable:,} of {total:,} items could not be read; check that {found.source.location} is "
+            "complete, and its permissions and disk. Those that were indexed before are kept, and the next "
+            "run tries them again",
             report,
         )
 
 
 def nothing_to_index(found: Scan, problems: list[Problem]) -> InputError:
-    message = f"{found.location} holds no images or feature rows, so there is nothing to index"
+    message = f"{found.source.location} holds no images or feature rows, so there is nothing to index"
     if problems:
         message = (
-            f"nothing in {found.location} can be indexed: all {len(problems):,} items were skipped. "
+            f"nothing in {found.source.location} can be indexed: all {len(problems):,} items were skipped. "
             f"The first is {problems[0].key}: {problems[0].reason}"
         )
     return InputError(" ".join([f"{message}.", *found.remarks]).rstrip("."))

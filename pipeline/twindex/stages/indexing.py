@@ -7,13 +7,12 @@ from typing import Any
 from twindex.errors import InputError
 from twindex.numerics.tasks import Pending
 from twindex.search.recall import can_reuse_neighbours
-from twindex.settings.method import MethodSettings
 from twindex.stages import batches
 from twindex.stages.build import Build, Segments
 from twindex.stages.calibrate import calibrate, recheck_recall
 from twindex.stages.encode import encode
 from twindex.stages.train import check_supervision, reason_to_train, sample_size, train
-from twindex.store.manifest import Changes, Manifest, Model, SearchParameters, Segment
+from twindex.store.manifest import Changes, Manifest, Model, Segment
 from twindex.store.records import ArrayGroup
 from twindex.store.sampling import MOST_QUERIES, merge_samples, sample_span
 from twindex.version import VERSION
@@ -55,7 +54,7 @@ def _with_new_model(build: Build, version: NextVersion) -> Manifest:
     segments = version.segments
     sample = _sample(build, segments, sample_size(build.settings, segments.items), build.settings.supervised)
     model = train(build, segments, sample, version.descriptor)
-    draft = _draft(build, version, model, encode(build, segments, model, retrained=True), [])
+    draft = _draft(build, version, model, encode(build, segments, model, retrained=True), efforts=[])
     manifest: Manifest = build.executor.result(
         calibrate(build, segments.records, draft, sample, True, "neighbours")
     )
@@ -66,10 +65,13 @@ def _with_new_model(build: Build, version: NextVersion) -> Manifest:
 def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[Manifest, bool]:
     """The manifest, and whether its recall is good enough."""
     settings, segments, changes = build.settings, version.segments, version.changes
-    same_target = MethodSettings.checked(**old.settings).searches_like(settings) or not segments.items
+    assert build.old_settings
+    same_target = build.old_settings.searches_like(settings) or not segments.items
+    tuned = (old.tuned_recall or old.recall) if same_target else settings.recall
+    efforts = old.efforts if same_target else []
     model = old.model.model_copy(update={"newcomers": old.model.newcomers + changes.added + changes.changed})
     encoded = encode(build, segments, model, retrained=False)
-    draft = _draft(build, version, model, encoded, old.efforts if same_target else [])
+    draft = _draft(build, version, model, encoded, efforts=efforts, tuned_recall=tuned if efforts else None)
     if same_target and old.neighbours and can_reuse_neighbours(old.neighbours, segments.records):
         draft = recheck_recall(build, segments.records, draft, old.neighbours)
     elif segments.items:
@@ -77,7 +79,6 @@ def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[
         draft = calibrate(build, segments.records, draft, sample, not same_target, "added-neighbours")
     manifest: Manifest = build.executor.result(draft)
     # If the search missed its target when it was tuned, a new model would too, night after night.
-    tuned = (old.tuned_recall or old.recall) if same_target else settings.recall
     enough = tuned - _RECALL_SLIP if tuned < settings.recall else settings.recall
     return manifest, manifest.recall >= enough or bool(settings.table.probed)
 
@@ -93,13 +94,9 @@ def _sample(build: Build, segments: Segments, size: int, labelled: bool) -> Pend
 
 
 def _draft(
-    build: Build,
-    version: NextVersion,
-    model: Model | Pending,
-    segments: Pending,
-    efforts: list[SearchParameters],
+    build: Build, version: NextVersion, model: Model | Pending, segments: Pending, **tuning: Any
 ) -> Pending:
-    """The manifest but for its calibration. Until it has one, it says that searches are exact."""
+    """The manifest before its recall is measured. `tuning` is the search parameters that it keeps, if any."""
     fields = {
         "version": build.old.version + 1 if build.old else 1,
         "created": datetime.now(UTC),
@@ -110,10 +107,8 @@ def _draft(
         "changes": version.changes,
         "feature_kind": version.feature_kind,
         "descriptor": version.descriptor,
-        "efforts": efforts,
-        "tuned_recall": (build.old.tuned_recall or build.old.recall) if build.old and efforts else None,
     }
-    return build.executor.submit("calibrate-draft", _manifest, fields, model, segments)
+    return build.executor.submit("calibrate-draft", _manifest, fields | tuning, model, segments)
 
 
 def _manifest(fields: dict[str, Any], model: Model, segments: list[Segment]) -> Manifest:

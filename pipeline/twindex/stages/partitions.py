@@ -1,7 +1,6 @@
-"""Arrow tables that are spread over the workers in partitions: shuffling them, and saving them."""
+"""Arrow tables that are spread over the workers in partitions: shuffling, summing up and saving them."""
 
-from collections.abc import Callable
-from operator import itemgetter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,12 @@ import pyarrow as pa
 from twindex.cluster.executor import Executor
 from twindex.numerics import Array
 from twindex.numerics.tasks import Pending
-from twindex.planning.tables import concatenated
+from twindex.planning.tables import concatenated, summary_of
 from twindex.stages import batches
 from twindex.store.runs import Run
+
+Partitions = list[Pending]
+"""The parts of one table. Dask keeps each in memory while the driver has its future, or a task needs it."""
 
 Partitioner = Callable[[pa.Table], Array]
 """Gives each row a number that is not negative. Rows with equal numbers end in the same partition."""
@@ -23,8 +25,8 @@ def partition_count(rows: int) -> int:
 
 
 def shuffle(
-    executor: Executor, stage: str, tables: list[Pending], schema: pa.Schema, by: Partitioner, count: int
-) -> list[Pending]:
+    executor: Executor, stage: str, tables: Partitions, schema: pa.Schema, by: Partitioner, count: int
+) -> Partitions:
     """Move each row to partition `by(table) % count`. Within a partition, the rows are in no fixed order."""
     if count == 1 or not tables:
         return [executor.submit(f"{stage}-concat", concatenated, tables, schema)] * count
@@ -32,22 +34,32 @@ def shuffle(
     import dask.dataframe as dd
 
     frames = [executor.submit(f"{stage}-partition", _as_frame, table, by, count) for table in tables]
+    meta = _as_frame(schema.empty_table(), lambda _: np.empty(0), count)
     with dask.config.set({"dataframe.convert-string": False}):
-        frame = dd.from_delayed(frames, meta=_as_frame(schema.empty_table(), by, count), verify_meta=False)
+        frame = dd.from_delayed(frames, meta=meta, verify_meta=False)
         # The task-based shuffle is a plain graph, so it outlives a lost worker as other tasks do.
         frame = frame.set_index("partition", divisions=[*range(count), count - 1], shuffle_method="tasks")
         frames = executor.client.compute(frame.to_delayed())
     return [executor.submit(f"{stage}-collect", _as_table, frame, schema) for frame in frames]
 
 
-def split_summaries(
-    executor: Executor, stage: str, results: list[Pending]
-) -> tuple[list[Pending], list[Any]]:
-    """Of tasks that return (table, summary): the tables, which stay on the workers, and the summaries."""
-    tables = [executor.submit(f"{stage}-table", itemgetter(0), result) for result in results]
-    summaries = [executor.submit(f"{stage}-summary", itemgetter(1), result) for result in results]
-    results.clear()  # so that Dask can free each table as soon as it is used
-    return tables, executor.gather(summaries)
+def summaries(executor: Executor, stage: str, tables: Partitions) -> list[dict[str, Any]]:
+    """Wait for the tables, and fetch only what `planning.tables.with_summary` attached to each."""
+    return executor.gather([executor.submit(f"{stage}-summary", summary_of, table) for table in tables])
+
+
+def total_summary(executor: Executor, stage: str, tables: Partitions) -> dict[str, Any]:
+    return added_up(summaries(executor, stage, tables))
+
+
+def added_up(parts: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Add dictionaries field by field: numbers give their sum, and lists are joined."""
+    total: dict[str, Any] = {}
+    for part in parts:
+        for name, value in part.items():
+            total.setdefault(name, type(value)())
+            total[name] += value
+    return total
 
 
 def saved_table(run: Run | None, name: str, function: Callable[..., pa.Table], *arguments: Any) -> pa.Table:

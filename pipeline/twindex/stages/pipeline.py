@@ -4,20 +4,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from twindex.errors import InputError, StoreError
-from twindex.planning.unchanged import LastScan, carry_scan_over, inputs_digest, remember_scan, version_digest
+from twindex.images.isolation import CRASHES
+from twindex.planning.by_content import PlanCounts
+from twindex.planning.by_key import ComparisonCounts
+from twindex.planning.unchanged import LastScan, carry_scan_over, inputs_digest, remember_scan
 from twindex.sources import Source
+from twindex.sources.listing import Problem
 from twindex.stages.build import Build, Segments
 from twindex.stages.compact import compact
-from twindex.stages.compare import compare
-from twindex.stages.describer import Describer, choose_describer, store_descriptor
-from twindex.stages.extract import Extracted, extract
+from twindex.stages.compare import compare, find_stored
+from twindex.stages.describer import choose_describer, store_descriptor
+from twindex.stages.extract import Extracted, extract, select_new_rows
 from twindex.stages.fingerprint import fingerprint
 from twindex.stages.guards import check_labels, check_readable, guard_losses, nothing_to_index
 from twindex.stages.indexing import NextVersion, index_segments
-from twindex.stages.labels import join_labels
-from twindex.stages.plan import Plan, make_plan
-from twindex.stages.report import Compaction, Report, unchanged_report
-from twindex.stages.scan import Scan, scan
+from twindex.stages.labels import count_unmatched, join_labels
+from twindex.stages.partitions import Partitions, total_summary
+from twindex.stages.plan import Plan, choose_actions
+from twindex.stages.report import Compaction, Report
+from twindex.stages.scan import scan
 from twindex.stages.tombstones import update_old_segments
 from twindex.stages.train import holds_deleted_items
 from twindex.stages.upgrade import drops_reduced_cosine, remark_on_model
@@ -31,28 +36,28 @@ from twindex.wording import counted
 def run_build(build: Build, source: Source) -> Report:
     """Bring the index up to date with the source."""
     try:
-        found, describer, plan = _plan_update(build, source)
-        guard_losses(build, source.location, plan, plan.counts.changes)
+        plan, rows = _plan_update(build, source)
+        guard_losses(build, plan, plan.counts.changes)
     except InputError:
         build.run.discard()  # it holds nothing but the listing, which is of no use to the next run
         raise
-    if plan.counts.resumed:
-        build.say(
-            f"Resuming: reusing {counted(plan.counts.resumed, 'item')} that an unfinished run described."
-        )
+    if resumed := plan.counts.resumed:
+        build.say(f"Resuming: reusing {counted(resumed, 'item')} that an unfinished run described.")
 
-    old_segments = update_old_segments(build, plan)
-    new_segments, extracted = extract(build, found, plan, describer)
-    guard_losses(build, source.location, plan, extracted.changes)  # files may have proved to be no images
+    old_segments = update_old_segments(build, plan, rows)
+    rows = select_new_rows(build, plan, rows)
+    new_segments, extracted = extract(build, plan, rows)
+    del rows  # so that Dask can free them
+    guard_losses(build, plan, extracted.changes)  # files may have proved to be no images
     segments = Segments.of(
         build.executor.submit("segments-all", list, old_segments + new_segments), build.executor
     )
-    report = _report(build, found, plan, extracted)
+    report = _report(build, plan, extracted)
 
-    if extracted.changes != Changes() or _has_new_settings(build, source, describer):
+    if extracted.changes != Changes() or _has_new_settings(build, plan):
         segments = compact(build, segments, due_after_update(segments.records))
-        descriptor = store_descriptor(build, describer)
-        version = NextVersion(source.location, describer.kind, descriptor, segments, extracted.changes)
+        descriptor = store_descriptor(build, plan.describer)
+        version = NextVersion(source.location, plan.describer.kind, descriptor, segments, extracted.changes)
         manifest, trained = index_segments(build, version)  # train, encode, write the lists, calibrate
         _publish(build, manifest)
         report = replace(
@@ -61,39 +66,57 @@ def run_build(build: Build, source: Source) -> Report:
     else:
         build.run.discard()
         if build.old is None:
-            raise nothing_to_index(found, report.skipped)
+            raise nothing_to_index(plan.found, report.skipped)
         manifest = build.old
         check_sizes(build.files, manifest)  # "no change" must not be said of an index that has lost files
 
-    _leave_hints(build, found, plan, manifest, complete=not report.skipped)
-    check_readable(found, plan, extracted.unreadable, report)
+    _leave_hints(build, plan, extracted, manifest, report.skipped)
+    check_readable(plan, extracted.unreadable, report)
     return report
 
 
-def _plan_update(build: Build, source: Source) -> tuple[Scan, Describer, Plan]:
-    found = scan(build, source)
+def _plan_update(build: Build, source: Source) -> tuple[Plan, Partitions]:
+    """The stages from scan to plan, and the PLAN's rows.
+
+    Each stage's tables replace the last in `rows` before the driver waits, so Dask frees those once used.
+    """
+    found, rows = scan(build, source)
     if not found.items and not build.old:
         raise nothing_to_index(found, found.refused + found.unreadable)
-    if build.label_file and found.items:
-        found = join_labels(build, found, build.label_file, source.root)
-    describer = choose_describer(build, source, found)
+    if build.label_groups is not None and found.items:
+        rows = join_labels(build, found, rows, build.label_groups)
+        found.unmatched_labels = count_unmatched(build, found, rows)
+    describer = choose_describer(build, found, rows)
     remark_on_model(build, describer.descriptor)
-    comparison = compare(build, found, describer)
+
+    stored = find_stored(build, describer.kind)
+    rows = compare(build, found, rows, stored)
+    compared = ComparisonCounts(**total_summary(build.executor, "compare", rows))
     if found.items:
-        check_labels(build, found, comparison.counts)
-    comparison = fingerprint(build, found, comparison, describer)
-    return found, describer, make_plan(build, comparison, source)
+        check_labels(build, found, compared)
+
+    unreadable: list[Problem] = []
+    if (
+        compared.unhashed and stored.rows.arrays
+    ):  # with nothing stored to look up, extraction takes the hashes
+        step = describer.batch_rows(compared.unhashed)
+        rows, unreadable = fingerprint(build, found, rows, compared.unhashed, step)
+
+    rows = choose_actions(build, source, rows, compared.differences, stored)
+    summary = total_summary(build.executor, "plan", rows)
+    unreadable += map(Problem._make, summary.pop("zeroed"))
+    return Plan(found, describer, stored, compared, PlanCounts(**summary), unreadable), rows
 
 
 def preview_build(build: Build, source: Source) -> Report:
     """What `run_build` would do if every item were good. Nothing is written."""
-    found, _, plan = _plan_update(build, source)
+    plan, _ = _plan_update(build, source)
     try:
-        guard_losses(build, source.location, plan, plan.counts.changes)
+        guard_losses(build, plan, plan.counts.changes)
     except InputError as error:
         build.say(f"A real run would be refused: {error}.")
     expected = Extracted(plan.counts.changes, items=plan.counts.to_extract)
-    return replace(_report(build, found, plan, expected), dry_run=True)
+    return replace(_report(build, plan, expected), dry_run=True)
 
 
 def run_compaction(build: Build) -> Compaction:
@@ -109,6 +132,7 @@ def run_compaction(build: Build) -> Compaction:
             "To erase those too, delete the index."
         )
     if not (due or reason):
+        carry_scan_over(build.files, old, old)  # which erases the names of skipped files
         return Compaction(old.version, old.items, len(records), 0, published=False, trained=False)
     segments = compact(build, Segments(records, build.executor.share("compact-segments", records)), due)
     version = NextVersion(old.source, old.feature_kind, old.descriptor, segments, Changes())
@@ -119,11 +143,11 @@ def run_compaction(build: Build) -> Compaction:
     return Compaction(manifest.version, manifest.items, len(manifest.segments), dropped, True, trained)
 
 
-def _has_new_settings(build: Build, source: Source, describer: Describer) -> bool:
+def _has_new_settings(build: Build, plan: Plan) -> bool:
     """Whether an update needs a new version even if no item has changed."""
     if drops_reduced_cosine(build):
         return True
-    old, new = build.old, (source.location, describer.kind, build.settings)
+    old, new = build.old, (plan.found.source.location, plan.describer.kind, build.settings)
     return old is not None and (old.source, old.feature_kind, build.old_settings) != new
 
 
@@ -132,29 +156,30 @@ def _publish(build: Build, manifest: Manifest) -> None:
         build.run.publish(manifest)
 
 
-def _leave_hints(build: Build, found: Scan, plan: Plan, manifest: Manifest, complete: bool) -> None:
-    """Tell the next run what it need not look at again. `complete` means that no item was skipped."""
+def _leave_hints(
+    build: Build, plan: Plan, extracted: Extracted, manifest: Manifest, skipped: list[Problem]
+) -> None:
+    """Tell the next run what it need not look at again."""
+    found = plan.found
     with suppress(StoreError):
-        build.files.delete(plan.comparison.receipts)
+        build.files.delete(plan.stored.receipts)
     ArchiveHints(build.files).keep_only(found.archives)
-    if complete and found.stamp_sum is not None:
-        inputs = inputs_digest(
-            found.location, build.settings, build.label_file.stamp if build.label_file else 0
-        )
-        last = LastScan(
-            version_digest(manifest), inputs, found.stamp_sum, found.unmatched_labels, found.remarks
-        )
-        remember_scan(build.files, last)
+    # A broken file stays broken until its stamp changes. A disk or a lack of memory may be better next time.
+    unreadable = found.unreadable or plan.unreadable or extracted.unreadable
+    if found.stamp_sum is not None and not unreadable and all(reason != CRASHES for _, reason in skipped):
+        inputs = inputs_digest(found.source.location, build.settings, build.labels_stamp)
+        last = LastScan(inputs, found.stamp_sum, found.unmatched_labels, found.remarks, skipped)
+        remember_scan(build.files, manifest, last)
 
 
-def _report(build: Build, found: Scan, plan: Plan, extracted: Extracted) -> Report:
-    before, changes = unchanged_report(build.old, build.executor.stages), extracted.changes
+def _report(build: Build, plan: Plan, extracted: Extracted) -> Report:
+    before, changes, found = Report.of(build.old, build.executor.stages), extracted.changes, plan.found
     return replace(
         before,
         items=before.items + changes.added - changes.removed,
         **changes.model_dump(),
         extracted=extracted.items,
         resumed=plan.counts.resumed,
-        skipped=sorted([*found.refused, *found.unreadable, *plan.comparison.unreadable, *extracted.problems]),
+        skipped=sorted([*found.refused, *found.unreadable, *plan.unreadable, *extracted.problems]),
         unmatched_labels=found.unmatched_labels,
     )

@@ -1,4 +1,4 @@
-"""Getting `mobilenet` for an index that does not have it yet, or settling for `classic`.
+"""Downloading `mobilenet` for an index that does not hold it yet, or falling back on `classic`.
 
 Only the driver does this. Workers get the model with their tasks, and searches find it in the index.
 """

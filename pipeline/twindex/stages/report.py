@@ -1,31 +1,38 @@
 """What a build did."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from twindex.cluster.executor import StageReport
+from twindex.cluster.tracking import StageReport
 from twindex.errors import TwindexError
 from twindex.sources.listing import Problem
-from twindex.store.manifest import Changes, Manifest
+from twindex.store.manifest import Manifest
 
 
 @dataclass(frozen=True)
 class Report:
     version: int  # the current one, after this run; 0 if a dry run found no index
     items: int
-    added: int
-    changed: int
-    renamed: int
-    removed: int
-    extracted: int  # items that were described, or read from a feature file, in this run
-    resumed: int  # items whose features came from an unfinished run
-    skipped: list[Problem]
-    unmatched_labels: int  # rows of the label file that name no item
-    recall: float | None
-    dry_run: bool
-    published: bool
-    trained: bool
-    stages: dict[str, StageReport]
+    added: int = 0
+    changed: int = 0
+    renamed: int = 0
+    removed: int = 0
+    extracted: int = 0  # items that were described, or read from a feature file, in this run
+    resumed: int = 0  # items whose features came from an unfinished run
+    skipped: list[Problem] = field(default_factory=list)
+    unmatched_labels: int = 0  # rows of the label file that name no item
+    recall: float | None = None
+    dry_run: bool = False
+    published: bool = False
+    trained: bool = False
+    stages: dict[str, StageReport] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, old: Manifest | None, stages: dict[str, StageReport]) -> "Report":
+        """The report of a run that has done nothing to that version."""
+        return (
+            cls(old.version, old.items, recall=old.recall, stages=stages) if old else cls(0, 0, stages=stages)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The form that `--json` prints."""
@@ -50,21 +57,3 @@ class Compaction:
     dropped: int  # deleted rows that the current version no longer stores
     published: bool  # False if there was nothing to do
     trained: bool  # whether the model is new: it held a deleted item's vector, or recall had fallen
-
-
-def unchanged_report(old: Manifest | None, stages: dict[str, StageReport]) -> Report:
-    """The report of a run that has done nothing to that version."""
-    return Report(
-        version=old.version if old else 0,
-        items=old.items if old else 0,
-        **Changes().model_dump(),
-        extracted=0,
-        resumed=0,
-        skipped=[],
-        unmatched_labels=0,
-        recall=old.recall if old else None,
-        dry_run=False,
-        published=False,
-        trained=False,
-        stages=stages,
-    )

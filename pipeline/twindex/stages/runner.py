@@ -1,4 +1,4 @@
-"""The start of a run: the shortcut for an unchanged source, and the lease. Heavy imports come after it."""
+"""The start of a run: the shortcut for an unchanged source, and the lease. Slow imports come after it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +11,8 @@ from twindex.planning.unchanged import inputs_digest, label_file_stamp, matching
 from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.sources import Source
 from twindex.sources.labels import probe_groups
-from twindex.stages.build import Build, LabelFile
-from twindex.stages.report import Compaction, Report, unchanged_report
+from twindex.stages.build import Build
+from twindex.stages.report import Compaction, Report
 from twindex.store import versions
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
@@ -44,20 +44,23 @@ def build_index(
                 executor.progress.say(
                     f"Rows of {settings.labels} that match no item: {last.unmatched_labels:,}."
                 )
-            report = unchanged_report(old, executor.stages)
-            return replace(report, unmatched_labels=last.unmatched_labels, dry_run=dry_run)
+            report = Report.of(old, executor.stages)
+            return replace(
+                report, skipped=last.skipped, unmatched_labels=last.unmatched_labels, dry_run=dry_run
+            )
     # What the driver alone can find wrong is refused before a cluster starts.
     source.first_cursors()
-    label_file = None
+    label_groups = None
     if settings.labels and settings.labels != FOLDERS:
-        groups = probe_groups(settings.labels, settings.key_column, settings.label_column)
-        label_file = LabelFile(settings.labels, labels_stamp, groups)
+        label_groups = probe_groups(settings.labels, settings.key_column, settings.label_column)
     executor.warm()  # so that the workers start while this process imports the stages
     from twindex.stages.pipeline import preview_build, run_build
     from twindex.stages.pretrained import settle_descriptor
 
     settings, pretrained = settle_descriptor(source, files, old, settings, executor.progress)
-    build = Build(executor, files, old, settings, None, label_file, allow_removals, pretrained, upgrade)
+    build = Build(
+        executor, files, old, settings, labels_stamp, label_groups, allow_removals, pretrained, upgrade
+    )
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
@@ -71,7 +74,7 @@ def compact_index(executor: Executor, files: Files) -> Compaction:
     from twindex.stages.pipeline import run_compaction
 
     old = versions.resolve(files)
-    with _writing(Build(executor, files, old, MethodSettings.checked(**old.settings), None)) as build:
+    with _writing(Build(executor, files, old, MethodSettings.checked(**old.settings))) as build:
         return run_compaction(build)
 
 
@@ -83,7 +86,7 @@ def _writing(build: Build) -> Iterator[Build]:
         if old:
             _check_not_collected(files, old)
         executor.require(run.check_visible)
-        executor.after_failure(run.drop_partials)
+        executor.after_failure.append(run.drop_partials)
         yield replace(build, writer=run)
 
 

@@ -1,8 +1,7 @@
 """Scan: workers list the source, part by part. The items stay with them, and the driver gets counts."""
 
-import json
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -10,11 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from twindex.numerics.tasks import Pending
-from twindex.planning.tables import (
-    LISTED,
-    concatenated,
-    with_columns,
-)
+from twindex.planning.tables import LISTED, concatenated, with_columns, with_summary
 from twindex.settings.method import FOLDERS
 from twindex.sources import Source
 from twindex.sources.labels import folder_labels
@@ -22,29 +17,30 @@ from twindex.sources.left_out import left_out_remarks
 from twindex.sources.listing import Cursor, ListingOptions, Problem
 from twindex.stages import batches
 from twindex.stages.build import Build, SharedSource
+from twindex.stages.partitions import Partitions, added_up, summaries
 from twindex.store.hints import ArchiveHints
 
 _KNOWN_FILES = 16
+_SUMMARY = "further", "order", "refused", "unreadable", "remarks", "cached", "stamp_sum"  # of a `Listing`
 
 
 @dataclass
 class Scan:
-    """What the source holds."""
+    """What the driver knows of the source's contents."""
 
-    location: str
-    source: Pending  # of a `SharedSource`
-    tables: list[Pending] = field(default_factory=list)  # LISTED
-    items: int = 0
-    refused: list[Problem] = field(default_factory=list)  # named like items, but none
-    unreadable: list[Problem] = field(default_factory=list)  # for now; a key ending in "/" is a whole folder
-    remarks: list[str] = field(default_factory=list)  # on what is left out
-    stamp_sum: int | None = 0  # see `unchanged`; None if some file's stamp cannot be trusted
-    archives: set[str] = field(default_factory=set)  # the archive hints that are still of use
+    source: Source
+    shared_source: Pending  # a `SharedSource`
+    items: int
+    refused: list[Problem]  # entries that are named like items but can be none, such as a pipe `x.jpg`
+    unreadable: list[Problem]  # could not be listed this time; a key ending in "/" is a whole folder
+    remarks: list[str]  # what the user was told, which a run with no change says again
+    stamp_sum: int | None  # see `planning.unchanged`; None if some file's stamp cannot be trusted
+    archives: set[str]  # the archive hints that are still of use
     unmatched_labels: int = 0  # rows of the label file that name no item
 
 
-def scan(build: Build, source: Source) -> Scan:
-    """List the source. Each wave of tasks finds the folders and archives that the next one lists."""
+def scan(build: Build, source: Source) -> tuple[Scan, Partitions]:
+    """List the source as LISTED tables. Each wave of tasks finds the folders and archives for the next."""
     executor, labels = build.executor, build.settings.labels
     first_files = filter(source.has_file, (path for path, _ in source.file_stamps()))
     unlisted = SharedSource(source, list(islice(first_files, _KNOWN_FILES)))
@@ -61,47 +57,46 @@ def scan(build: Build, source: Source) -> Scan:
             build.submit_once(f"scan-list{number}", _list_part, shared, cursor, options, labels == FOLDERS)
             for number, cursor in enumerate(cursors, len(visited))
         ]
-        summaries = executor.gather([executor.submit("scan-summary", _summary, table) for table in tables])
-        parts += zip(summaries, tables, strict=True)
+        wave = summaries(executor, "scan", tables)
+        parts += zip(wave, tables, strict=True)
         visited += cursors
-        cursors = source.next_cursors([each for part in summaries for each in part.pop("further")], visited)
-    parts.sort(key=lambda part: part[0]["order"])
+        cursors = source.next_cursors([each for part in wave for each in part.pop("further")], visited)
+    parts.sort(key=lambda part: part[0].pop("order"))
+    total = added_up(summary for summary, _ in parts)
 
     # From here on, workers look for files from all over the source, as its first may be deleted meanwhile.
-    known = [path for summary, _ in parts for path in summary["some_files"]]
-    visible = SharedSource(source, known[:: max(1, len(known) // _KNOWN_FILES)])
+    visible = SharedSource(source, total["some_files"][:: max(1, len(total["some_files"]) // _KNOWN_FILES)])
     drop_first_check()
     executor.require(visible.check_visible)
-    found = Scan(source.location, executor.share("scan-source", visible))
-    waiting: list[Pending] = []
-    first = 0
-    for number, (summary, table) in enumerate(parts, 1):
-        waiting.append(table)
-        found.items += summary["items"]
-        if found.items - first >= batches.PARTITION_ROWS or number == len(parts):
-            found.tables.append(executor.submit("scan-number", _numbered, waiting, first))
-            waiting, first = [], found.items
-    _add_up(found, [summary for summary, _ in parts], source)
+    left_out = sum(map(Counter, total["left_out"]), Counter[str]())
+    found = Scan(
+        source,
+        executor.share("scan-source", visible),
+        total["items"],
+        refused=list(map(Problem._make, total["refused"])),
+        unreadable=list(map(Problem._make, total["unreadable"])),
+        remarks=[
+            *dict.fromkeys(total["remarks"]),
+            *left_out_remarks(left_out, total["items"], source.location),
+        ],
+        stamp_sum=None if total["untrusted"] else total["stamp_sum"] % 2**64,
+        archives=set(total["cached"]),
+    )
     for remark in found.remarks:
         build.say(remark)
-    return found
 
-
-def _add_up(found: Scan, summaries: list[dict[str, Any]], source: Source) -> None:
-    left_out: Counter[str] = Counter()
-    for summary in summaries:
-        found.refused += [Problem(*problem) for problem in summary["refused"]]
-        found.unreadable += [Problem(*problem) for problem in summary["unreadable"]]
-        found.remarks += summary["remarks"]
-        found.archives.update(summary["cached"])
-        left_out.update(summary["left_out"])
-    found.remarks = [*dict.fromkeys(found.remarks), *left_out_remarks(left_out, found.items, source.location)]
-    trusted = all(summary["stamps_trusted"] for summary in summaries)
-    found.stamp_sum = sum(summary["stamp_sum"] for summary in summaries) % 2**64 if trusted else None
+    partitions, waiting, first, stop = [], [], 0, 0
+    for number, (summary, table) in enumerate(parts, 1):
+        waiting.append(table)
+        stop += summary["items"]
+        if stop - first >= batches.PARTITION_ROWS or number == len(parts):
+            partitions.append(executor.submit("scan-number", _numbered, waiting, first))
+            waiting, first = [], stop
+    return found, partitions
 
 
 def _list_part(shared: SharedSource, cursor: Cursor, options: ListingOptions, by_folder: bool) -> pa.Table:
-    """One part's items. All else that the listing says of the part is in the table's metadata, as JSON."""
+    """One part's items. All else that the listing says of the part is in the table's summary."""
     listing = shared.source.list_part(cursor, options)
     shared.check_visible()  # a disk that has just been unmounted looks like an empty folder
     count = len(listing.keys)
@@ -116,14 +111,14 @@ def _list_part(shared: SharedSource, cursor: Cursor, options: ListingOptions, by
         "stream": np.zeros(count, np.uint64) if listing.streams is None else listing.streams,
         "position": np.arange(count),
     }
-    names = "further", "order", "refused", "unreadable", "remarks", "left_out", "cached", "stamp_sum"
-    summary = {name: getattr(listing, name) for name in (*names, "stamps_trusted")} | {"items": count}
-    summary["some_files"] = list(map(shared.source.file_of, places[:: max(1, count // _KNOWN_FILES)]))
-    return pa.table(columns, LISTED.with_metadata({"summary": json.dumps(summary)}))
-
-
-def _summary(table: pa.Table) -> Any:
-    return json.loads(table.schema.metadata[b"summary"])
+    return with_summary(
+        pa.table(columns, LISTED),
+        **{name: getattr(listing, name) for name in _SUMMARY},
+        items=count,
+        left_out=[listing.left_out],
+        untrusted=not listing.stamps_trusted,
+        some_files=list(map(shared.source.file_of, places[:: max(1, count // _KNOWN_FILES)])),
+    )
 
 
 def _numbered(parts: list[pa.Table], first: int) -> pa.Table:

@@ -8,13 +8,10 @@ import pyarrow as pa
 from twindex.numerics import Array
 from twindex.numerics.tasks import Pending
 from twindex.planning.stored import StoredRows
-from twindex.planning.tables import (
-    Action,
-    with_actions,
-)
+from twindex.planning.tables import Action, with_actions
 from twindex.stages import batches
 from twindex.stages.build import Build
-from twindex.stages.partitions import shuffle
+from twindex.stages.partitions import Partitions, shuffle
 from twindex.stages.plan import Plan
 from twindex.store.columns import first_rows, tombstones
 from twindex.store.manifest import RawSegment
@@ -26,24 +23,18 @@ _LEAVING = (Action.CHANGE, Action.REWRITE, Action.REMOVE)
 _OLD_ROWS = pa.schema({"action": pa.int8(), "old_row": pa.int64(), "stamp": pa.uint64()})
 
 
-def update_old_segments(build: Build, plan: Plan) -> list[Pending]:
+def update_old_segments(build: Build, plan: Plan, rows: Partitions) -> list[Pending]:
     """Each of the current version's segments, as the next version will have it."""
     executor, segments = build.executor, build.old_segments
     if not segments:
         return []
-    tables = [executor.submit("segments-select", _old_rows, table) for table in plan.tables]
+    tables = [executor.submit("segments-select", _old_rows, table) for table in rows]
     few = plan.counts.rows <= batches.PARTITION_ROWS
     by_segment = partial(_by_segment, first_rows([segment.rows for segment in segments]))
     parts = shuffle(executor, "segments", tables, _OLD_ROWS, by_segment, 1 if few else len(segments))
+    job = build.run, plan.stored.shared_rows
     return [
-        executor.submit(
-            "segments-tombstones",
-            _update,
-            build.run,
-            plan.comparison.stored_on_workers,
-            number,
-            parts[0 if few else number],
-        )
+        executor.submit("segments-tombstones", _update, *job, number, parts[0 if few else number])
         for number in range(len(segments))
     ]
 
@@ -59,10 +50,8 @@ def _by_segment(firsts: Array, table: pa.Table) -> Array:
 
 def _update(run: Run, stored: StoredRows, number: int, table: pa.Table) -> RawSegment:
     segment, table = stored.segments[number], table.filter(_by_segment(stored.firsts, table) == number)
-    rows, restamped = (
-        table["old_row"].to_numpy() - stored.firsts[number],
-        table["action"].to_numpy() == Action.RESTAMP,
-    )
+    rows = table["old_row"].to_numpy() - stored.firsts[number]
+    restamped = table["action"].to_numpy() == Action.RESTAMP
     if restamped.any():
         add_newer_stamps(run.files, segment, rows[restamped], table["stamp"].to_numpy()[restamped])
     if restamped.all():

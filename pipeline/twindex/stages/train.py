@@ -67,8 +67,8 @@ class _TrainingSet:
 def reason_to_train(build: Build, feature_kind: str, items: int, changes: Changes) -> str | None:
     """Why the current version's model will not do for the next one, as far as counts can tell."""
     old, settings = build.old, build.settings
-    assert old
-    if old.feature_kind != feature_kind or not MethodSettings.checked(**old.settings).trains_like(settings):
+    assert old and build.old_settings
+    if old.feature_kind != feature_kind or not build.old_settings.trains_like(settings):
         return "the settings or the kind of features changed"
     if drops_reduced_cosine(build):
         return "cosines are now the model's own"

@@ -9,8 +9,8 @@ from twindex.store.files import Files
 from twindex.store.shards import checked, with_checksum
 
 FOLDER = "hints"
-LAST_SCAN = "last-scan"
-"""What the source looked like when it last matched the index. It names no item."""
+LAST_SCANS = "last-scans"
+"""What the source looked like when it last matched each recent version. It names only skipped files."""
 ARCHIVE_PREFIX = "archive-"
 
 

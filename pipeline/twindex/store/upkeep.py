@@ -77,7 +77,7 @@ def collect(
     leases = live_leases(files)
     kept = set(range(1, versions.newest(files) + 1)) - gone - set(doomed)
     kept |= {lease.reads for lease in leases if 1 <= lease.reads <= newest}
-    needed = {f"{hints.FOLDER}/{hints.LAST_SCAN}"}
+    needed = {f"{hints.FOLDER}/{hints.LAST_SCANS}"}
     for number in kept:
         manifest = versions.load(files, number)
         needed.update(path for group in manifest.groups() for path in group.paths())
