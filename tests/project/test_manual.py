@@ -31,16 +31,17 @@ def test_the_readme_and_the_tutorial_run_as_written(tmp_path, weights_folder, mo
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    # The environment that the first two lines set up is the one that runs this test.
-    first, second, *rest = "".join(blocks("README.md", "sh")).splitlines()
-    assert (first.partition("#")[0].strip(), second) == ("make demo", ". .venv/bin/activate")
-    assert "/03.jpg" in run("bash", "-ec", "\n".join(["twindex demo", *rest]))
-    assert "/03.jpg" in run("python", "-c", "".join(blocks("README.md", "python")))
-    compared = "import twindex; assert (codes == twindex.open(root).codes()).all()"
-    run("python", "-c", "".join(blocks("docs/format.md", "python")) + compared)
     printed = run("bash", "-ec", "".join(blocks("docs/tutorial.md", "sh")))
     assert "copy.jpg" in printed
     assert "Version 3 restores 1." in printed
+
+    # The first two lines set up the environment that runs this test, and the demo that the tutorial has run.
+    first, second, *rest = "".join(blocks("README.md", "sh")).splitlines()
+    assert (first.partition("#")[0].strip(), second) == ("make demo", ". .venv/bin/activate")
+    assert "/03.jpg" in run("bash", "-ec", "\n".join(rest))
+    assert "/03.jpg" in run("python", "-c", "".join(blocks("README.md", "python")))
+    compared = "import twindex; assert (codes == twindex.open(root).codes()).all()"
+    run("python", "-c", "".join(blocks("docs/format.md", "python")) + compared)
     assert (tmp_path / "results.html").exists()
 
 
