@@ -82,10 +82,9 @@ def indexes(folder: Path) -> None:
             scores.append(precision(unrounded_neighbours(name, files), labels))
             (segment,) = index.snapshot.manifest.segments
             size = (segment.items.size + segment.encoded.size) / len(index)
-            size -= segment.array("signatures").row_bytes
             rows.append([title, name, *(f"{each:.4f}" for each in scores), f"{size:,.0f}", f"{seconds:.2f}"])
     titles = ["Images", "Descriptor", f"Precision@{NEIGHBOURS}", "Exact search", "Nothing rounded"]
-    show([*titles, "Bytes an image, without signatures", "Seconds for `twindex search`"], rows)
+    show([*titles, "Bytes an image", "Seconds for `twindex search`"], rows)
 
 
 def unrounded_neighbours(name: str, files: list[bytes]) -> np.ndarray:

@@ -1,42 +1,62 @@
-"""What `twindex duplicates` finds beside imagehash's pHash, and what it wrongly joins.
+"""What `twindex duplicates` finds beside imagehash's pHash, what it wrongly joins, and what that costs.
 
-    python -m benchmarks.duplicates copies DATA [--one-edit] [--cifar SHEETS] [--offset N]
+    python -m benchmarks.duplicates copies [--cifar] [--descriptor NAME] [--offset N]
+    python -m benchmarks.duplicates pairs [--offset N]
     python -m benchmarks.duplicates look-alikes
+    python -m benchmarks.duplicates leakage [--sheet FILE]
+    python -m benchmarks.duplicates cost
 
-DATA holds `corel1k/<class>/<number>.jpg` and `cifar10.tar.gz`. Files are made in a temporary folder.
+The constants were set on COREL's offsets 1 and 3, on the odd ones of the camera photos (the first, the third
+and so on), and on CIFAR-10's training images. Files are made in a temporary folder.
 """
 
 import argparse
+import io
 import shutil
 import tarfile
 import tempfile
 from collections import Counter
-from itertools import combinations
+from collections.abc import Iterator
+from itertools import combinations, islice
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageOps
 
 import twindex
-from benchmarks.copies import EDITS, LOOK_ALIKES, halved
+from benchmarks.copies import COPIES, DISTINCT, LOOK_ALIKES, Random, halved, with_subject
+from benchmarks.measuring import command, data_folder, show
 from twindex.cluster.local import local_cluster
-from twindex.stages.duplicates import Group
+from twindex.deduplication.results import Group
 
 PRECISION = 0.99
 
 
-def plant_copies(corel: Path, folder: Path, offset: int, one_edit: bool) -> None:
-    """COREL-1k as `original/N.jpg`, and copies of every fifth picture as `EDIT/N.jpg`."""
-    rng = np.random.default_rng(100 + offset)
-    for name in ("original", *EDITS):
-        (folder / name).mkdir(parents=True)
-    for path in sorted(corel.rglob("*.jpg")):
+def corel(data: Path, offset: int | None = None) -> list[Path]:
+    """All 1,000 pictures, or every fifth from that number on."""
+    paths = sorted((data / "corel1k").rglob("*.jpg"), key=lambda path: int(path.stem))
+    return paths if offset is None else paths[offset::5]
+
+
+def opened(path: Path) -> Image.Image:
+    return ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+
+
+def save(image: Image.Image, path: Path, rng: Random) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, quality=int(rng.choice([75, 90])))
+
+
+def plant_copies(originals: list[Path], chosen: list[Path], folder: Path, every: int = 1) -> None:
+    """`original/NAME`, and `KIND/NAME` for the chosen: each gets one in `every` of the kinds, in turn."""
+    rng = np.random.default_rng(100)
+    (folder / "original").mkdir(parents=True, exist_ok=True)
+    for path in originals:
         shutil.copyfile(path, folder / "original" / path.name)
-        turn, rest = divmod(int(path.stem), 5)
-        if rest == offset:
-            image = Image.open(path).convert("RGB")
-            for name in [list(EDITS)[turn % len(EDITS)]] if one_edit else EDITS:
-                EDITS[name](image, rng).save(folder / name / path.name, quality=int(rng.choice([75, 90])))
+    for turn, path in enumerate(chosen):
+        image = opened(path)
+        for kind in list(COPIES)[turn % every :: every]:
+            save(COPIES[kind](image, rng), folder / kind / path.name, rng)
 
 
 def pairs_of(groups: list[Group]) -> list[tuple[str, str]]:
@@ -44,12 +64,12 @@ def pairs_of(groups: list[Group]) -> list[tuple[str, str]]:
 
 
 def score(pairs: list[tuple[str, str]], keys: list[str]) -> tuple[float, dict[str, float]]:
-    """Pair precision, and by edit and in all, the share of copies that are paired with their original."""
-    right = [sorted(map(Path, pair)) for pair in pairs if Path(pair[0]).name == Path(pair[1]).name]
-    kinds = [{path.parent.name for path in pair} for pair in right]
+    """Pair precision, and by kind and in all, the share of copies that are paired with their original."""
+    right = [pair for pair in pairs if Path(pair[0]).name == Path(pair[1]).name]
+    kinds = [{Path(key).parent.name for key in pair} for pair in right]
     found = Counter(name for pair in kinds if "original" in pair for name in pair - {"original"})
-    made = Counter(name for key in keys if (name := Path(key).parent.name) in EDITS)
-    shares = {name: found[name] / made[name] for name in EDITS}
+    made = Counter(name for key in keys if (name := Path(key).parent.name) in COPIES)
+    shares = {name: found[name] / made[name] for name in COPIES if made[name]}
     return len(right) / max(1, len(pairs)), shares | {"all": found.total() / made.total()}
 
 
@@ -57,30 +77,15 @@ def phash_pairs(folder: Path, keys: list[str]) -> tuple[int, list[tuple[str, str
     """The widest Hamming radius that keeps the precision, chosen knowing the truth, and its pairs."""
     import imagehash
 
-    hashes = np.array([int(str(imagehash.phash(Image.open(folder / key))), 16) for key in keys], np.uint64)
+    hashes = np.array([int(str(imagehash.phash(opened(folder / key))), 16) for key in keys], np.uint64)
     first, second = np.triu_indices(len(keys), 1)
     gaps = np.bitwise_count(hashes[first] ^ hashes[second])
-    names = np.array([int(Path(key).stem) for key in keys])
+    names = np.unique([Path(key).name for key in keys], return_inverse=True)[1]
     right = names[first] == names[second]
-    radius = max(r for r in range(gaps.min(), 33) if right[gaps <= r].mean() >= PRECISION)
+    radius = max((r for r in range(gaps.min(), 33) if right[gaps <= r].mean() >= PRECISION), default=0)
     return radius, [
         (keys[a], keys[b]) for a, b in zip(first[gaps <= radius], second[gaps <= radius], strict=True)
     ]
-
-
-def draw_sheets(folder: Path, pairs: list[tuple[str, str]], stem: Path) -> None:
-    """100 of the pairs, drawn at random, on two contact sheets."""
-    chosen, side = np.random.default_rng(0).permutation(len(pairs))[:100], 128
-    for page, numbers in enumerate(np.array_split(chosen, 2)):
-        sheet = Image.new("RGB", (5 * (2 * side + 24), 10 * (side + 14)), "white")
-        for at, number in enumerate(numbers):
-            left, top = at % 5 * (2 * side + 24), at // 5 * (side + 14)
-            ImageDraw.Draw(sheet).text((left, top), str(50 * page + at + 1), "black")
-            for place, key in enumerate(pairs[number]):
-                sheet.paste(
-                    Image.open(folder / key).resize((side, side)), (left + place * (side + 2), top + 12)
-                )
-        sheet.save(f"{stem}-{page + 1}.png")
 
 
 def groups_in(folder: Path, options: argparse.Namespace) -> list[Group]:
@@ -90,75 +95,241 @@ def groups_in(folder: Path, options: argparse.Namespace) -> list[Group]:
         return twindex.duplicates(index, client=cluster.client)
 
 
+def cifar(data: Path) -> Iterator[tuple[str, bytes]]:
+    """Each picture's name, such as `test_0001-cat.jpg`, and its content."""
+    with tarfile.open(data / "cifar10.tar.gz") as archive:
+        for member in archive:
+            if member.isfile():
+                path = Path(member.name)
+                yield f"{path.stem}-{path.parent.name}.jpg", archive.extractfile(member).read()
+
+
+def write_cifar(folder: Path, prefix: str = "") -> list[Path]:
+    folder.mkdir(parents=True)
+    for name, content in cifar(data_folder()):
+        if name.startswith(prefix):
+            (folder / name).write_bytes(content)
+    return sorted(folder.iterdir())
+
+
 def copies(options: argparse.Namespace, folder: Path) -> None:
-    plant_copies(options.data / "corel1k", folder, options.offset, options.one_edit)
+    """Every second COREL picture of the offset, and the even camera photos, each with every kind of copy."""
+    data = data_folder()
+    photos = sorted((data / "photos").glob("*.jpg"))
+    plant_copies(corel(data), corel(data, options.offset)[::2], folder)
+    plant_copies(photos, photos[1::2], folder)
     keys = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.jpg"))
     if options.cifar:
-        with tarfile.open(options.data / "cifar10.tar.gz") as archive:
-            archive.extractall(folder, filter="data")
-    groups = groups_in(folder, options)
-    pairs, planted = pairs_of(groups), set(keys)
-    own = [pair for pair in pairs if planted.intersection(pair)]
+        write_cifar(folder / "cifar")
+    groups, planted = groups_in(folder, options), set(keys)
+    ours = [pair for pair in pairs_of(groups) if planted.intersection(pair)]
     radius, rival = phash_pairs(folder, keys)
-    for name, found in (("twindex", own), (f"pHash, radius {radius}", rival)):
-        precision, shares = score(found, keys)
-        print(f"{name}: {len(found):,} pairs, precision {precision:.4f}")
-        print("  found " + ", ".join(f"{edit} {share:.3f}" for edit, share in shares.items()))
+    kept = [
+        (group.keep, key) for group in groups for key in group.keys[1:] if group.keep.startswith("original/")
+    ]
+    on_camera = [key for key in keys if not Path(key).stem.isdigit()]
+    columns = {
+        "Found": score(ours, keys),
+        "Of the camera photos": score([pair for pair in ours if pair[0] in on_camera], on_camera),
+        "With the original kept": score([pair for pair in kept if pair[1] in planted], keys),
+        f"pHash, radius {radius}": score(rival, keys),
+    }
+    rows = [[kind, *(f"{shares[kind]:.3f}" for _, shares in columns.values())] for kind in [*COPIES, "all"]]
+    show(["Copy", *columns], [*rows, ["precision", *(f"{each:.4f}" for each, _ in columns.values())]])
     print(
         "Wrongly joined:",
-        sorted({(Path(a).name, Path(b).name) for a, b in own if Path(a).name != Path(b).name}),
+        sorted({(Path(a).name, Path(b).name) for a, b in ours if Path(a).name != Path(b).name}),
     )
-    if options.cifar:
-        others = [pair for pair in pairs if not planted.issuperset(pair)]
-        count = sum(not planted.issuperset(group.keys) for group in groups)
-        print(f"{len(pairs):,} pairs in all, of which {len(others):,} in {count:,} groups are of CIFAR-10")
-        options.cifar.mkdir(parents=True, exist_ok=True)
-        draw_sheets(folder, pairs, options.cifar / "all")
-        draw_sheets(folder, others, options.cifar / "cifar")
+
+
+def pairs(options: argparse.Namespace, folder: Path) -> None:
+    """Pairs that align but are no copies, and pairs of an original and a worse copy, each judged alone."""
+    from twindex.copies.comparison import compare
+    from twindex.copies.pictures import DecodedFile
+
+    rng, data = np.random.default_rng(100), data_folder()
+
+    def saved(image: Image.Image, *later: Image.Image) -> DecodedFile:
+        file = io.BytesIO()
+        if later:
+            image.save(file, rng.choice(["TIFF", "WEBP"]), save_all=True, append_images=later)
+        else:
+            image.save(file, "JPEG", quality=int(rng.choice([75, 90])))
+        return DecodedFile(file.getvalue())
+
+    tiny = [content for name, content in cifar(data) if name.startswith("test_000")]
+    sets = {
+        "COREL": [path.read_bytes() for path in corel(data, options.offset)[::2]],
+        "Camera": [path.read_bytes() for path in sorted((data / "photos").glob("*.jpg"))[1::2]],
+        "CIFAR-10": tiny,
+    }
+    joined, kept, made = Counter(), Counter(), Counter()
+    for title, contents in sets.items():
+        for content in contents:
+            image, original = opened(io.BytesIO(content)), DecodedFile(content)
+            for kind, make in DISTINCT.items():
+                if (
+                    title == "COREL"
+                    or kind in ("subject", "colour")
+                    or (title == "Camera" and kind != "invoice")
+                ):
+                    files = [original if each is image else saved(each) for each in make(image, rng)]
+                    verdict = compare(*files)
+                    made[kind, title] += 1
+                    joined[kind, title] += bool(verdict and any(verdict.covers))
+                    kept[kind, title] += bool(verdict and verdict.better > 0)
+            small = ImageOps.contain(image, (256, 256)) if title != "CIFAR-10" else image
+            verdict = compare(
+                saved(small, small.rotate(180), small),
+                saved(small, small.rotate(180), with_subject(small, rng)),
+            )
+            made["later frame", title] += 1
+            joined["later frame", title] += bool(verdict and any(verdict.covers))
+    kinds = [*DISTINCT, "later frame"]
+    rows = [[kind, *(f"{joined[kind, each]} of {made[kind, each]}" for each in sets)] for kind in kinds]
+    show(["Pairs joined", *sets], rows)
+    rows = [
+        [kind, *(f"{kept[kind, each]} of {made[kind, each]}" for each in sets)]
+        for kind in ("watermarked", "captioned")
+    ]
+    show(["With --edited, the original leads", *sets], rows)
 
 
 def look_alikes(options: argparse.Namespace, folder: Path) -> None:
-    """100 different pictures of each kind, and halved copies of 20 of them."""
+    """50 different pictures of each kind, and halved copies of 20 of them."""
     rng = np.random.default_rng(100)
     for kind, draw in LOOK_ALIKES.items():
         (folder / kind).mkdir(parents=True)
-        for number in range(100):
+        for number in range(50):
             image = draw(rng)
             image.save(folder / kind / f"{number}.jpg", quality=90)
             if number < 20:
                 halved(image, rng).save(folder / kind / f"{number}.half.jpg", quality=90)
-    pairs = pairs_of(groups_in(folder, options))
+    found, rows = pairs_of(groups_in(folder, options)), []
     for kind in LOOK_ALIKES:
-        own = [pair for pair in pairs if pair[0].startswith(f"{kind}/")]
+        own = [pair for pair in found if pair[0].startswith(f"{kind}/")]
         right = sum(a.split(".")[0] == b.split(".")[0] for a, b in own)
-        print(f"{kind}: {len(own) - right} wrong pairs; {right} of 20 halved copies found")
+        rows.append([kind, right, len(own) - right])
+    show(["Kind", "Halved copies found, of 20", "Wrong pairs"], rows)
+
+
+def leakage(options: argparse.Namespace, folder: Path) -> None:
+    """CIFAR-10's test images against its training images, with copies of 500 of those among them."""
+    rng, train = np.random.default_rng(100), write_cifar(folder / "train", "train")
+    write_cifar(folder / "test", "test")
+    kinds = [kind for kind in COPIES if kind not in ("on_phone", "squared", "padded")]
+    for number, path in enumerate(rng.choice(train[10_000:], 50 * len(kinds), replace=False)):
+        kind = kinds[number % len(kinds)]
+        save(COPIES[kind](opened(path), rng), folder / "test" / kind / path.name, rng)
+    with local_cluster(options.workers) as cluster:
+        twindex.build(
+            folder / "train",
+            folder / "x.twx",
+            descriptor=options.descriptor,
+            hasher="lsh",
+            client=cluster.client,
+        )
+        found = twindex.duplicates(
+            folder / "x.twx", other=folder / "test", edited=True, client=cluster.client
+        )
+    near = [copy for copy in found if copy.match != "edited"]
+    right = Counter(Path(copy.query).parent.name for copy in near if Path(copy.query).name == copy.key)
+    show(["Planted copies found, of 50", *kinds], [["", *(right[kind] for kind in kinds)]])
+    own = [copy for copy in found if "/" not in copy.query]
+    print("CIFAR-10's own test images with a match:", dict(Counter(copy.match for copy in own)))
+    if options.sheet:
+        sheet, shown = (
+            Image.new("RGB", (10 * 140, 10 * 70), "white"),
+            [copy for copy in own if copy.match == "near"],
+        )
+        for at, number in enumerate(rng.permutation(len(shown))[:100]):
+            for side, path in enumerate(
+                (folder / "test" / shown[number].query, folder / "train" / shown[number].key)
+            ):
+                sheet.paste(opened(path).resize((64, 64)), (at % 10 * 140 + 65 * side, at // 10 * 70))
+        sheet.save(options.sheet)
+
+
+def different_pictures(count: int) -> Iterator[Image.Image]:
+    """384 x 256 pictures with the detail of photographs: each is two COREL pictures, warped and blended."""
+    rng = np.random.default_rng(0)
+    images = [opened(path).resize((384, 256)) for path in corel(data_folder())]
+    for _ in range(count):
+        layers = []
+        for number in rng.choice(len(images), 2, replace=False):
+            corners = np.array([0, 0, 0, 256, 384, 256, 384, 0]) + rng.uniform(0, 90, 8) * [
+                1,
+                1,
+                1,
+                -1,
+                -1,
+                -1,
+                -1,
+                1,
+            ]
+            layers.append(images[number].transform((384, 256), Image.Transform.QUAD, corners.tolist()))
+        yield Image.blend(*layers, 0.5)
+
+
+def cost(options: argparse.Namespace, folder: Path) -> None:
+    """Whole commands, with default settings. The smaller collection is the first tenth of the larger."""
+    rng, kinds, large = np.random.default_rng(100), list(COPIES.values()), options.items
+    pictures = different_pictures(large)
+    for number, image in enumerate(islice(pictures, large * 19 // 20)):
+        tenth = folder / "large" / str(number * 200 // (19 * large))
+        save(image, tenth / f"{number}.jpg", rng)
+        if number % 19 == 0:
+            save(kinds[number // 19 % len(kinds)](image, rng), tenth / f"{number} copy.jpg", rng)
+    collections = {"5% copies, a tenth": folder / "large/0", "5% copies": folder / "large"}
+    original, others = corel(data_folder())[537], sorted((folder / "large").glob("[1-9]/*[0-9].jpg"))
+    for title in ("others", "identical files", "resized and recompressed copies"):
+        target = collections[f"A tenth and 5,000 {title}"] = shutil.copytree(
+            folder / "large/0", folder / title
+        )
+        for number in range(5000):
+            if title.startswith("resized"):
+                width = int(rng.integers(192, 385))
+                copy = opened(original).resize((width, round(width * 2 / 3)))
+                copy.save(target / f"more{number}.jpg", quality=int(rng.integers(50, 96)))
+            else:
+                shutil.copyfile(
+                    others[number] if title == "others" else original, target / f"more{number}.jpg"
+                )
+    rows = []
+    command("index", folder / "large/0", folder / "warm.twx", "--json")  # so that no timed command compiles
+    for number, (title, source) in enumerate(collections.items()):
+        index, workers = folder / f"{number}.twx", f"--workers={options.workers}"
+        build = command("index", source, index, workers, "--json")
+        found = command("duplicates", index, workers, "--json", memory=True)
+        listed = sum(len(group["keys"]) - 1 for group in found.printed)
+        times = f"{build.seconds:.1f}", f"{found.seconds:.1f}", f"{found.seconds / build.seconds:.2f}"
+        rows.append(
+            [
+                title,
+                f"{twindex.info(index)['items']:,}",
+                f"{listed:,}",
+                *times,
+                f"{found.driver_bytes / 1e6:.0f}",
+            ]
+        )
+    show(["Collection", "Items", "Copies listed", "Build, s", "`duplicates`, s", "Ratio", "Driver, MB"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    runs = {run.__name__.replace("_", "-"): run for run in (copies, pairs, look_alikes, leakage, cost)}
+    parser.add_argument("part", choices=runs)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument(
-        "--descriptor", default="classic", help="it sets the size at which pictures are decoded"
-    )
-    commands = parser.add_subparsers(required=True)
-    command = commands.add_parser("copies")
-    command.add_argument("data", type=Path)
-    command.add_argument(
-        "--one-edit", action="store_true", help="one copy of each picture, in place of seven"
-    )
-    command.add_argument(
-        "--cifar", type=Path, metavar="SHEETS", help="add CIFAR-10; draw pairs in this folder"
-    )
-    command.add_argument(
-        "--offset", type=int, default=0, choices=range(5), help="1 and 3 were used for tuning"
-    )
-    command.set_defaults(run=copies)
-    commands.add_parser("look-alikes").set_defaults(run=look_alikes)
+    parser.add_argument("--descriptor", default="mobilenet")
+    parser.add_argument("--offset", type=int, default=0, choices=range(5))
+    parser.add_argument("--cifar", action="store_true", help="add CIFAR-10 as distractors")
+    parser.add_argument("--sheet", type=Path, metavar="FILE", help="draw 100 of the pairs that were found")
+    parser.add_argument("--items", type=int, default=20_000, help="in the larger collection of `cost`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        options.run(options, Path(folder, "pictures"))
+        runs[options.part](options, Path(folder, "pictures"))
 
 
 if __name__ == "__main__":

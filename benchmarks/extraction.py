@@ -21,7 +21,6 @@ from threadpoolctl import threadpool_limits
 
 from twindex import descriptors
 from twindex.descriptors.reduction import fit_reduction
-from twindex.descriptors.signature import signatures
 from twindex.images import decode
 
 BATCH = 64
@@ -56,7 +55,6 @@ def extract(descriptor: descriptors.Descriptor, files: list[bytes]) -> np.ndarra
     for batch in batches:
         pictures = [decode(io.BytesIO(file), descriptor.side) for file in batch]
         features.append(descriptor.describe(pictures))
-        signatures(pictures)  # a build makes these too
     return np.concatenate(features)
 
 

@@ -4,7 +4,7 @@
 
 FOLDER holds JPEGs, all good: use 100,000 or more, as both times include loading the model. Each side has
 `--workers` processes that decode, and one that drives the first visible GPU. The loop decodes and resizes as
-twindex does. twindex's time is that of its `extract` stage, which also hashes, makes signatures and writes.
+twindex does. twindex's time is that of its `extract` stage, which also hashes and writes.
 `--without-gpu` lets a CPU stand in, only to check that this runs.
 """
 

@@ -14,13 +14,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
 from PIL import Image
 
 import twindex
+from twindex.deduplication.results import Group
 from twindex.reports.galleries import write_duplicates
 
 ITEMS, WIDTH, CLUSTERS, LABELS = 1_000_000, 128, 1000, 10
@@ -59,7 +59,10 @@ def evaluate(folder: Path) -> None:
 def write_gallery(folder: Path) -> None:
     index = twindex.open(folder / "crops.twx")
     pairs = zip(index.keys().reshape(-1, 2), index.snapshot.columns.rows.reshape(-1, 2), strict=True)
-    groups = [SimpleNamespace(keys=keys, rows=rows, distances=np.zeros(2)) for keys, rows in pairs]
+    plain = dict.fromkeys(
+        ("drop", "identical", "links", "sizes", "file_sizes", "labels", "verdicts"), (None,) * 2
+    )
+    groups = [Group(keys, rows, ["keep", "near"], [0.0, 0.0], **plain) for keys, rows in pairs]
     write_duplicates(folder / "gallery.html", index.snapshot, groups)
 
 

@@ -130,5 +130,4 @@ def test_precision_and_size_on_corel(mobilenet, build, data, tmp_path):
     assert precision(index.search(tmp_path / "x.h5", 21, exact=True).rows) > unrounded - 0.002
 
     (segment,) = index.snapshot.manifest.segments
-    signatures = segment.array("signatures").row_bytes
-    assert (segment.items.size + segment.encoded.size) / len(index) - signatures < 2_500
+    assert (segment.items.size + segment.encoded.size) / len(index) < 2_500

@@ -6,14 +6,15 @@ import os
 import re
 import shutil
 import tarfile
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import twindex
+from benchmarks.copies import scene
 from tests.support import clustered, noise_picture, saved, twindex_command
+from twindex.deduplication.results import Group
 from twindex.reports import galleries, thumbnails
 from twindex.reports.galleries import write_duplicates, write_search
 
@@ -32,7 +33,16 @@ OVERFLOW = "document.documentElement.scrollWidth - window.innerWidth"
 
 def group(index, keys):
     rows = dict(zip(index.keys(), index.snapshot.columns.rows, strict=True))
-    return SimpleNamespace(keys=keys, rows=[rows[key] for key in keys], distances=np.arange(len(keys)) / 8)
+    hashes = dict(zip(index.keys(), map(bytes, index.snapshot.columns.read("hashes")), strict=True))
+    count = len(keys)
+    return Group(
+        keys=keys,
+        rows=[rows[key] for key in keys],
+        matches=["keep"] + ["near"] * (count - 1),
+        distances=np.arange(count) / 8,
+        identical=[hashes[key] == hashes[keys[0]] for key in keys],
+        **dict.fromkeys(("drop", "links", "sizes", "file_sizes", "labels", "verdicts"), (None,) * count),
+    )
 
 
 def embedded(path):
@@ -160,6 +170,24 @@ def test_odd_names_stay_text_and_fit_a_narrow_window(tmp_path, index_of, page, v
     assert sorted(shown.locator("figure .name").all_text_contents()) == sorted(ODD_NAMES.values())
     assert (shown.locator("img").count(), shown.locator("script").count()) == (len(ODD_NAMES), 1)
     assert shown.evaluate(OVERFLOW) <= 0
+
+
+def test_a_pair_is_laid_over_each_other_and_shows_where_it_differs(tmp_path, index_of, client, page, visit):
+    image = scene(np.random.default_rng(0), (240, 160))
+    (tmp_path / "pair").mkdir()
+    image.save(tmp_path / "pair/a.png")
+    image.paste("red", (150, 40, 190, 80))
+    image.crop((20, 10, 230, 150)).rotate(90, expand=True).save(tmp_path / "pair/b.png")
+    index = index_of(tmp_path / "pair")
+    write_duplicates(page, index.snapshot, twindex.duplicates(index, edited=True, client=client))
+    shown = visit(page)
+    drawn = shown.locator("canvas").last.evaluate("canvas => canvas.toDataURL()")
+    gaps = np.asarray(Image.open(io.BytesIO(base64.b64decode(drawn.partition(",")[2]))).convert("RGB"))
+    assert gaps[100:140, 320:360].mean() > 60 and gaps[40:280, 60:260].mean() < 8
+    assert (
+        shown.get_by_text("with the edits boxed").is_visible()
+        and shown.get_by_text("Edited", exact=True).is_visible()
+    )
 
 
 def test_the_policy_stops_a_script_that_got_in(picture_index, page, visit):

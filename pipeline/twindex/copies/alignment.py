@@ -1,176 +1,123 @@
-"""Laying one signature over another, by Lucas and Kanade's method.
+"""Finding the warp that lays one picture on another. All pictures here are (height, width) grey levels."""
 
-A warp is six numbers. It takes the point (u, v) of one picture, measured from the centre in half sides,
-to (u + w0 + w1 u + w2 v, v + w3 + w4 u + w5 v) in the other.
-"""
+from collections.abc import Iterator
 
+import cv2
 import numpy as np
 
-from twindex.copies.planes import between, blurred, relief
-from twindex.numerics import Array, Floats, kernel
+from twindex.copies.overlay import blurred, correlation, in_pixels, overlay, relief, shrunk, to_pixels
+from twindex.numerics import Array
 
-_SETTLED = 0.03  # pixels
-_DAMPING = 0.2
-
-
-def _starts() -> Array:
-    """Warps near those of the usual edits, either way round: cropping, turning and adding a band."""
-    warps = [
-        [0, zoom, turn, 0, -turn, zoom] for zoom in (0, -0.09, 0.1, -0.17, 0.2) for turn in (0, -0.055, 0.055)
-    ]
-    warps += [
-        [0, zoom, 0, edge * stretch, 0, (1 + zoom) * (1 + stretch) - 1]
-        for zoom in (0, -0.08, 0.1)
-        for stretch in (-0.12, 0.14)
-        for edge in (-1, 1)
-    ]
-    return np.array(warps, np.float64)
+_ROUGH_PIXELS = 40 * 40
+_TRACKED_PIXELS = (160 * 160, 1024 * 1024)
+_JUDGED_PIXELS = 64 * 64
+_KEYPOINT_SIDE = 320
+_LEAST_INLIERS = 10
+_SAME_SHAPE = 0.015
 
 
-_STARTS = _starts()
+def agreement(first: Array, second: Array, warp: Array) -> float:
+    """The correlation of the two pictures' detail under a warp: near 1 for copies, near 0 by chance."""
+    if (both := overlay(first, second, warp, _JUDGED_PIXELS)) is None:
+        return 0.0
+    shared = both.shared > 0
+    return correlation(relief(both.first)[shared], relief(both.second)[shared])
 
 
-def align(fixed: Floats, moving: Floats) -> Array:
-    """The warp through which `moving` is most like `fixed`. Both are (side, side) grey levels."""
-    fine, fine_moving = relief(fixed), relief(moving)
-    coarse, coarse_moving = blurred(fine), blurred(fine_moving)
-    warp: Array = _STARTS[_best_start(coarse, coarse_moving)].copy()
-    _refine(coarse, coarse_moving, warp, 2, 8)
-    _refine(fine, fine_moving, warp, 1, 4)
+def fitted(first: Array, second: Array, warp: Array) -> Array | None:
+    """Improve a guess that is right to a twentieth of a side, by Evangelidis and Psarakis's ECC method.
+
+    None if that does not converge, as between unrelated pictures.
+    """
+    if (both := overlay(first, second, warp, _ROUGH_PIXELS)) is None:
+        return None
+    fixed, moving, step = relief(both.first, 2.5), relief(both.second, 2.5), np.eye(2, 3, dtype=np.float32)
+    stop = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 2e-3
+    try:
+        found = cv2.findTransformECC(fixed, moving, step, cv2.MOTION_AFFINE, stop, both.shared, 3)[1]
+    except cv2.error:
+        return None
+    return _corrected(warp, both.to_first, found)
+
+
+def tracked(first: Array, second: Array, warp: Array) -> Array:
+    """Improve a warp to a small part of a pixel, by following corners from one picture into the other.
+
+    RANSAC leaves out the corners of whatever was edited. Without enough corners, the warp stays as it is.
+    """
+    for pixels in _TRACKED_PIXELS:
+        both = overlay(first, second, warp, pixels)
+        if both is None or min(both.shared.shape) < 24:
+            break
+        fixed, moving = (cv2.convertScaleAbs(relief(each, 2.5), alpha=48, beta=128) for each in both[:2])
+        corners = _corners(fixed, both.shared)
+        if len(corners) < _LEAST_INLIERS:
+            break
+        found, ok, _ = cv2.calcOpticalFlowPyrLK(
+            fixed, moving, corners, corners.copy(), winSize=(13, 13), maxLevel=1
+        )
+        if np.count_nonzero(ok) < _LEAST_INLIERS:
+            break
+        step, inliers = cv2.estimateAffine2D(
+            corners[ok[:, 0] > 0], found[ok[:, 0] > 0], None, cv2.RANSAC, 0.7
+        )
+        if step is None or np.count_nonzero(inliers) < max(_LEAST_INLIERS, len(corners) / 3):
+            break
+        if (better := _corrected(warp, both.to_first, step)) is None:
+            break
+        warp = better
+        if both.shared.size < 0.8 * pixels:  # that was the full resolution
+            break
     return warp
 
 
-@kernel(fastmath=True)
-def _best_start(fixed: Floats, moving: Floats) -> int:
-    """Which of `_STARTS` makes the two agree best, on a sparse grid."""
-    side = len(fixed)
-    best, highest = 0, 0.0
-    for number in range(len(_STARTS)):
-        start, product, energy = _STARTS[number], 0.0, 1e-6
-        for y in range(4, side - 3, 2):
-            for x in range(4 + y % 4, side - 3, 4):
-                to_x, to_y = place(start, side, x, y)
-                if 0 <= to_x < side - 1 and 0 <= to_y < side - 1:
-                    value = between(moving, to_x, to_y)
-                    product += fixed[y, x] * value
-                    energy += fixed[y, x] ** 2 + value**2
-        if product / energy > highest:
-            best, highest = number, product / energy
-    return best
+def _corners(image: Array, shared: Array) -> Array:
+    """(n, 2) float32 points that are spread over the picture: in each cell of a grid, its best corner."""
+    factor = min(1, 128 / np.sqrt(image.size))
+    small = shrunk(image, factor)
+    inside = cv2.erode(shrunk(shared, factor), np.ones((5, 5)), borderType=cv2.BORDER_CONSTANT, borderValue=0)
+    points = cv2.goodFeaturesToTrack(small, 80, 0.05, np.sqrt(small.size) / 14, mask=inside)
+    if points is None:
+        return np.empty((0, 2), np.float32)
+    scale = np.divide(image.shape[::-1], small.shape[::-1])
+    corners: Array = ((points.reshape(-1, 2) + 0.5) * scale - 0.5).astype(np.float32)
+    return corners
 
 
-@kernel(fastmath=True)
-def _refine(fixed: Floats, moving: Floats, warp: Array, stride: int, steps: int) -> None:
-    """Improve `warp` in place by Gauss-Newton steps, judged at every `stride`-th pixel off the rim."""
-    side = len(fixed)
-    half, centre = side / 2, (side - 1) / 2
-    grid = np.arange(2, side - 2, stride)
-    count = len(grid) ** 2
-    normal, step, line_misses = np.empty((6, 6)), np.empty(6), np.empty(len(grid))
-    terms = np.zeros((7, count), np.float32)  # how each pixel changes with the six numbers, and its miss
-    weights, weighted = np.empty(count, np.float32), np.empty(count, np.float32)
-    at = 0
-    for y in grid:
-        for x in grid:
-            u, v = (x - centre) / half, (y - centre) / half
-            across, down = (
-                0.5 * (fixed[y, x + 1] - fixed[y, x - 1]),
-                0.5 * (fixed[y + 1, x] - fixed[y - 1, x]),
-            )
-            terms[0, at], terms[1, at], terms[2, at] = across, across * u, across * v
-            terms[3, at], terms[4, at], terms[5, at] = down, down * u, down * v
-            at += 1
-    for _ in range(steps):
-        at = 0
-        for line, y in enumerate(grid):
-            squares = 0.0
-            for x in grid:
-                to_x, to_y = place(warp, side, float(x), float(y))
-                weights[at] = 0
-                if 1 <= to_x < side - 2 and 1 <= to_y < side - 2:
-                    miss = fixed[y, x] - between(moving, to_x, to_y)
-                    terms[6, at], weights[at] = miss, 1 / (1 + miss * miss)
-                    squares += miss * miss
-                at += 1
-            line_misses[line] = squares
-        # Lines that fit far worse than most hold a caption, which must not pull.
-        usual = 2 * np.minimum(line_misses, line_misses.mean()).mean() + 1e-6
-        for line in range(len(grid)):
-            trust = 1 / (1 + (line_misses[line] / usual) ** 2)
-            for at in range(line * len(grid), (line + 1) * len(grid)):
-                weights[at] *= trust
-        for row in range(6):
-            for at in range(count):
-                weighted[at] = weights[at] * terms[row, at]
-            for column in range(row, 7):
-                total = np.float32(0)
-                for at in range(count):
-                    total += weighted[at] * terms[column, at]
-                if column == 6:
-                    step[row] = total
-                else:
-                    normal[row, column] = normal[column, row] = total + _DAMPING * (row == column)
-        _solve(normal, step)
-        moved = 0.0
-        for row in range(6):
-            warp[row] += step[row] / half
-            moved = max(moved, abs(step[row]))
-        if moved < _SETTLED:
-            return
+def _corrected(warp: Array, to_first: Array, step: Array) -> Array | None:
+    """The warp after a step from the first layer of its overlay to the second. None for a wild step."""
+    if not np.abs(step[:, :2] - np.eye(2)).max() < 0.25:
+        return None
+    corrected: Array = to_first @ np.linalg.inv(to_first @ np.vstack([step, [0, 0, 1]])) @ warp
+    return corrected
 
 
-@kernel(inline="always")
-def place(warp: Array, side: int, x: float, y: float) -> tuple[float, float]:
-    """Where a point, in pixels, falls in the other picture."""
-    centre = (side - 1) / 2
-    return (
-        x + warp[0] * side / 2 + warp[1] * (x - centre) + warp[2] * (y - centre),
-        y + warp[3] * side / 2 + warp[4] * (x - centre) + warp[5] * (y - centre),
+def keypoint_warps(first: Array, second: Array) -> Iterator[Array]:
+    """Warps from ORB keypoints, for any crop and any angle: without mirroring, and then with it."""
+    detector, matcher = (
+        cv2.ORB.create(500, edgeThreshold=16, fastThreshold=10),
+        cv2.BFMatcher(cv2.NORM_HAMMING, True),
     )
+    first, second = (shrunk(each, _KEYPOINT_SIDE / np.sqrt(each.size)) for each in (first, second))
+    if min(*first.shape, *second.shape) < 48:
+        return
+    fixed, fixed_bits = detector.detectAndCompute(blurred(first, 0.5), None)
+    for mirror in (np.eye(3), np.array([[-1, 0, 1], [0, 1, 0], [0, 0, 1]])) if len(fixed) else ():
+        image = second if mirror[0, 0] > 0 else cv2.flip(second, 1)
+        moving, moving_bits = detector.detectAndCompute(blurred(image, 0.5), None)
+        matches = matcher.match(moving_bits, fixed_bits) if len(moving) else []
+        if len(matches) < _LEAST_INLIERS:
+            return
+        points = np.array([(moving[each.queryIdx].pt, fixed[each.trainIdx].pt) for each in matches])
+        found, inliers = cv2.estimateAffinePartial2D(points[:, 0].copy(), points[:, 1].copy(), maxIters=500)
+        if found is None or np.count_nonzero(inliers) < _LEAST_INLIERS:
+            continue
+        if 1 / 8 < np.hypot(*found[0, :2]) < 8:
+            matrix = np.vstack([found, [0, 0, 1]])
+            yield np.linalg.inv(to_pixels(first.shape)) @ matrix @ to_pixels(second.shape) @ mirror
 
 
-@kernel(fastmath=True)
-def warped(plane: Floats, warp: Array) -> Floats:
-    """The picture seen through `warp`, by cubic interpolation, with its edges repeated."""
-    side = len(plane)
-    out = np.empty_like(plane)
-    padded = np.empty((side + 4, side + 4), np.float32)
-    for y in range(side + 4):
-        for x in range(side + 4):
-            padded[y, x] = plane[min(max(y - 2, 0), side - 1), min(max(x - 2, 0), side - 1)]
-    for y in range(side):
-        for x in range(side):
-            to_x, to_y = place(warp, side, x, y)
-            to_x, to_y = min(max(to_x, 0), side - 1) + 1, min(max(to_y, 0), side - 1) + 1
-            left, top = np.uint32(to_x), np.uint32(to_y)
-            across, down = _cubic(to_x - left), _cubic(to_y - top)
-            total = 0.0
-            for row in range(4):
-                for column in range(4):
-                    total += (
-                        down[row] * across[column] * padded[np.uint32(top + row), np.uint32(left + column)]
-                    )
-            out[y, x] = total
-    return out
-
-
-@kernel(inline="always")
-def _cubic(t: float) -> tuple[float, float, float, float]:
-    """Keys's weights with a = -0.75, which keeps fine detail better than -0.5 does."""
-    s = 1 - t
-    return -0.75 * t * s * s, (1.25 * t - 2.25) * t * t + 1, (1.25 * s - 2.25) * s * s + 1, -0.75 * s * t * t
-
-
-@kernel()
-def _solve(matrix: Array, values: Array) -> None:
-    """Gauss-Jordan elimination in place. The matrix is positive definite, so it needs no pivoting."""
-    size = len(values)
-    for pivot in range(size):
-        for row in range(size):
-            if row != pivot:
-                factor = matrix[row, pivot] / matrix[pivot, pivot]
-                for column in range(pivot, size):
-                    matrix[row, column] -= factor * matrix[pivot, column]
-                values[row] -= factor * values[pivot]
-    for row in range(size):
-        values[row] /= matrix[row, row]
+def keeps_shape(warp: Array, first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether a warp between arrays of those shapes leaves circles round, as far as rounding allows."""
+    longer, shorter = np.linalg.svd(in_pixels(warp, first, second)[:2, :2], compute_uv=False)
+    return bool(longer / shorter < 1 + _SAME_SHAPE + 1 / min(*first[:2], *second[:2]))

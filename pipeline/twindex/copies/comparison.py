@@ -1,104 +1,247 @@
-"""The distance between two signatures, which depends on nothing else in the collection."""
+"""Judging a pair of pictures: align them, compare them in colour, and see which holds more."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
 import numpy as np
 
-from twindex.copies.alignment import align, place, warped
-from twindex.copies.detail import FEATURELESS, RICH, RIM, SOFT, grade
-from twindex.copies.planes import slopes, smoothed
-from twindex.numerics import Array, Codes, Floats, kernel
+from twindex.copies.alignment import agreement, fitted, keeps_shape, keypoint_warps, tracked
+from twindex.copies.differences import differences
+from twindex.copies.margins import Margin, margin_of
+from twindex.copies.overlay import Overlay, overlay, shrunk
+from twindex.copies.pictures import DecodedFile, flattened
+from twindex.copies.quality import compare_quality
+from twindex.copies.thumbnails import SYMMETRIES, Box, inner_boxes, match_crop, match_whole, onto
+from twindex.copies.tones import has_few_tones, is_grey, toned
+from twindex.copies.verdicts import FARTHEST, NEAR, Verdict, moved
+from twindex.errors import BadImageError
+from twindex.numerics import Array
 
-THRESHOLD = 0.1
-FARTHEST = 1.0
+cv2.setNumThreads(1)  # a worker has one core
 
-_NOISE = 2 * 4.0**2  # slopes of less than about 4 grey levels a pixel count for little
-_SPOT_NOISE = 2 * 2.0**2
-_RESIZED_SPOT = 0.4  # resampling alone moves the worst spot of a plain picture by up to a quarter
-_SOFT_COST = 3.0  # with little detail, agreement is weaker evidence
-_MOST_GAIN = 1.4
-_LEAST_OVERLAP = 0.5
-_BAND_ROWS = 10  # a caption a fifth of the height, and the blur on either side of it
-_BAND_COST = 3.0  # or a moved subject would pass for a caption
-
-
-def distance(keeper: Codes, other: Codes, same_size: bool) -> float:
-    """From 0, for signatures that agree everywhere once aligned, to 1. Unrelated ones are near 0.8.
-
-    `same_size` says that the two pictures have the same size in pixels.
-    """
-    # This stays Python: as one kernel it would take twice as long to compile, and run hardly faster.
-    fixed, moving = keeper.astype(np.float32), other.astype(np.float32)
-    grades = grade(fixed), grade(moving)
-    if FEATURELESS in grades:
-        return FARTHEST
-    warp = align(fixed, moving)
-    shared = _overlap(warp, len(fixed))
-    if np.count_nonzero(shared) < _LEAST_OVERLAP * (len(shared) - 2 * RIM) ** 2:
-        return FARTHEST
-    misses, energies = _differences(smoothed(fixed), smoothed(warped(moving, warp)), shared)
-    overall = _overall(misses, energies)
-    if RICH in grades:
-        return overall
-    if SOFT in grades:
-        return min(FARTHEST, _SOFT_COST * overall)
-    # Two pages or screenshots can be all layout, and differ in one word. So the worst spot decides.
-    worst = float(np.sqrt((misses / (energies + _SPOT_NOISE)).max()))
-    return min(FARTHEST, max(overall, worst if same_size else _RESIZED_SPOT * worst))
+_MOST_PIXELS = 2_100_000
+_LEAST_SCORE = 0.6  # of the thumbnails' best match, for it to be refined
+_LIKELY_WHOLE = 0.95
+_LEAST_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.95
+_CLEARLY_WORSE = (
+    1.5  # an excess; at 1, noise alone might leave the worse of two copies as the only one to cover the other
+)
+_MOST_PLACES = 12
+_BORDER_CONTRAST = 25  # levels; more than JPEG's ringing beside a border
+_SAME_MEAN = 1.5  # levels
 
 
-@kernel()
-def _overlap(warp: Array, side: int) -> Array:
-    """(side - 1, side - 1) whether each 2 x 2 block is off the rim of both pictures."""
-    shared = np.zeros((side - 1, side - 1), np.bool_)
-    low, high = RIM + 0.2, side - 1 - RIM - 0.2
-    for y in range(RIM, side - 1 - RIM):
-        for x in range(RIM, side - 1 - RIM):
-            to_x, to_y = place(warp, side, x + 0.5, y + 0.5)
-            shared[y, x] = low < to_x < high and low < to_y < high
-    return shared
+class _Fit(NamedTuple):
+    """How well each of two pictures explains the other, where they overlap."""
+
+    excesses: tuple[float, float]  # over the tolerance, if the first is taken for the original, or the second
+    retoned: bool
+    both: Overlay
+    excess: Array  # of each pixel of `both`, for the better of the two explanations
 
 
-@kernel(fastmath=True)
-def _differences(first: Floats, second: Floats, shared: Array) -> tuple[Floats, Floats]:
-    """At each block and at equal contrast: the two slopes' squared difference, and their summed squares."""
-    (ax, ay), (bx, by) = slopes(first), slopes(second)
-    side = len(shared)
-    own = theirs = 1e-6
-    for y in range(side):
-        for x in range(side):
-            a, b = ax[y, x] ** 2 + ay[y, x] ** 2, bx[y, x] ** 2 + by[y, x] ** 2
-            # Only blocks whose slopes agree say anything about contrast.
-            agreement = max(ax[y, x] * bx[y, x] + ay[y, x] * by[y, x], 0) * shared[y, x]
-            weight = agreement / (a + b + _NOISE) ** 2
-            own += weight * a
-            theirs += weight * b
-    gain = min(max(np.sqrt(own / theirs), 1 / _MOST_GAIN), _MOST_GAIN)
-    misses, energies = np.empty_like(ax), np.empty_like(ax)
-    for y in range(side):
-        for x in range(side):
-            across, down = gain * bx[y, x], gain * by[y, x]
-            misses[y, x] = shared[y, x] * ((ax[y, x] - across) ** 2 + (ay[y, x] - down) ** 2)
-            energies[y, x] = shared[y, x] * (ax[y, x] ** 2 + ay[y, x] ** 2 + across**2 + down**2)
-    return misses, energies
+def compare(first: DecodedFile, second: DecodedFile, keypoints: bool = True) -> Verdict | None:
+    """None if the two do not align. `keypoints` allows the slowest way to align them, if the others fail."""
+    if first.content > second.content:  # so that the order of the two cannot change the verdict
+        found = compare(second, first, keypoints)
+        return found.reversed() if found else None
+    best = None
+    for warp in _warps(first, second, keypoints):
+        if best and _moves(best.warp, warp, first, second) < 0.1:
+            continue
+        verdict = _judge(first, second, warp)
+        if verdict and (not best or verdict.distance < best.distance):
+            best = verdict
+        if best and best.distance <= NEAR:
+            break
+    return best
 
 
-@kernel(fastmath=True)
-def _overall(misses: Floats, energies: Floats) -> float:
-    """The root mean square of the relative misses where there is detail, without a band if that pays.
+def _warps(first: DecodedFile, second: DecodedFile, keypoints: bool) -> Iterator[Array]:
+    """Whole on whole if that is likely, as it is for most copies, and then the best that can be found."""
+    whole = match_whole(first.views[0], second.views[0])
+    if whole.score >= _LIKELY_WHOLE:
+        yield whole.warp
+        guess = whole
+    else:
+        inside, around = match_crop(first.views, second.views), match_crop(second.views, first.views)
+        guess = inside if inside.score >= around.score else around._replace(warp=np.linalg.inv(around.warp))
+    greys = [cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in _flat_alike(first, second, guess.warp)]
 
-    Squaring makes little of the slight differences that any edit leaves everywhere.
-    """
-    side = len(misses)
-    wrong, detail = np.zeros(side + 1), np.zeros(side + 1)  # sums over the rows above each
-    for y in range(side):
-        row_wrong = row_detail = 0.0
-        for x in range(side):
-            scale = 1 / (energies[y, x] + _NOISE)
-            row_wrong += min(misses[y, x] * scale, 1) ** 2
-            row_detail += energies[y, x] * scale
-        wrong[y + 1], detail[y + 1] = wrong[y] + row_wrong, detail[y] + row_detail
-    least = wrong[side] / detail[side] if detail[side] > 0 else FARTHEST
-    for top in range(side - _BAND_ROWS + 1):
-        left = detail[side] - detail[top + _BAND_ROWS] + detail[top]
-        if left > detail[side] / 3:
-            least = min(least, _BAND_COST * (wrong[side] - wrong[top + _BAND_ROWS] + wrong[top]) / left)
-    return min(FARTHEST, float(np.sqrt(max(least, 0))))
+    def guesses() -> Iterator[Array]:
+        if guess.score >= _LEAST_SCORE and (warp := fitted(*greys, guess.warp)) is not None:
+            yield warp
+        if keypoints:
+            yield from keypoint_warps(*greys)
+
+    for warp in guesses():
+        if agreement(*greys, warp) >= _LEAST_AGREEMENT - 0.15:
+            warp = tracked(*greys, warp)
+            if agreement(*greys, warp) >= _LEAST_AGREEMENT:
+                if whole.score < _LIKELY_WHOLE and _moves(whole.warp, warp, first, second) < 1:
+                    yield whole.warp
+                yield warp
+                if whole.score >= _LIKELY_WHOLE or agreement(*greys, warp) > _SURE_AGREEMENT:
+                    return
+    if guess.score >= _LIKELY_WHOLE > whole.score:  # a sky has nothing to align by, but its border is sharp
+        yield from _inside_border(first, second, greys[0])
+        yield from map(np.linalg.inv, _inside_border(second, first, greys[1]))
+
+
+def _inside_border(outer: DecodedFile, inner: DecodedFile, grey: Array) -> Iterator[Array]:
+    """The warp that makes one picture fill the other's border, if it may. `grey` is the outer in full."""
+    for view in outer.views[1:2]:
+        if (match := match_whole(view, inner.views[0])).score >= _LIKELY_WHOLE:
+            yield from (onto(box) @ match.warp for box in inner_boxes(grey, _BORDER_CONTRAST)[-1:])
+
+
+def _moves(warp: Array, other: Array, first: DecodedFile, second: DecodedFile) -> float:
+    """How far apart two warps put any corner, in pixels of the smaller picture."""
+    side = min(max(each.picture.image.size) for each in (first, second))
+    return side * float(np.abs((warp - other) @ [[0, 1, 1, 0], [0, 0, 1, 1], [1, 1, 1, 1]]).max())
+
+
+def _flat_alike(first: DecodedFile, second: DecodedFile, warp: Array) -> tuple[Array, Array]:
+    """The pixels of both. If only one is transparent, it is put on the colour that the other shows there."""
+    if first.layer and second.layer:
+        return np.asarray(flattened(first.layer, (96,) * 3)), np.asarray(flattened(second.layer, (96,) * 3))
+    if second.layer:
+        return _flat_alike(second, first, np.linalg.inv(warp))[::-1]
+    if first.layer and (both := overlay(np.asarray(first.layer), second.pixels, warp, 128 * 128)):
+        alpha = both.first[..., 3]
+        clear = alpha <= alpha.min() + 2
+        share = alpha[clear][:, None] / 255
+        behind = (both.second[clear] - share * both.first[clear][:, :3]) / (1 - share).clip(0.02)
+        colour = np.rint(np.median(behind, axis=0)).clip(0, 255).astype(int).tolist()
+        return np.asarray(flattened(first.layer, tuple(colour))), second.pixels
+    return first.pixels, second.pixels
+
+
+def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | None:
+    one, other = _flat_alike(first, second, warp)
+    if (fit := _fit(one, other, warp)) is None:
+        return None
+    whole = any(np.array_equal(warp, symmetry) for symmetry in SYMMETRIES)
+    excesses = np.array(fit.excesses)
+    if excesses.min() <= 1:
+        # Stretched, one plain shape passes for another.
+        stretched = (
+            not whole
+            and not keeps_shape(warp, one.shape, other.shape)
+            and has_few_tones(fit.both.first[::4, ::4])
+        )
+        excesses = np.maximum(excesses, 1.5 if stretched else _unseen_excess(first, second, warp))
+    distance = min(FARTHEST, NEAR * float(excesses.min()))
+    if distance > NEAR:
+        greys = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (one, other))
+        if agreement(*greys, warp) < _LEAST_AGREEMENT:
+            return None
+    margins = margin_of(one, warp), margin_of(other, np.linalg.inv(warp))
+    wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
+    metadata = _ahead(first.header.metadata, second.header.metadata)
+    if distance > NEAR:
+        larger = _ahead(abs(np.linalg.det(warp)) < 0.9, abs(np.linalg.det(warp)) > 1.1)
+        better = wholeness or metadata or _less_marked(fit)
+        return Verdict(warp, distance, (False, False), better or larger, places=_places(fit))
+
+    quality = compare_quality(first.native, second.native, warp)
+    transparency = _ahead(bool(first.layer), bool(second.layer))
+    depth = _ahead(first.header.deep, second.header.deep)
+    colour = _ahead(not is_grey(fit.both.first), not is_grey(fit.both.second))
+    covers = [
+        bool(excesses[at] <= _CLEARLY_WORSE)
+        and margins[1 - at] is not Margin.PICTURE
+        and Margin.ADDITION not in margins
+        and -sign not in (quality.detail, transparency, depth, colour)
+        for at, sign in enumerate((1, -1))
+    ]
+    larger = _ahead(abs(np.linalg.det(warp)) < 1, abs(np.linalg.det(warp)) > 1) * (
+        margins[0] is margins[1] is Margin.PICTURE
+    )
+    # A camera's own file is no enlargement, however soft it is.
+    original = metadata * (metadata * _ahead(*(np.prod(each.size) for each in (first, second))) > 0)
+    better = _ahead(*covers) or wholeness or larger or colour or quality.detail or original or quality.clear
+    better = better or metadata
+    plain = not fit.retoned and np.abs(warp - np.eye(3)).max() < 0.01
+    finer = (quality.slight or _ahead(second.header.step, first.header.step)) if plain else 0
+    return Verdict(warp, distance, (covers[0], covers[1]), better, bool(plain), finer)
+
+
+_WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}
+
+
+def _ahead(first: float, second: float) -> int:
+    return int(first > second) - int(first < second)
+
+
+def _fit(first: Array, second: Array, warp: Array) -> _Fit | None:
+    if (both := overlay(first, second, warp, _MOST_PIXELS)) is None:
+        return None
+    # Most copies have their original's tones, and a curve that was fitted to them could only add errors.
+    means = np.array([cv2.mean(each, both.shared)[:3] for each in both[:2]])
+    greys = is_grey(both.first), is_grey(both.second)
+    found = []
+    if np.ptp(means, axis=0).max() < _SAME_MEAN and greys[0] == greys[1]:
+        found.append(differences(both.first, both.second, both.shared, False))
+        if found[0].worst <= 1:
+            return _Fit((found[0].worst,) * 2, False, both, found[0].excess)
+    forward, retoned = toned(both.first, both.second, both.shared)
+    if retoned or not found:
+        found = [differences(forward, both.second, both.shared, retoned)]
+    if retoned or greys[0] != greys[1]:
+        # Brightening clips, and making grey loses colour, so often only one of the two explains the other.
+        backward, changed = toned(both.second, both.first, both.shared)
+        found.append(differences(both.first, backward, both.shared, changed))
+    best = min(found, key=lambda each: each.worst)
+    return _Fit((found[0].worst, found[-1].worst), retoned, both, best.excess)
+
+
+def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array) -> float:
+    """The worst difference, over its tolerance, in what the first frames' colours do not show."""
+    if first.header.frames != second.header.frames:
+        return FARTHEST / NEAR
+    worst = 0.0
+    if first.layer and second.layer:
+        alphas = (np.asarray(layer.getchannel("A").convert("RGB")) for layer in (first.layer, second.layer))
+        if both := overlay(*alphas, warp, _MOST_PIXELS):
+            worst = float(differences(*both[:3], False).excess.max())
+    try:
+        for frames in (
+            zip(first.later_frames(), second.later_frames(), strict=True) if first.header.frames > 1 else ()
+        ):
+            if not np.array_equal(*frames):
+                fit = _fit(*frames, warp)
+                worst = max(worst, min(fit.excesses) if fit else FARTHEST / NEAR)
+            if worst > 1:
+                break
+    except BadImageError:
+        return FARTHEST / NEAR
+    return worst
+
+
+def _less_marked(fit: _Fit) -> int:
+    """Which is more likely the unedited one: a caption or a watermark stands out from what is around it."""
+    factor = min(1, 256 / np.sqrt(fit.excess.size))
+    where = shrunk(fit.excess, factor) > 0.8
+    if not where.any():
+        return 0
+    standing_out = []
+    for layer in fit.both[:2]:
+        small = shrunk(layer, factor).astype(np.float32)
+        calm = (~where).astype(np.float32)[..., None]
+        around = cv2.blur(small * calm, (41, 41)) / (cv2.blur(calm, (41, 41))[..., None] + 1e-3)
+        standing_out.append(float(np.abs(small - around)[where].mean()))
+    return _ahead(standing_out[1], standing_out[0])
+
+
+def _places(fit: _Fit) -> tuple[Box, ...]:
+    """Boxes in the first picture around the largest patches that differ."""
+    reach = max(3, round(np.sqrt(fit.excess.size) / 40))
+    patches = cv2.dilate((fit.excess > 1).astype(np.uint8), np.ones((reach, reach), np.uint8))
+    stats = cv2.connectedComponentsWithStats(patches)[2][1:].tolist()
+    stats.sort(key=lambda patch: -patch[cv2.CC_STAT_AREA])
+    return tuple(
+        moved((x - 0.5, y - 0.5, x + width - 0.5, y + height - 0.5), fit.both.to_first)
+        for x, y, width, height, _ in stats[:_MOST_PLACES]
+    )

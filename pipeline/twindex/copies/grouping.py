@@ -1,52 +1,194 @@
-"""From pairs to groups. Items are numbered by rank: a lower number is a better keeper.
+"""Choosing which pairs to compare, and turning the verdicts into groups. Items go by number.
 
-Confirmed pairs join items into families, which may be chains. A family is then split into groups in which
-every member was itself compared with the keeper.
+An item joins a keeper only on a verdict about those very two, never through a third. So the choice of pairs
+decides what is found and what it costs, but cannot make a group unsafe. Each item takes part in a bounded
+number of comparisons, and in a flood of copies in about one.
 """
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from twindex.copies.comparison import distance
-from twindex.numerics import Array, Codes
+from twindex.copies.verdicts import Verdict
+from twindex.numerics import Array
 
-_FIRST_KEEPERS = 4  # of a family, which every member tries besides the keepers of its own leads
+TRIES = 3
+"""How many of its candidates an item is compared with, likeliest first."""
 
+_SETTLING_ROUNDS = 3
 
-def families(count: int, first: Array, second: Array) -> Array:
-    """(count,) the best-ranked item that each is joined to through these pairs, which may be itself."""
-    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    labels = connected_components(graph, directed=False)[1]
-    heads: Array = np.unique(labels, return_index=True)[1][labels]
-    return heads
+Pair = tuple[int, int]
 
 
-def split(
-    items: Array, heads: Array, leads: Array, sizes: Array, signatures: Iterable[Codes], threshold: float
-) -> tuple[Array, Array]:
-    """The keeper of each of these ascending items, which make up whole families, and its distance from it.
+class Candidates(NamedTuple):
+    """Pairs that may be copies, likeliest first. Each field has a row for each."""
 
-    The other arguments follow `items`: their families' heads, (n, k) better-ranked items that may be copies
-    or else -1, and (n, 2) sizes in pixels. Each joins the best keeper in reach, or becomes one. It tries only
-    a few, so a long chain costs no more for each item than a short one.
-    """
-    keepers, distances = items.copy(), np.zeros(len(items))
-    places = np.searchsorted(items, leads).clip(max=len(items) - 1)
-    related = (items[places] == leads) & (heads[places] == heads[:, None])
-    kept: dict[int, tuple[Codes, list[int]]] = {}
-    earliest: dict[int, list[int]] = {}
-    for at, signature in enumerate(signatures):
-        firsts, size = earliest.setdefault(int(heads[at]), []), sizes[at].tolist()
-        for keeper in sorted({*firsts, *keepers[places[at, related[at]]].tolist()}):
-            gap = distance(kept[keeper][0], signature, kept[keeper][1] == size)
-            if gap <= threshold:
-                keepers[at], distances[at] = keeper, gap
+    pairs: Array  # (m, 2)
+    same: Array  # their whole thumbnails are all but equal
+    close: Array  # the index's search finds them so close that they are worth trying keypoints on
+
+
+class Traits(NamedTuple):
+    """What settles the choice between equal pictures. Each has a value for every item, and less is better."""
+
+    preference: Array  # the first of the user's patterns that matches it
+    indirect: Array  # 1 if it is reached through a link, plus 2 inside an archive
+    modified: Array  # when its file last was
+    key_lengths: Array  # a copy's name is usually its original's and a suffix
+
+
+class Grouping:
+    """Compare the pairs that `rounds` yields and `record` each verdict. Then ask for the `keepers`."""
+
+    def __init__(self, candidates: Candidates, traits: Traits, promise: Array, limit: float) -> None:
+        """`promise` is higher for items that are likelier to be keepers. `limit` is the greatest distance."""
+        self._candidates, self._traits, self._promise, self._limit = candidates, traits, promise, limit
+        self._verdicts: dict[Pair, Verdict] = {}
+        self._compared: set[Pair] = set()
+
+    def record(self, pair: Pair, verdict: Verdict | None) -> None:
+        self._compared.add(_sorted(pair))
+        if verdict:
+            self._verdicts[pair] = verdict
+
+    def forget(self, items: set[int]) -> None:
+        """Drop what was found about items that have turned out to be unreadable."""
+        self._verdicts = {pair: each for pair, each in self._verdicts.items() if items.isdisjoint(pair)}
+
+    def verdict(self, first: int, second: int) -> Verdict:
+        return self._verdicts.get((first, second)) or self._verdicts[second, first].reversed()
+
+    def rounds(self) -> Iterator[dict[Pair, bool]]:
+        """Pairs to compare, each with whether to try keypoints. A round depends on the verdicts before it."""
+        pairs, same, close = self._candidates
+        # Pictures that look the same all meet the most promising of them, which is mostly their keeper.
+        heads: dict[int, int] = {}
+        labels, items = self._components(pairs[same]), np.unique(pairs[same])
+        items = items[np.argsort(-self._promise[items], kind="stable")].tolist()
+        yield self._new(((heads.setdefault(labels[item], item), item) for item in items), False)
+        for _ in range(TRIES):
+            labels = self._components([pair for pair in self._verdicts if any(self._covers(pair))])
+            chosen: dict[Pair, tuple[Pair, bool]] = {}
+            busy: set[int] = set()
+            for at in np.flatnonzero(labels[pairs[:, 0]] != labels[pairs[:, 1]]).tolist():
+                first, second = pair = tuple(pairs[at].tolist())
+                if _sorted(pair) not in self._compared and not busy.issuperset(pair):
+                    busy.update(pair)
+                    chosen.setdefault(_sorted((labels[first], labels[second])), (pair, bool(close[at])))
+            yield dict(chosen.values())
+        # Items that are linked only through others now meet the best of those that they are linked to.
+        for _ in range(_SETTLING_ROUNDS):
+            ranking = _Ranking(self)
+            wanted = [(root, item) for item, root in ranking.roots.items()]
+            for links in ([pair for pair in self._verdicts if any(self._covers(pair))], list(self._verdicts)):
+                labels, heads = self._components(links), {}
+                wanted += [(heads.setdefault(labels[item], item), item) for item in ranking.order]
+            if not (new := self._new(wanted, True)):
                 break
-        else:
-            kept[int(items[at])] = signature.copy(), size
-            if len(firsts) < _FIRST_KEEPERS:
-                firsts.append(int(items[at]))
-    return keepers, distances
+            yield new
+
+    def keepers(self, listed: Callable[[Verdict], bool]) -> tuple[dict[int, int], dict[int, int]]:
+        """Each near copy's keeper; and for items that are kept, a better one of which each is an edit.
+
+        Only edits whose verdicts are `listed` count.
+        """
+        ranking, copies, edits = _Ranking(self), dict[int, int](), dict[int, int]()
+        places = {item: place for place, item in enumerate(ranking.order)}
+        covering, aligned = defaultdict(list), defaultdict(list)
+        for pair in self._verdicts:
+            for (one, other), covers in zip((pair, pair[::-1]), self._covers(pair), strict=True):
+                if places[one] < places[other] and (covers or listed(self._verdicts[pair])):
+                    (covering if covers else aligned)[other].append(one)
+        for item in ranking.order:
+            for found, others in ((copies, covering[item]), (edits, aligned[item])):
+                if kept := [other for other in others if other not in copies]:
+                    found[item] = min(kept, key=places.__getitem__)
+                    break
+        return copies, edits
+
+    def _covers(self, pair: Pair) -> tuple[bool, bool]:
+        verdict = self._verdicts[pair]
+        return verdict.covers if verdict.distance <= self._limit else (False, False)
+
+    def _new(self, pairs: Iterable[Pair], keypoints: bool) -> dict[Pair, bool]:
+        new = {_sorted(pair): pair for pair in pairs if pair[0] != pair[1]}
+        return {pair: keypoints for key, pair in new.items() if key not in self._compared}
+
+    def _components(self, pairs: Array | list[Pair]) -> Array:
+        """A label for every item, which those that the pairs connect share."""
+        ends = np.reshape(pairs, (-1, 2)).astype(np.int64).T
+        graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(self._promise),) * 2)
+        labels: Array = connected_components(graph, directed=False)[1]
+        return labels
+
+
+class _Ranking:
+    """The items that have a verdict, in an `order` in which each comes after a better copy of it, if any.
+
+    `roots` gives each the unbeaten item that a chain of better copies leads up to.
+    """
+
+    def __init__(self, grouping: Grouping) -> None:
+        self._traits, verdicts = grouping._traits, grouping._verdicts
+        self._votes = _orientation_votes(verdicts)
+        wins, losses, beats, beaten = Counter[int](), Counter[int](), defaultdict(list), set()
+        for pair, verdict in verdicts.items():
+            winner, loser = pair if self._first_wins(pair, verdict) else pair[::-1]
+            wins[winner] += 1
+            losses[loser] += 1
+            if any(grouping._covers(pair)):
+                beats[winner].append(loser)
+                beaten.add(loser)
+        ranked = sorted({*wins, *losses}, key=lambda item: (item in beaten, losses[item], -wins[item], item))
+        self.roots = {item: item for item in ranked if item not in beaten}
+        waiting = deque(self.roots)
+        for item in ranked:
+            while waiting:
+                for loser in beats[winner := waiting.popleft()]:
+                    if loser not in self.roots:
+                        self.roots[loser] = self.roots[winner]
+                        waiting.append(loser)
+            if item not in self.roots:  # near-equals can beat each other in a circle
+                self.roots[item] = item
+                waiting.append(item)
+        self.order = list(self.roots)
+
+    def _first_wins(self, pair: Pair, verdict: Verdict) -> bool:
+        if verdict.better:
+            return verdict.better > 0
+        preference, indirect, modified, key_lengths = self._traits
+
+        def standing(item: int, finer: int) -> tuple[int, ...]:
+            # Pixels do not tell which of two was turned or brightened. The other copies and the dates may.
+            origin = () if verdict.plain else (-self._votes[item], modified[item])
+            return preference[item], -finer, indirect[item], *origin, key_lengths[item], item
+
+        return standing(pair[0], verdict.finer) < standing(pair[1], -verdict.finer)
+
+
+def _orientation_votes(verdicts: dict[Pair, Verdict]) -> dict[int, int]:
+    """For each item, how many of those that it is linked to face the same way, itself included."""
+    links: dict[int, list[tuple[int, Array]]] = defaultdict(list)
+    for (first, second), verdict in verdicts.items():
+        turn = verdict.warp[:2, :2]
+        turn = np.sign(turn) * (np.abs(turn) == np.abs(turn).max(axis=1, keepdims=True))
+        links[first].append((second, turn))
+        links[second].append((first, turn.T))
+    facing: dict[int, tuple[int, ...]] = {}
+    for start in links:
+        waiting = deque([(start, np.eye(2))])
+        while waiting:
+            item, turn = waiting.popleft()
+            if item not in facing:
+                facing[item] = start, *turn.astype(int).ravel().tolist()
+                waiting.extend((other, turn @ step) for other, step in links[item] if other not in facing)
+    counts = Counter(facing.values())
+    return {item: counts[way] for item, way in facing.items()}
+
+
+def _sorted(pair: Pair) -> Pair:
+    return pair if pair[0] < pair[1] else pair[::-1]

@@ -7,7 +7,6 @@ PACKAGE = Path(__file__).parents[1]
 
 # The folders and files that define kernels, with all that those import. A test checks that none is missing.
 _SOURCES = (
-    "copies",
     "hamming/direct.py",
     "hamming/matches.py",
     "hamming/planes.py",

@@ -1,14 +1,15 @@
 """Search results and groups of duplicates as one page of thumbnails."""
 
 import base64
+import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from twindex.locations import Location
+from twindex.locations import Location, absolute
 from twindex.numerics import Array
 from twindex.progress import Progress
 from twindex.reports.pages import write_page
@@ -16,26 +17,18 @@ from twindex.reports.target import check_target
 from twindex.reports.thumbnails import Thumbnail, shrunk, side_for, thumbnails
 from twindex.search.index import Hits, Matches
 from twindex.search.snapshot import Snapshot
-from twindex.wording import counted, distance_text
+from twindex.wording import counted, distance_text, visible
+
+if TYPE_CHECKING:
+    from twindex.copies.verdicts import Verdict
+    from twindex.deduplication.results import Copy, Group
 
 # Past these a browser would struggle, and nobody would look. The page says what it leaves out.
 MOST_CARDS = 60_000
 MOST_IN_SECTION = 1_000
 
 _NO_PICTURE = "No picture"
-
-
-class Group(Protocol):
-    """Copies of one picture, the suggested keeper first."""
-
-    @property
-    def keys(self) -> Sequence[str] | Array: ...
-
-    @property
-    def rows(self) -> Sequence[int] | Array: ...
-
-    @property
-    def distances(self) -> Sequence[float] | Array: ...
+_MARKS = {"keep": "Keep", "link": "Link", "edited": "Edited"}
 
 
 class _List(NamedTuple):
@@ -48,8 +41,6 @@ class _Item(NamedTuple):
     key: str
     label: str
     size: str
-    digest: bytes
-    link: bool
     thumbnail: Thumbnail
 
 
@@ -62,6 +53,7 @@ class _Card:
     size: str = ""
     label: str = ""
     phrase: bool = False  # the key is a phrase, which stands where a picture would
+    overlay: str = ""  # JSON: how to lay it on its section's first picture, and where they differ
 
 
 @dataclass(frozen=True)
@@ -71,6 +63,7 @@ class _Section:
     lead: _Card
     cards: list[_Card]
     left_out: int
+    warning: str = ""
 
 
 def write_search(
@@ -106,26 +99,27 @@ def write_search(
 
 
 def write_duplicates(
-    path: Location, snapshot: Snapshot, groups: Sequence[Group], progress: Progress | None = None
+    path: Location, snapshot: Snapshot, groups: "Sequence[Group]", progress: Progress | None = None
 ) -> None:
-    """A section for each group, with each member's distance from the keeper."""
+    """A section for each group, which can lay any member over the keeper and show where they differ."""
     check_target(path)
     lists = _fitting(_List(group.keys, group.rows, group.distances) for group in groups)
     items, _ = _items(snapshot, lists, 0, progress or Progress())
 
+    def card(group: "Group", at: int) -> _Card:
+        item, same = items[group.rows[at]], group.identical[at]
+        distance = "identical" if same else distance_text(group.distances[at], snapshot.cosine)
+        size = f"{item.size}, {_bytes_text(group.file_sizes[at])}" if group.file_sizes[at] else item.size
+        shown = _card(item, _MARKS.get(group.matches[at], ""), distance if at else "")
+        label = group.labels[at] if group.labels_disagree else item.label
+        return replace(shown, size=size, label=label, overlay=_overlay(group.verdicts[at]))
+
     def sections() -> Iterator[_Section]:
-        for number, group in enumerate(lists, 1):
-            (keeper, _), *others = ((items[row], distance) for row, distance in _shown(group))
-            cards = [
-                _card(
-                    item,
-                    "Link" if item.link else "",
-                    "identical" if item.digest == keeper.digest else distance_text(distance, snapshot.cosine),
-                )
-                for item, distance in others
-            ]
-            count, lead = len(group.rows), _card(keeper, "Keep", "")
-            yield _Section(f"Group {number:,}", counted(count, "item"), lead, cards, count - 1 - len(cards))
+        for number, group in enumerate(groups[: len(lists)], 1):
+            count = len(group.rows)
+            lead, *cards = (card(group, at) for at in range(min(count, MOST_IN_SECTION)))
+            title, warning = f"Group {number:,}", "Labels disagree" if group.labels_disagree else ""
+            yield _Section(title, counted(count, "item"), lead, cards, count - 1 - len(cards), warning)
 
     members = sum(len(group.rows) for group in groups)
     summary = (
@@ -134,6 +128,53 @@ def write_duplicates(
         else "No duplicates were found"
     )
     _write(path, snapshot, "Duplicates", summary, "groups", sections(), len(lists), len(groups))
+
+
+def write_copies(
+    path: Location,
+    snapshot: Snapshot,
+    other: Location,
+    copies: "Sequence[Copy]",
+    progress: Progress | None = None,
+) -> None:
+    """A section for each item of another source that has a copy in the index, with that copy first."""
+    check_target(path)
+    shown, progress = copies[: MOST_CARDS // 2], progress or Progress()
+    items, side = _items(
+        snapshot, [_List([copy.key], [copy.row], [0.0]) for copy in shown], len(shown), progress
+    )
+    pictures: dict[str, Thumbnail] = {}
+    if snapshot.manifest.descriptor:
+        with progress.stage("thumbnails", len(shown)) as advance:
+            pictures = thumbnails(absolute(other), {copy.query: copy.digest for copy in shown}, side, advance)
+
+    def sections() -> Iterator[_Section]:
+        for number, copy in enumerate(shown, 1):
+            distance = (
+                "identical" if copy.match == "identical" else distance_text(copy.distance, snapshot.cosine)
+            )
+            thumbnail, mark = pictures.get(copy.query, _NO_PICTURE), _MARKS.get(copy.match, "")
+            card = _Card(copy.query, thumbnail, mark, distance, overlay=_overlay(copy.verdict))
+            yield _Section(f"Match {number:,}", copy.match, _card(items[copy.row], "Indexed", ""), [card], 0)
+
+    summary = f"Matches for {counted(len(copies), 'item')} of {visible(absolute(other))}"
+    _write(path, snapshot, "Duplicates", summary, "matches", sections(), len(shown), len(copies))
+
+
+def _overlay(verdict: "Verdict | None") -> str:
+    """The warp in the order of a canvas's `transform`, and the boxes around what differs."""
+    if verdict is None:
+        return ""
+    values = {"warp": verdict.warp[:2].T.ravel(), "places": verdict.places}
+    return json.dumps(
+        {name: np.round(each, 4).tolist() for name, each in values.items()}, separators=(",", ":")
+    )
+
+
+def _bytes_text(size: int) -> str:
+    return (
+        f"{size / 1e6:.1f} MB" if size >= 999_500 else f"{size / 1e3:.0f} kB" if size >= 1000 else f"{size} B"
+    )
 
 
 def _query_cards(found: Hits | Matches, side: int) -> Iterator[_Card]:
@@ -184,10 +225,9 @@ def _items(
             pictures = thumbnails(snapshot.manifest.source, hashes, side, advance)
     # A folder's name is in the key already.
     labels = [""] * len(rows) if snapshot.settings.labels == "folders" else column("labels").tolist()
-    links = column("links").tolist()
     return {
-        row: _Item(key, label, size, hashes[key], link, pictures.get(key, _NO_PICTURE))
-        for (row, key), label, size, link in zip(keys.items(), labels, sizes, links, strict=True)
+        row: _Item(key, label, size, pictures.get(key, _NO_PICTURE))
+        for (row, key), label, size in zip(keys.items(), labels, sizes, strict=True)
     }, side
 
 

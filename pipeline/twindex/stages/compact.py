@@ -37,6 +37,7 @@ def compact(build: Build, segments: Segments, due: list[int]) -> Segments:
         arrays = {
             name: StoredArray.plan(f"{path}/{name}", (rows, *array.shape[1:]), array.dtype, step)
             for name, array in like.items()
+            if name != "signatures"  # format 1 stored these thumbnails, and nothing reads them now
         }
         sums = []
         for shard in range(arrays["keys"].shard_count):

@@ -9,7 +9,6 @@ import pyarrow as pa
 from xxhash import xxh3_64
 
 from twindex import descriptors
-from twindex.descriptors import signature
 from twindex.images import Picture
 from twindex.images.isolation import IsolatedDecoder
 from twindex.numerics import Array
@@ -43,7 +42,7 @@ class Describer:
     def arrays(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape of a row, and the type, of each array that is made from an item's content."""
         arrays = {"hashes": ((16,), "uint8"), "features": ((self.width,), self.dtype)}
-        pictures = {"sizes": ((2,), "uint32"), "signatures": (signature.SHAPE, "uint8")}
+        pictures = {"sizes": ((2,), "uint32")}
         return {**arrays, **(pictures if self.descriptor else {})}
 
     def describe(self, pictures: Sequence[Picture]) -> dict[str, Array]:
@@ -63,10 +62,7 @@ class Describer:
 
 def picture_columns(pictures: Sequence[Picture]) -> dict[str, Array]:
     """The arrays that do not depend on the descriptor."""
-    return {
-        "sizes": np.array([(picture.width, picture.height) for picture in pictures], np.uint32),
-        "signatures": signature.signatures(pictures),
-    }
+    return {"sizes": np.array([(picture.width, picture.height) for picture in pictures], np.uint32)}
 
 
 def choose_describer(build: Build, found: Scan, listed: Partitions) -> Describer:

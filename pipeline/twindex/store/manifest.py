@@ -12,9 +12,7 @@ MAX_SEGMENT_ROWS = 1 << 22
 class RawSegment(Record):
     """Rows that were stored together, one for each item, before a model has encoded them."""
 
-    items: (
-        ArrayGroup  # keys, stamps, hashes, labels, links and features; for images also sizes and signatures
-    )
+    items: ArrayGroup  # keys, stamps, hashes, labels, links and features; for images also sizes
     deleted: ArrayGroup | None = None  # tombstones: the `rows` that were skipped, removed or replaced
 
     @property

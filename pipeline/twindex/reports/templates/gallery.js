@@ -22,6 +22,63 @@ function fillRepeats(cards) {
   }
 }
 
+const element = (tag, properties = {}, ...children) => {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+};
+
+// Lay a card's picture over the first of its section, aligned, and beside that show what differs.
+async function compare(card) {
+  const section = card.closest("section");
+  const [under, over] = [section.querySelector(".lead img"), card.querySelector("img")];
+  section.querySelector(".compared")?.classList.remove("compared");
+  card.classList.add("compared");
+  await Promise.all([under.decode(), over.decode()]);
+  const { warp, places } = JSON.parse(card.dataset.overlay);
+  const scale = 480 / Math.max(under.naturalWidth, under.naturalHeight);
+  const [width, height] = [under.naturalWidth, under.naturalHeight].map((side) => Math.round(side * scale));
+  const [overlaid, difference] = [0, 1].map(() => element("canvas", { width, height }));
+
+  function draw(canvas, opacity, blend) {
+    const context = canvas.getContext("2d");
+    context.reset();
+    context.drawImage(under, 0, 0, width, height);
+    context.save();
+    context.scale(width, height);
+    context.transform(...warp);
+    Object.assign(context, { globalAlpha: opacity, globalCompositeOperation: blend });
+    context.drawImage(over, 0, 0, 1, 1);
+    context.restore();
+    return context;
+  }
+  const slider = element("input", { type: "range", min: 0, max: 1, step: 0.05, value: 0.5 });
+  slider.addEventListener("input", () => draw(overlaid, slider.valueAsNumber, "source-over"));
+  draw(overlaid, 0.5, "source-over");
+  const marks = Object.assign(draw(difference, 1, "difference"), { strokeStyle: "#ff3b30", lineWidth: 3 });
+  for (const [left, top, right, bottom] of places) {
+    marks.strokeRect(left * width, top * height, (right - left) * width, (bottom - top) * height);
+  }
+  section.querySelector(".comparison").replaceChildren(
+    element("div", {}, overlaid, element("label", {}, "Overlay", slider)),
+    element("div", {}, difference, element("p", {}, places.length ? "Difference, with the edits boxed" : "Difference")),
+  );
+}
+
+function offerComparisons(section) {
+  const cards = [...section.querySelectorAll("[data-overlay]:has(img)")];
+  if (!cards.length || !section.querySelector(".lead img")) return;
+  const [pair, shown] = [element("div", { className: "pair" }), section.querySelector(".cards")];
+  shown.replaceWith(pair);
+  pair.append(shown, element("div", { className: "comparison" }));
+  for (const card of cards) {
+    Object.assign(card, { tabIndex: 0, title: "Lay this over the first picture" }).classList.add("comparable");
+    card.addEventListener("click", () => compare(card));
+    card.addEventListener("keydown", (event) => event.key === "Enter" && compare(card));
+  }
+  if (shown.contains(cards[0])) compare(cards[0]);
+}
+
 function show(wanted) {
   const pages = Math.max(1, Math.ceil(matching.length / perPage));
   page = Math.min(pages, Math.max(1, Math.trunc(wanted) || 1));
@@ -30,6 +87,7 @@ function show(wanted) {
   // Copies, so that the browser can let go of the pictures of a page that has been left.
   main.replaceChildren(...shown.map((section) => document.importNode(section, true)));
   main.querySelectorAll("section > .cards").forEach(fillRepeats);
+  main.querySelectorAll("section").forEach(offerComparisons);
 
   const [from, to, all] = [first + 1, first + shown.length, matching.length].map((n) => n.toLocaleString("en"));
   position.value = shown.length ? `${from} to ${to} of ${all} ${position.dataset.things}` : "Nothing matches";

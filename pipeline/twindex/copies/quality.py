@@ -1,0 +1,166 @@
+"""Which of two copies has more real detail, and which has lost less to compression.
+
+A file's header can mislead: a small picture can be enlarged, and a poor JPEG saved again as a PNG. So this
+looks at the same patch of both, at each file's own resolution.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.fft import dctn
+
+from twindex.copies.overlay import in_pixels, shrunk
+from twindex.copies.thumbnails import WHOLE, Box
+from twindex.copies.verdicts import moved
+from twindex.numerics import Array
+
+_PATCH = 128  # pixels each way, in the picture with the lower resolution
+_SAME_SCALE = 1.02
+_CLEARLY_LARGER = 1.2
+_MOST_SCALE = 3  # finer detail than that changes nothing
+# Bands of frequencies, in shares of the highest that the picture with the lower resolution can hold.
+_LOW, _ABOVE = (0.03, 0.13), (1.25, 1.8)
+_BANDS = (0.6, 0.92), (0.3, 0.6), (0.15, 0.3)
+_ENLARGED = 1.06, 1.1, 1.1  # damping of each band that only enlarging explains; shrinking never raises one
+_BLURRED = 1.4
+_NOISE = 2.0  # grey levels
+_EMPTY = 0.03  # of the top band's power
+_ROUNDING = 0.05  # the power of the noise in 8 bits
+_BLOCK_COSINES = (
+    dctn(np.eye(64).reshape(64, 8, 8), axes=(1, 2), norm="ortho").reshape(64, 64).astype(np.float32)
+)
+
+
+class Quality(NamedTuple):
+    """Each is 1 if the first picture is ahead, -1 if the second is, and otherwise 0."""
+
+    detail: int  # by so much that the other cannot stand in for it
+    clear: int  # by some more pixels, or by far less compression
+    slight: int = 0  # by a little less compression
+
+
+def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
+    """For two (height, width) grey pictures at their own resolutions, of which `warp` aligns the second."""
+    scale = np.sqrt(abs(np.linalg.det(in_pixels(warp, first.shape, second.shape))))
+    if scale < 1 / _SAME_SCALE:
+        return Quality(*(-each for each in compare_quality(second, first, np.linalg.inv(warp))))
+    box = _busiest(second, moved(WHOLE, np.linalg.inv(warp)))
+    small = _cut(second, box)
+    if min(small.shape) < 12:
+        return Quality(0, int(scale > _SAME_SCALE))
+    # Coefficient (i, j) of either patch is then that of one and the same wave.
+    ours, theirs = _spectrum(_counterpart(first, warp, second.shape, box, scale)), _spectrum(small)
+
+    def power(one: Array, other: Array, band: tuple[float, float]) -> float:
+        return _band_mean(one, other, band, small.shape) + (one is other) * _ROUNDING / small.size
+
+    contrast = np.sqrt(power(ours, ours, _LOW) / power(theirs, theirs, _LOW))
+    ours = ours / contrast
+    shared, our_power, their_power = (
+        np.array([power(*pair, band) for band in _BANDS])
+        for pair in ((ours, theirs), (ours, ours), (theirs, theirs))
+    )
+    # By band: how many times more strongly the other picture shows what this one has, less its uncertainty.
+    unexplained = (our_power * their_power - shared**2).clip(0)
+    error = np.sqrt(unexplained / [small.size * (high**2 - low**2) for low, high in _BANDS])
+    our_damping, their_damping = (shared - 2 * error) / our_power, (shared - 2 * error) / their_power
+    blurred = int(their_damping[1:].max() > _BLURRED) - int(our_damping[1:].max() > _BLURRED)
+    if scale <= _SAME_SCALE:
+        kept = _coefficients(first, moved(box, warp)) / _coefficients(second, box)
+        return Quality(blurred, *(int(kept > ratio) - int(kept < 1 / ratio) for ratio in (1.6, 1.15)))
+    # Resampling damps the smaller picture's top frequencies, in whichever of the two was made from the other.
+    # Sharpening the smaller looks the same, but only an enlargement has next to nothing above them.
+    damped = bool((our_damping > _ENLARGED).any())
+    finer = np.sqrt(abs(np.square(ours).sum() - np.square(ours[: small.shape[0], : small.shape[1]]).sum()))
+    empty = (
+        scale < 1.4 or power(ours, ours, _ABOVE) < _EMPTY * power(theirs, theirs, _BANDS[0]) or finer < 1.2
+    )
+    if (damped and empty) or _repeats_pixels(_cut(first, moved(box, warp)), scale):
+        return Quality(min(blurred, 0), -1)
+    real = not damped and finer > _NOISE and (not empty or their_damping[0] > 1)
+    return Quality(int(real and scale > _CLEARLY_LARGER), 1)
+
+
+def _busiest(image: Array, within: Box) -> Box:
+    """The patch inside a box that has the most detail."""
+    left, top, right, bottom = within
+    height, width = image.shape
+    across, down = min(_PATCH / width, 0.94 * (right - left)), min(_PATCH / height, 0.94 * (bottom - top))
+    edges = cv2.convertScaleAbs(cv2.Laplacian(shrunk(image, 1 / max(1, min(image.shape) // 96)), cv2.CV_16S))
+    boxes = [
+        (x, y, x + across, y + down)
+        for x in np.linspace(left + 0.03 * (right - left), right - 0.03 * (right - left) - across, 3).tolist()
+        for y in np.linspace(top + 0.03 * (bottom - top), bottom - 0.03 * (bottom - top) - down, 3).tolist()
+    ]
+    return max(boxes, key=lambda box: int(_cut(edges, box).sum()))
+
+
+def _pixel_box(shape: tuple[int, ...], box: Box) -> list[int]:
+    return [round(at * side) for at, side in zip(box, shape[::-1] * 2, strict=True)]
+
+
+def _cut(image: Array, box: Box) -> Array:
+    left, top, right, bottom = _pixel_box(image.shape, box)
+    return image[top:bottom, left:right]
+
+
+def _counterpart(image: Array, warp: Array, shape: tuple[int, ...], box: Box, scale: float) -> Array:
+    """What an image shows where `_cut` takes a box from another of that shape, `scale` times as large."""
+    left, top, right, bottom = _pixel_box(shape, box)
+    size = [round(min(scale, _MOST_SCALE) * side) for side in (right - left, bottom - top)]
+    image = shrunk(image, _MOST_SCALE / scale)
+    patch = np.diag([1 / shape[1], 1 / shape[0], 1]) @ [
+        [right - left, 0, left],
+        [0, bottom - top, top],
+        [0, 0, 1],
+    ]
+    matrix = in_pixels(warp @ patch, image.shape, (size[1], size[0]))[:2]
+    exact = np.abs(matrix - np.rint(matrix)).max() < 1e-4
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if exact else cv2.INTER_LANCZOS4)
+    return cv2.warpAffine(image, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _spectrum(patch: Array) -> Array:
+    """Cosine coefficients, at a scale that does not depend on the number of pixels."""
+    coefficients: Array = dctn(patch.astype(np.float32), norm="ortho") / patch.size**0.5
+    coefficients[0, 0] = 0
+    return coefficients
+
+
+def _band_mean(one: Array, other: Array, band: tuple[float, float], shape: tuple[int, ...]) -> float:
+    """The mean product of two spectra in a band, given in shares of the top frequency of a patch's shape."""
+    sums, counts = [], []
+    for share in band:
+        corner = slice(round(share * shape[0])), slice(round(share * shape[1]))
+        sums.append(float((one[corner] * other[corner]).sum(dtype=np.float64)))
+        counts.append(one[corner].size)
+    return (sums[1] - sums[0]) / max(1, counts[1] - counts[0])
+
+
+def _repeats_pixels(patch: Array, scale: float) -> bool:
+    """Whether about as many columns equal their neighbours as nearest-neighbour enlargement would leave."""
+    steps = np.square(np.diff(patch.astype(np.float32), axis=1)).mean(axis=0)
+    around = cv2.dilate(steps[None], np.ones((1, 2 * int(np.ceil(scale)) - 1), np.uint8))[0]
+    busy = around > around.mean() / 4
+    share = np.count_nonzero((steps < 0.1 * around) & busy) / max(1, np.count_nonzero(busy))
+    # In a drawing that is truly sharp, columns repeat too, but not all the way across and not so evenly.
+    return bool(busy.mean() > 0.7 and scale > 1.1 and 0.75 < share / (1 - 1 / scale) < 1.15)
+
+
+def _coefficients(image: Array, box: Box) -> float:
+    """The share of a patch's 8 x 8 cosine coefficients that are not 0, as JPEG leaves most of them.
+
+    Mirroring and turning move the grid of blocks, so it is tried from each corner of the picture.
+    """
+    height, width = image.shape
+    left, top, right, bottom = _pixel_box(image.shape, box)
+    shares = []
+    for down in {-top % 8, (height - top) % 8}:
+        for across in {-left % 8, (width - left) % 8}:
+            rows, columns = (bottom - top - down) // 8, (right - left - across) // 8
+            patch = image[top + down :, left + across :][: 8 * rows, : 8 * columns]
+            blocks = patch.reshape(rows, 8, columns, 8).swapaxes(1, 2).reshape(-1, 64)
+            kept = np.abs(blocks.astype(np.float32) @ _BLOCK_COSINES) > 2.5
+            shares.append((np.count_nonzero(kept) + 1) / (kept.size + 1))
+    return min(shares)

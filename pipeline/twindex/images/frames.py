@@ -1,0 +1,79 @@
+"""What `decode` leaves out: a file's later frames, its transparency, and how it was saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from PIL import Image
+from PIL.ImageFile import ImageFile
+
+from twindex.errors import BadImageError
+from twindex.images.colour import reduced_rgb
+from twindex.images.decoding import _TURNS, _orientation
+from twindex.images.depth import DEEP_MODES
+from twindex.images.formats import open_raster
+from twindex.images.png import with_small_metadata
+from twindex.images.settings import decoder_settings
+from twindex.limits import MAX_PIXELS
+
+_LEAST_METADATA = 32  # bytes; EXIF with only an orientation takes no more
+_TIFF_METADATA = (270, 271, 272, 306, 315, 700, 34665)  # description, camera, date, artist, XMP and EXIF
+_LOSSY = ("WEBP", "AVIF", "HEIF", "GIF")
+_USUAL_STEP = 20.0  # a JPEG's at quality 83, for lossy formats that do not tell theirs
+
+
+@dataclass(frozen=True)
+class Header:
+    frames: int
+    transparent: bool  # it has an alpha channel or a transparent colour, which may be unused
+    deep: bool  # it is decoded with more than 8 bits a sample
+    metadata: bool  # it has EXIF or XMP that says more than which way is up
+    step: float  # the mean quantisation step of a JPEG's brightness; 0 if the format is lossless
+
+
+def read_header(file: BinaryIO) -> Header:
+    """Read no pixels. Raises `BadImageError` when the content is at fault."""
+    with _opened(file) as image:
+        tables = getattr(image, "quantization", None)
+        step = sum(tables[min(tables)]) / 64 if tables else _USUAL_STEP * (image.format in _LOSSY)
+        metadata = any(len(image.info.get(name) or b"") > _LEAST_METADATA for name in ("exif", "xmp"))
+        metadata = metadata or any(tag in getattr(image, "tag_v2", ()) for tag in _TIFF_METADATA)
+        transparent, deep = image.has_transparency_data, image.mode in DEEP_MODES
+        return Header(getattr(image, "n_frames", 1), transparent, deep, metadata, step)
+
+
+def decode_frame_by_frame(file: BinaryIO, side: int) -> Iterator[Image.Image]:
+    """Every frame or page, upright and reduced as by `decode`: RGBA if it has transparency, or else RGB."""
+    with _opened(file) as image:
+        for number in range(getattr(image, "n_frames", 1)):
+            image.seek(number)
+            if image.width * image.height > MAX_PIXELS:
+                raise BadImageError(f"frame {number + 1} is over the limit of {MAX_PIXELS:,} pixels")
+            image.load()
+            factor = max(1, min(image.size) // side)
+            if image.has_transparency_data and image.mode not in DEEP_MODES:
+                small = image.convert("RGBA").reduce(factor)
+            else:
+                small = reduced_rgb(image, (factor, factor))
+            turn = _TURNS.get(_orientation(image))
+            yield small if turn is None else small.transpose(turn)
+
+
+@contextmanager
+def _opened(file: BinaryIO) -> Iterator[ImageFile]:
+    try:
+        with decoder_settings:
+            file.seek(0)
+            try:
+                image = open_raster(file)
+            except (ValueError, SyntaxError):
+                if (repaired := with_small_metadata(file)) is None:
+                    raise
+                image = open_raster(repaired)
+            with image:
+                yield image
+    except (BadImageError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # decoders meet bad data with errors of every type
+        raise BadImageError(f"the image is damaged or of an unsupported kind ({error})") from error
