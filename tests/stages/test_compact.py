@@ -86,10 +86,9 @@ def test_after_compact_and_gc_no_file_holds_a_deleted_pictures_key_or_features(
 @pytest.mark.parametrize("hasher", ["lsh", "bre"])
 def test_a_model_that_stores_a_deleted_vector_is_trained_again(build, client, tmp_path, hasher):
     rows = clustered(4000 if hasher == "lsh" else 200, width=16)
-    if hasher == "lsh":
-        rows[-10:] += 6 * np.eye(16)[:10] + 3  # each of these outliers may become a centroid
+    table = {"bits": 1500} if hasher == "lsh" else {}  # so many lists that some have one training point
     index = tmp_path / "x.twx"
-    build(saved(tmp_path / "x.npy", rows), index, hasher=hasher, bits=8)
+    build(saved(tmp_path / "x.npy", rows), index, hasher=hasher, bits=8, table=table)
     assert hasher == "bre" or twindex.info(index)["training"]["network"]["lone_centroids"]
     assert not twindex.compact(index, client=client).published
     assert not build(saved(tmp_path / "x.npy", rows[:-10]), index).trained

@@ -16,8 +16,9 @@ from twindex.surrogate.validation import make_validation_set, share_scanned
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-DEFAULT, PAPER = TableSettings(), TableSettings(preset="paper", steps=100)
-EITHER = pytest.mark.parametrize("settings", [DEFAULT, PAPER], ids=["default", "paper"])
+DEFAULT, TUNED, PAPER = TableSettings(), TableSettings(steps=20), TableSettings(preset="paper", steps=100)
+TRAINED = pytest.mark.parametrize("settings", [TUNED, PAPER], ids=["tuned", "paper"])
+EVERY_WAY = pytest.mark.parametrize("settings", [DEFAULT, TUNED, PAPER], ids=["default", "tuned", "paper"])
 
 
 def cloud(rows, width=12):
@@ -33,7 +34,7 @@ def test_the_table_and_its_sample_grow_with_the_collection():
     assert all(training_sample_size(list_count) >= 32 * list_count for list_count in (1, 500, 2048, 65_536))
 
 
-@EITHER
+@EVERY_WAY
 @pytest.mark.parametrize(
     "points",
     [
@@ -75,6 +76,16 @@ def test_awkward_samples_give_a_usable_network(points, settings):
         json.dumps(notes, allow_nan=False)
 
 
+def test_the_default_is_plain_k_means_and_a_setting_trains_it():
+    points = cloud(3000)
+    network, notes = fit_network(points, 70, DEFAULT)
+    assert notes == {"steps": 0}
+    assert (network.best_lists(points, 1)[:, 0] == cdist(points, network.centroids).argmin(axis=1)).all()
+    notes = fit_network(points, 70, TUNED)[1]
+    assert notes["steps"] == 20
+    assert notes["tuned"] != notes["start"]
+
+
 def test_there_are_no_more_lists_than_distinct_points():
     network, _ = fit_network(np.tile(cloud(5), (400, 1)), 64, DEFAULT)
     assert sizes(network, cloud(5)).tolist() == [1] * 5
@@ -88,7 +99,7 @@ def test_copies_and_outliers_take_no_lists_from_the_rest():
     assert sizes(network, ordinary).min() > 2000 / 24 / 2
 
 
-@EITHER
+@EVERY_WAY
 def test_the_seed_fixes_the_network(settings):
     first, again, other = (fit_network(cloud(3000), 70, settings, seed=seed) for seed in (1, 1, 2))
     assert first[1] == again[1]
@@ -96,7 +107,7 @@ def test_the_seed_fixes_the_network(settings):
     assert not np.array_equal(first[0].centroids, other[0].centroids)
 
 
-@EITHER
+@TRAINED
 def test_labels_reach_the_classifier(settings):
     points = cloud(3000)
     labels = np.where(np.arange(3000) % 3, 1000 * (points[:, 0] > 0), -1).astype(np.int32)

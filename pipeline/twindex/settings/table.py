@@ -24,7 +24,7 @@ class TableSettings(Settings):
     """How many lists a query scans: faiss's nprobe. None calibrates it to reach the recall."""
 
     steps: int | None = Field(default=None, ge=0)
-    """Steps of fine-tuning, or the cap on the paper's training. None suits it to the number of lists."""
+    """Steps of fine-tuning after k-means, or the cap on the paper's training. None is 0, or its cap."""
 
     preset: Literal["paper"] | None = None
     """The network, table and stopping rule of Jin, Wang and Gedeon (2000), for whatever is not given."""

@@ -22,7 +22,7 @@ _READ_VALUES = 1 << 21
 _FEWEST_ROWS = 256
 _SKIPPED_DRAWS = 5000
 _HELD_OUT = (64, 2048)  # the fewest worth judging by, and the most
-_PRODUCTS_PER_ENTRY = 40  # multiply-adds of a matrix product that take about as long as scanning one item
+PRODUCTS_PER_ENTRY = 40  # multiply-adds of a matrix product that take about as long as scanning one item
 
 
 def default_list_count(items: int) -> int:
@@ -90,7 +90,7 @@ def fit_network(
         return fit_paper_network(points, list_count, classes, step_cap, rng)
 
     list_count = min(list_count, len(points))
-    steps = min(max(20, list_count // 20), 100) if settings.steps is None else settings.steps
+    steps = settings.steps or 0  # plain k-means by default: docs/papers.md measures what training adds
     held_out = min(len(points) // 10, _HELD_OUT[1])
     if (
         steps == 0
@@ -125,7 +125,7 @@ def cheapest(candidates: list[QuantizerNetwork], shares: list[float], queries: i
     list_count, width = candidates[0].centroids.shape
     items = max(32 * list_count, list_count**2 / 4)  # the inverse of `default_list_count`
     costs = [
-        share * items + len(network.hidden_bias) * (width + list_count) / _PRODUCTS_PER_ENTRY
+        share * items + len(network.hidden_bias) * (width + list_count) / PRODUCTS_PER_ENTRY
         for network, share in zip(candidates, shares, strict=True)
     ]
     costs[0] *= 1 - 0.25 / queries**0.5
