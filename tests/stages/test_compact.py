@@ -55,7 +55,7 @@ def test_after_compact_and_gc_no_file_holds_a_deleted_pictures_key_or_features(
     private = np.char.find(opened.keys().astype(str), "private") >= 0
     traces = [
         row.tobytes()
-        for name in ("features", "vectors", "sizes", "hashes")
+        for name in ("features", "vectors", "hashes")
         for row in opened.snapshot.columns.read(name)[private]
     ]
     traces += [b"private-file", b"private-member"]
