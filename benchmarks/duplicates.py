@@ -326,7 +326,7 @@ def main() -> None:
     parser.add_argument("--offset", type=int, default=0, choices=range(5))
     parser.add_argument("--cifar", action="store_true", help="add CIFAR-10 as distractors")
     parser.add_argument("--sheet", type=Path, metavar="FILE", help="draw 100 of the pairs that were found")
-    parser.add_argument("--items", type=int, default=20_000, help="in the larger collection of `cost`")
+    parser.add_argument("--items", type=int, default=10_000, help="in the larger collection of `cost`")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         runs[options.part](options, Path(folder, "pictures"))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MOST_THRESHOLD = 0.5  # for pictures
 
 
-class _Options(TypedDict, total=False):
+class DuplicatesOptions(TypedDict, total=False):
     edited: bool
     prefer: str | Iterable[str]
     workers: int | None
@@ -34,11 +34,15 @@ def duplicates(
     threshold: float | None = None,
     *,
     other: None = None,
-    **options: Unpack[_Options],
+    **options: Unpack[DuplicatesOptions],
 ) -> "list[Group]": ...
 @overload
 def duplicates(
-    index: "Location | Index", threshold: float | None = None, *, other: Location, **options: Unpack[_Options]
+    index: "Location | Index",
+    threshold: float | None = None,
+    *,
+    other: Location,
+    **options: Unpack[DuplicatesOptions],
 ) -> "list[Copy]": ...
 def duplicates(
     index: "Location | Index",

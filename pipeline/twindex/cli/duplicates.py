@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -22,6 +21,7 @@ from twindex.errors import InputError
 from twindex.wording import counted, quoted
 
 if TYPE_CHECKING:
+    from twindex.api.duplicates import DuplicatesOptions
     from twindex.deduplication.results import Copy, Group
     from twindex.search.index import Index
 
@@ -82,19 +82,12 @@ def duplicates(
         raise typer.BadParameter("for pictures it is 0.5 at most", param_hint="--threshold")
     if html is not None:
         check_target(html)
-    find = partial(
-        api.duplicates,
-        edited=edited,
-        prefer=prefer or (),
-        workers=workers,
-        scheduler=scheduler,
-        wait=wait,
-        progress=progress,
-    )
+    options: DuplicatesOptions = {"edited": edited, "prefer": prefer or (), "progress": progress}
+    options.update({"workers": workers, "scheduler": scheduler, "wait": wait})
     among = f"{counted(len(opened), 'item')} of version {opened.version}"
     # The gallery comes first, as a reader of the results may stop early.
     if other is None:
-        groups: list[Group] = find(opened, threshold)
+        groups = api.duplicates(opened, threshold, **options)
         if html is not None:
             with opened.reading():
                 galleries.write_duplicates(html, opened.snapshot, groups, progress)
@@ -107,7 +100,7 @@ def duplicates(
             _show_groups(groups, output)
         tell(_summary(groups, among))
     else:
-        copies: list[Copy] = find(opened, threshold, other=other)
+        copies = api.duplicates(opened, threshold, other=other, **options)
         if html is not None:
             with opened.reading():
                 galleries.write_copies(html, opened.snapshot, other, copies, progress)

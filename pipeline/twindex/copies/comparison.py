@@ -1,5 +1,6 @@
 """Judging a pair of pictures: align them, compare them in colour, and see which holds more."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -67,7 +68,7 @@ def _warps(first: DecodedFile, second: DecodedFile, keypoints: bool) -> Iterator
     else:
         inside, around = match_crop(first.views, second.views), match_crop(second.views, first.views)
         guess = inside if inside.score >= around.score else around._replace(warp=np.linalg.inv(around.warp))
-    greys = [cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in _flat_alike(first, second, guess.warp)]
+    greys = _greys(*_flat_alike(first, second, guess.warp))
 
     def guesses() -> Iterator[Array]:
         if guess.score >= _LEAST_SCORE and (warp := fitted(*greys, guess.warp)) is not None:
@@ -94,6 +95,10 @@ def _inside_border(outer: DecodedFile, inner: DecodedFile, grey: Array) -> Itera
     for view in outer.views[1:2]:
         if (match := match_whole(view, inner.views[0])).score >= _LIKELY_WHOLE:
             yield from (onto(box) @ match.warp for box in inner_boxes(grey, _BORDER_CONTRAST)[-1:])
+
+
+def _greys(first: Array, second: Array) -> tuple[Array, Array]:
+    return cv2.cvtColor(first, cv2.COLOR_RGB2GRAY), cv2.cvtColor(second, cv2.COLOR_RGB2GRAY)
 
 
 def _moves(warp: Array, other: Array, first: DecodedFile, second: DecodedFile) -> float:
@@ -133,10 +138,8 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
         )
         excesses = np.maximum(excesses, 1.5 if stretched else _unseen_excess(first, second, warp))
     distance = min(FARTHEST, NEAR * float(excesses.min()))
-    if distance > NEAR:
-        greys = (cv2.cvtColor(each, cv2.COLOR_RGB2GRAY) for each in (one, other))
-        if agreement(*greys, warp) < _LEAST_AGREEMENT:
-            return None
+    if distance > NEAR and agreement(*_greys(one, other), warp) < _LEAST_AGREEMENT:
+        return None
     margins = margin_of(one, warp), margin_of(other, np.linalg.inv(warp))
     wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
     metadata = _ahead(first.header.metadata, second.header.metadata)
@@ -160,7 +163,7 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
         margins[0] is margins[1] is Margin.PICTURE
     )
     # A camera's own file is no enlargement, however soft it is.
-    original = metadata * (metadata * _ahead(*(np.prod(each.size) for each in (first, second))) > 0)
+    original = metadata * (metadata * _ahead(math.prod(first.size), math.prod(second.size)) > 0)
     better = _ahead(*covers) or wholeness or larger or colour or quality.detail or original or quality.clear
     better = better or metadata
     plain = not fit.retoned and np.abs(warp - np.eye(3)).max() < 0.01
@@ -203,8 +206,10 @@ def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array) -> floa
         return FARTHEST / NEAR
     worst = 0.0
     if first.layer and second.layer:
-        alphas = (np.asarray(layer.getchannel("A").convert("RGB")) for layer in (first.layer, second.layer))
-        if both := overlay(*alphas, warp, _MOST_PIXELS):
+        one, other = (
+            np.asarray(layer.getchannel("A").convert("RGB")) for layer in (first.layer, second.layer)
+        )
+        if both := overlay(one, other, warp, _MOST_PIXELS):
             worst = float(differences(*both[:3], False).excess.max())
     try:
         for frames in (

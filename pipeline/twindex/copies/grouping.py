@@ -98,7 +98,7 @@ class Grouping:
         """
         ranking, copies, edits = _Ranking(self), dict[int, int](), dict[int, int]()
         places = {item: place for place, item in enumerate(ranking.order)}
-        covering, aligned = defaultdict(list), defaultdict(list)
+        covering, aligned = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         for pair in self._verdicts:
             for (one, other), covers in zip((pair, pair[::-1]), self._covers(pair), strict=True):
                 if places[one] < places[other] and (covers or listed(self._verdicts[pair])):

@@ -39,7 +39,7 @@ def margin_of(outer: Array, warp: Array) -> Margin:
     smooth, far = blurred(image, 0.8), _grown(covered, _RINGING) == 0
     samples = smooth[outside]
     colour = np.median(samples[:: max(1, len(samples) // 1000)], axis=0)
-    gaps = cv2.absdiff(smooth, (*colour.tolist(), 0))
+    gaps = cv2.absdiff(smooth, np.append(colour, 0))
     gap = cv2.cvtColor(gaps, cv2.COLOR_RGB2GRAY)
     if not _is_framed(image, corners.T * size - 0.5, sliver):
         return (
@@ -64,9 +64,9 @@ def _is_framed(image: Array, corners: Array, reach: int) -> bool:
     outward *= np.sign(((corners - corners.mean(axis=0)) * outward).sum(axis=1, keepdims=True))
     points = corners[:, None] + np.linspace(0.02, 0.98, 48)[:, None] * sides[:, None]
     steps = np.multiply([-1, 1, 3], reach)
-    lines = np.rint([points + step * outward[:, None] for step in steps]).astype(int).reshape(3, -1, 2)
+    lines: Array = np.rint([points + step * outward[:, None] for step in steps]).astype(int).reshape(3, -1, 2)
     last = np.subtract(image.shape[1::-1], 1)
-    within = ((lines >= 0) & (lines <= last)).all(axis=2)
+    within: Array = np.all((lines >= 0) & (lines <= last), axis=2)
     if not within[1].any():
         return False
     lines, within = lines[:, within[1]].clip(0, last), within[:, within[1]]

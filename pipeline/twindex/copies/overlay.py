@@ -61,6 +61,7 @@ def overlay(first: Array, second: Array, warp: Array, most_pixels: int) -> Overl
     matrix, size = (to_pixels(fine.shape) @ onto @ to_coarse)[:2], (right - left, bottom - top)
     exact = (np.abs(matrix - np.rint(matrix)) @ [*size, 1]).max() < 0.02
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if exact else cv2.INTER_CUBIC)
+    shared: Array
     if exact and fine.shape[1::-1] == size and np.array_equal(np.rint(matrix), np.eye(2, 3)):
         warped, shared = fine, np.ones(fine.shape[:2], np.uint8)
     else:

@@ -58,8 +58,8 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
     contrast = np.sqrt(power(ours, ours, _LOW) / power(theirs, theirs, _LOW))
     ours = ours / contrast
     shared, our_power, their_power = (
-        np.array([power(*pair, band) for band in _BANDS])
-        for pair in ((ours, theirs), (ours, ours), (theirs, theirs))
+        np.array([power(one, other, band) for band in _BANDS])
+        for one, other in ((ours, theirs), (ours, ours), (theirs, theirs))
     )
     # By band: how many times more strongly the other picture shows what this one has, less its uncertainty.
     unexplained = (our_power * their_power - shared**2).clip(0)
@@ -143,7 +143,7 @@ def _repeats_pixels(patch: Array, scale: float) -> bool:
     steps = np.square(np.diff(patch.astype(np.float32), axis=1)).mean(axis=0)
     around = cv2.dilate(steps[None], np.ones((1, 2 * int(np.ceil(scale)) - 1), np.uint8))[0]
     busy = around > around.mean() / 4
-    share = np.count_nonzero((steps < 0.1 * around) & busy) / max(1, np.count_nonzero(busy))
+    share = ((steps < 0.1 * around) & busy).sum() / max(1, int(busy.sum()))
     # In a drawing that is truly sharp, columns repeat too, but not all the way across and not so evenly.
     return bool(busy.mean() > 0.7 and scale > 1.1 and 0.75 < share / (1 - 1 / scale) < 1.15)
 
@@ -163,4 +163,4 @@ def _coefficients(image: Array, box: Box) -> float:
             blocks = patch.reshape(rows, 8, columns, 8).swapaxes(1, 2).reshape(-1, 64)
             kept = np.abs(blocks.astype(np.float32) @ _BLOCK_COSINES) > 2.5
             shares.append((np.count_nonzero(kept) + 1) / (kept.size + 1))
-    return min(shares)
+    return float(min(shares))

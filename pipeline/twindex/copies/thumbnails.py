@@ -98,7 +98,8 @@ def _cosines(start: float, end: float) -> Array:
     """(_TERMS, SIDE) what each pixel of a line gives to the cosine coefficients of a stretch of that line."""
     borders = ((np.arange(SIDE + 1) / SIDE - start) / (end - start)).clip(0, 1)
     terms = np.arange(_TERMS)[:, None]
-    return np.diff(borders * np.sinc(terms * borders)) * np.where(terms, np.sqrt(2), 1)
+    weights: Array = np.diff(borders * np.sinc(terms * borders)) * np.where(terms, np.sqrt(2), 1)
+    return weights
 
 
 # What a crop may leave of a side: up to a quarter is cut at each end, or up to half at one.
@@ -171,7 +172,7 @@ def match_crop(outer: Sequence[View], inner: Sequence[View]) -> Match:
         which, symmetry, crop = np.unravel_index(scores.argmax(), scores.shape)
         (top, bottom), (left, right) = (_SPANS[span] for span in divmod(int(crop), len(_SPANS)))
         warp = onto(view.box) @ onto((left, top, right, bottom)) @ SYMMETRIES[symmetry]
-        matches.append(Match(float(scores.max()), warp @ np.linalg.inv(onto(inner[which].box))))
+        matches.append(Match(float(scores.max()), warp @ np.linalg.inv(onto(inner[int(which)].box))))
     return max(matches, key=lambda match: match.score)
 
 

@@ -13,14 +13,14 @@ from scipy.sparse import coo_array
 from twindex.cluster.executor import Future
 from twindex.copies.forest import SAME, TREES, alike_pairs
 from twindex.copies.grouping import Candidates
-from twindex.copies.thumbnails import crop_scores, templates_of
+from twindex.copies.thumbnails import crop_scores, templates_of, turned
 from twindex.deduplication.sketching import Part, Parts
 from twindex.numerics import Array
 
 NEIGHBOURS = 10
 
 _CLOSE = 0.55  # of the distance to an item's last neighbour
-_LEAST_SCORE = 0.8
+_LEAST_SCORE = 0.84
 _MOST_KEPT = 6  # candidates, of one item's partners
 _AT_ONCE = 32  # views that are matched with a thumbnail's crops
 _COLOUR_COST = 1e-4  # for each level by which mean colours differ: it orders skies and other look-alikes
@@ -101,9 +101,9 @@ def _partners(neighbours: list[Neighbours], alike: list[Array], numbering: Numbe
     usable = (first != second) & (first >= 0) & (second >= 0)
     count = len(numbering.stand_ins)
     marks = (1 + np.concatenate(close)[usable]).astype(np.int8)
-    ends = first[usable], second[usable]
+    edges = first[usable], second[usable]
     linked, near = (
-        coo_array((flags, ends), shape=(count, count)).tocsr() for flags in (marks > 0, marks > 1)
+        coo_array((flags, edges), shape=(count, count)).tocsr() for flags in (marks > 0, marks > 1)
     )
     graph = ((linked + linked.T).astype(np.int8) + (near + near.T).astype(np.int8)).tocsr()
     graph.sort_indices()
@@ -144,12 +144,10 @@ def _screen(part: Part, views: _Views, partners: _Partners) -> Array:
 
 def _scores(thumbnails: Array, templates: Array) -> tuple[Array, Array]:
     """For each template: its score on the whole first thumbnail, and its best on any crop of any."""
-    whole, best = np.empty(len(templates)), np.zeros(len(templates))
-    for at in range(0, len(templates), _AT_ONCE):
-        span = slice(at, at + _AT_ONCE)
-        for number, thumbnail in enumerate(thumbnails):
-            scores = crop_scores(thumbnail, templates[span])
-            best[span] = np.maximum(best[span], scores.reshape(len(scores), -1).max(axis=1))
-            if not number:
-                whole[span] = scores[:, :, 0].max(axis=1)
+    whole = (turned(templates) @ templates_of(thumbnails[:1])[0]).max(axis=1)
+    best, unlike = whole.copy(), np.flatnonzero(whole < SAME)  # so a flood of copies tries no crops
+    for start in range(0, len(unlike), _AT_ONCE):
+        some = unlike[start : start + _AT_ONCE]
+        for thumbnail in thumbnails:
+            best[some] = np.maximum(best[some], crop_scores(thumbnail, templates[some]).max(axis=(1, 2)))
     return whole, best

@@ -1,5 +1,7 @@
 """The items of another source that have a copy in an index."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from twindex.cluster.executor import Executor
@@ -77,8 +79,8 @@ def _of_pictures(executor: Executor, index: Index, other: ImageSource, request: 
     contents = content_numbers(np.concatenate([facts.hashes, snapshot.columns.read("hashes")]))
     if not request.threshold or each * count < len(rows):
         wanted = np.isin(contents[count:], contents[:count])
-        for _, _, found in executor.gather(searches):
-            wanted[np.searchsorted(rows, found)] = True
+        for _, _, neighbours in executor.gather(searches):
+            wanted[np.searchsorted(rows, neighbours)] = True
         rows, contents = rows[wanted], np.concatenate([contents[:count], contents[count:][wanted]])
     problems = facts.problems
     if len(rows):
@@ -99,40 +101,20 @@ def _of_pictures(executor: Executor, index: Index, other: ImageSource, request: 
         candidates = find_candidates(parts, searches, Numbering(rows, count, stand_ins))
         matches = _best_matches(candidates, Confirmer(parts, problems), min(request.threshold, NEAR))
 
+    found = {query: (int(indexed[query]), None) for query in np.flatnonzero(indexed[:count] >= 0).tolist()}
+    best: dict[int, tuple[int, Verdict | None]] = {**found}
+    best |= {query: matches[own] for query, own in enumerate(stand_ins[:count].tolist()) if own in matches}
+    queries_found = sorted(query for query, (item, _) in best.items() if not {query, item} & problems.keys())
+    matched = rows[np.array([best[query][0] - count for query in queries_found], np.int64)]
     copies = []
-    pairs = [
-        (query, *matches.get(stand_ins[query], (indexed[query], None)))
-        for query in range(count)
-        if query not in problems and (indexed[query] >= 0 or stand_ins[query] in matches)
-    ]
-    pairs = [pair for pair in pairs if pair[1] not in problems]
-    matched = rows[np.array([item - count for _, item, _ in pairs], np.int64)]
-    for (query, _, verdict), row, key in zip(
-        pairs, matched.tolist(), keys_of(snapshot, matched), strict=True
-    ):
-        near = verdict and _is_near(verdict, min(request.threshold, NEAR))
-        if verdict and not (near or request.lists_edit(verdict)):
-            continue
-        name = listing.keys[query]
-        match: Match = "near" if near else "edited" if verdict else "identical"
-        ours, theirs = identities(source.root, key), identities(other.root, name)
-        drop = (
-            (not verdict or bool(near and verdict.covers[0] and verdict.better >= 0))
-            and bool(ours and theirs)
-            and ours.isdisjoint(theirs)
-        )
-        copies.append(
-            Copy(
-                name,
-                key,
-                match,
-                verdict.distance if verdict else 0.0,
-                drop,
-                row,
-                bytes(facts.hashes[query]),
-                verdict,
+    for query, row, key in zip(queries_found, matched.tolist(), keys_of(snapshot, matched), strict=True):
+        name, verdict = listing.keys[query], best[query][1]
+        if match := _match(verdict, request):
+            drop = match != "edited" and _may_drop(
+                identities(source.root, key), identities(other.root, name), verdict
             )
-        )
+            distance = verdict.distance if verdict else 0.0
+            copies.append(Copy(name, key, match, distance, drop, row, bytes(facts.hashes[query]), verdict))
 
     unlisted |= {listing.keys[item]: reason for item, reason in problems.items() if item < count}
     warn_of_unconfirmed(executor.progress, other.location, unlisted)
@@ -144,6 +126,21 @@ def _of_pictures(executor: Executor, index: Index, other: ImageSource, request: 
         {key: problems[item] for key, item in zip(keys, stale, strict=True)},
     )
     return copies
+
+
+def _match(verdict: Verdict | None, request: Request) -> Match | None:
+    """What a query is to its best match, if that is to be listed. Identical files have no verdict."""
+    if verdict is None:
+        return "identical"
+    if _is_near(verdict, min(request.threshold, NEAR)):
+        return "near"
+    return "edited" if request.lists_edit(verdict) else None
+
+
+def _may_drop(indexed: set[Hashable], query: set[Hashable], verdict: Verdict | None) -> bool:
+    """Whether the indexed file is another file than the query's, and at least as good a copy."""
+    covered = verdict is None or (verdict.covers[0] and verdict.better >= 0)
+    return covered and bool(indexed and query) and indexed.isdisjoint(query)
 
 
 def _is_near(verdict: Verdict, limit: float) -> bool:

@@ -165,7 +165,7 @@ def _overlay(verdict: "Verdict | None") -> str:
     """The warp in the order of a canvas's `transform`, and the boxes around what differs."""
     if verdict is None:
         return ""
-    values = {"warp": verdict.warp[:2].T.ravel(), "places": verdict.places}
+    values = {"warp": verdict.warp[:2].T.ravel(), "places": np.array(verdict.places)}
     return json.dumps(
         {name: np.round(each, 4).tolist() for name, each in values.items()}, separators=(",", ":")
     )

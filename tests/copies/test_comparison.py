@@ -1,0 +1,126 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageOps
+
+from benchmarks.copies import COPIES, DISTINCT, LOOK_ALIKES, as_jpeg, scene
+from twindex.copies.comparison import compare
+from twindex.copies.pictures import DecodedFile
+from twindex.copies.verdicts import NEAR
+
+
+def saved(image, kind="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return DecodedFile(file.getvalue())
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+@pytest.fixture(scope="module")
+def image():
+    return scene(np.random.default_rng(6))
+
+
+@pytest.mark.parametrize("kind", COPIES)
+def test_the_original_covers_every_kind_of_copy_in_either_order(image, rng, kind):
+    original, copy = saved(image, quality=95), saved(COPIES[kind](image, rng))
+    verdict, reverse = compare(original, copy), compare(copy, original)
+    assert verdict.distance <= NEAR and verdict.covers[0] and verdict.better >= 0
+    assert (reverse.distance, reverse.covers[::-1], -reverse.better) == (
+        verdict.distance,
+        verdict.covers,
+        verdict.better,
+    )
+    assert verdict.covers[1] is False or kind not in ("grey", "cropped", "squared")
+
+
+@pytest.mark.parametrize("kind", DISTINCT)
+def test_pictures_that_differ_somewhere_align_but_cover_nothing(image, rng, kind):
+    verdict = compare(*map(saved, DISTINCT[kind](image, rng)))
+    assert verdict.covers == (False, False)
+
+
+def test_one_figure_on_a_form_shows_and_is_located():
+    first, second = (LOOK_ALIKES["invoice"](np.random.default_rng(1), total) for total in (1234.50, 1284.50))
+    verdict = compare(saved(first), saved(second))
+    ((left, top, right, bottom),) = verdict.places
+    assert verdict.distance > NEAR and left < 518 / 620 < right and top < 668 / 877 < bottom
+
+
+@pytest.mark.parametrize("kind", ["sky", "blank_page", "dark_frame", "text_page", "slide"])
+def test_pictures_with_little_texture_match_their_copies_and_no_others(rng, kind):
+    first, second = (LOOK_ALIKES[kind](rng) for _ in range(2))
+    assert compare(saved(first, quality=90), saved(first.reduce(2), quality=90)).covers[0]
+    verdict = compare(saved(first, quality=90), saved(second, quality=90))
+    assert verdict is None or verdict.covers == (False, False)
+
+
+@pytest.mark.parametrize("colours", [("#141414", "#808080"), ("#c81e1e", "#202020"), ("#c81e1e", "#1e6e1e")])
+def test_a_plain_product_in_another_colour_is_no_copy(colours):
+    shirts = [Image.new("RGB", (240, 240), "white") for _ in colours]
+    for shirt, colour in zip(shirts, colours, strict=True):
+        ImageDraw.Draw(shirt).polygon([(40, 60), (200, 40), (170, 210), (80, 190)], colour)
+    assert compare(*map(saved, shirts)).covers == (False, False)
+
+
+@pytest.mark.parametrize("background", ["black", "white", "teal"])
+def test_a_transparent_picture_covers_its_flattened_copy(image, background):
+    alpha = Image.new("L", image.size)
+    ImageDraw.Draw(alpha).ellipse((60, 30, 320, 230), 255)
+    flat = Image.composite(image, Image.new("RGB", image.size, background), alpha)
+    assert compare(saved(Image.merge("RGBA", [*image.split(), alpha]), "PNG"), saved(flat)).covers == (
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP"])
+def test_later_frames_must_agree(rng, kind):
+    first, second, third = (scene(rng, (96, 64)) for _ in range(3))
+
+    def frames(*images):
+        return saved(images[0], kind, save_all=True, append_images=images[1:])
+
+    assert compare(frames(first, second), frames(*map(ImageOps.mirror, (first, second)))).covers[0]
+    assert compare(frames(first, second), frames(first, third)).covers == (False, False)
+    assert compare(frames(first, second), frames(first)).covers == (False, False)
+
+
+def test_neither_of_two_that_each_hold_something_covers_the_other(image):
+    whole = saved(image.reduce(3), "PNG")
+    for sharper in (ImageOps.crop(image, 30), image.convert("L")):
+        assert compare(whole, saved(sharper, "PNG")).covers == (False, False)
+
+
+def test_a_poor_jpeg_saved_losslessly_is_still_the_worse(image):
+    assert compare(saved(image, quality=90), saved(as_jpeg(image, 20), "PNG")).better == 1
+
+
+def test_metadata_decides_between_equal_pixels(image):
+    exif = Image.Exif()
+    exif[271], exif[306] = "Some camera maker", "2020:01:02 03:04:05"
+    assert compare(saved(image), saved(image, exif=exif)).better == -1
+
+
+def test_a_caption_on_an_added_band_does_not_make_the_original_a_crop(image):
+    meme = ImageOps.expand(image, (0, 40, 0, 0), "white")
+    ImageDraw.Draw(meme).text((20, 12), "Some words above the picture", "black")
+    verdict = compare(saved(image), saved(meme))
+    assert (verdict.covers, verdict.better) == ((False, False), 1)
+
+
+def test_any_angle_is_found_by_keypoints_and_unrelated_pictures_do_not_align(image, rng):
+    tilted = saved(image.rotate(30, Image.Resampling.BICUBIC, expand=True))
+    assert compare(saved(image), tilted).covers[0]
+    assert compare(saved(image), tilted, keypoints=False) is None
+    assert compare(saved(image), saved(scene(rng))) is None
+    for size in ((1, 1), (300, 2), (7, 7)):
+        assert (
+            compare(saved(image), saved(image.resize(size).rotate(180).point(lambda level: 255 - level)))
+            is None
+        )
