@@ -214,11 +214,11 @@ def look_alikes(options: argparse.Namespace, folder: Path) -> None:
 
 
 def leakage(options: argparse.Namespace, folder: Path) -> None:
-    """CIFAR-10's test images against its training images, with copies of 500 of those among them."""
-    rng, train = np.random.default_rng(100), write_cifar(folder / "train", "train")
-    write_cifar(folder / "test", "test")
+    """A tenth of CIFAR-10's test images, and 500 planted copies, against a fifth of its training images."""
+    rng, train = np.random.default_rng(100), write_cifar(folder / "train", "train_1")
+    write_cifar(folder / "test", "test_00")
     kinds = [kind for kind in COPIES if kind not in ("on_phone", "squared", "padded")]
-    for number, path in enumerate(rng.choice(train[10_000:], 50 * len(kinds), replace=False)):
+    for number, path in enumerate(rng.choice(train, 50 * len(kinds), replace=False)):
         kind = kinds[number % len(kinds)]
         save(COPIES[kind](opened(path), rng), folder / "test" / kind / path.name, rng)
     with local_cluster(options.workers) as cluster:
