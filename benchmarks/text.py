@@ -112,30 +112,29 @@ def end_to_end(folder: Path, paths: list[Path], pictures: np.ndarray, phrases: n
     twindex.build(folder / "pictures", folder / "pictures.twx", descriptor="siglip", workers=1)
     index = twindex.open(folder / "pictures.twx")
     found = np.char.partition(index.search_text(PHRASES, K).keys.astype(str), ".")[..., 0].astype(int)
-    print(f"| {len(paths):,} photos | `search_text` | {agreement(found, phrases, pictures)} | | | | |")
+    print(f"| {len(paths):,} photos | `search_text` | {agreement(found, phrases, pictures)} | | | |")
     start = time.process_time()
     index.search_text(PHRASES[:10], K)
     milliseconds = 100 * (time.process_time() - start)
-    print(f"| {len(paths):,} photos | The same, with the text model | | | | | | {milliseconds:.0f} |")
+    print(f"| {len(paths):,} photos | The same, with the text model | | | | | {milliseconds:.0f} |")
 
 
 def by_vectors(folder: Path, name: str, items: np.ndarray, phrases: np.ndarray) -> None:
     np.save(folder / f"{name}.npy", items)
     twindex.build(folder / f"{name}.npy", folder / f"{name}.twx", metric="cosine", hasher="lsh", workers=1)
     rankings = twindex.open(folder / f"{name}.twx").rankings
-    ways = {f"As a phrase, k = {k}": partial(rankings.for_text, k=k) for k in (K, 1, 100)}
-    ways["As a picture"] = partial(rankings.by_distance, k=K, threads=1)
-    ways["Exact scan"] = partial(rankings.scan_for_text, k=K)
+    ways = {f"k = {k}": partial(rankings.with_work, k=k, threads=1) for k in (K, 1, 100)}
+    ways["Exact scan"] = partial(rankings.exact, k=K)
     for title, search in ways.items():
         search(phrases)
         start = time.process_time()
         answers = [search(phrase[None]) for phrase in phrases]
         milliseconds = 1000 * (time.process_time() - start) / len(phrases)
         _, found, *work = (np.vstack(field) for field in zip(*answers, strict=True))
-        cost = "| |"
+        cost = "|"
         if work:
-            scanned, measured = work[0].T / len(items)
-            cost = f"{np.median(scanned):.1%} | {np.median(measured):.1%} | {np.mean(measured >= 1):.0%}"
+            _, scanned, measured = work[0].T / len(items)
+            cost = f"{np.median(scanned):.1%} | {np.median(measured):.1%}"
         cells = f"{agreement(found, phrases, items)} | {cost} | {milliseconds:.1f}"
         print(f"| {len(items):,} {name} | {title} | {cells} |", flush=True)
 
@@ -150,8 +149,8 @@ def main() -> None:
     options = parser.parse_args()
     paths = sorted((options.data / "corel1k").rglob("*.jpg"))[:: options.every]
     pictures, phrases = plain_embeddings(paths, options.cache)
-    print("| Collection | Search | Found | Worst phrase | Scanned | Measured | Exact scans | ms |")
-    print("|---" * 8 + "|")
+    print("| Collection | Search | Found | Worst phrase | Scanned | Measured | ms |")
+    print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as name:
         if options.indexed:
             some = slice(None, None, max(1, len(paths) // options.indexed))

@@ -11,7 +11,6 @@ import numpy as np
 import twindex
 from benchmarks.measuring import command, show, stage_seconds
 from benchmarks.million.curves import Contest, K, Point, front, speed_at
-from twindex.store.manifest import SearchParameters
 
 BATCH = 2000
 TARGET = 0.95
@@ -52,21 +51,25 @@ def hnsw_points(contest: Contest, items: np.ndarray) -> tuple[list[Point], float
 
 
 def own_points(path: Path) -> list[Point]:
-    """The default first, then the same index with less and more parameters. All go through `index.search`."""
+    """The default first, then the same index with a laxer or stricter rule, all through `index.search`."""
     index = twindex.open(path)
-    tuned = index.rankings.parameters(K)
+    efforts = index.snapshot.manifest.efforts
+    tuned = efforts[0]
 
-    def point(share: float) -> Point:
-        parameters = SearchParameters(
-            k=K, probes=round(share * tuned.probes), shortlist=round(share**0.5 * tuned.shortlist)
-        )
+    def point(step: float) -> Point:
+        changes = {"clearance": tuned.clearance + 0.04 * step, "margin": tuned.margin + 0.15 * step}
+
+        def choose() -> None:
+            efforts[0] = tuned.model_copy(update=changes)
+            index.rankings.rule.cache_clear()
+
         return Point(
-            f"{parameters.probes} probes, shortlist {parameters.shortlist}",
-            partial(index.snapshot.manifest.efforts.__setitem__, 0, parameters),
+            "clearance {clearance:.2f}, margin {margin:.2f}".format(**changes),
+            choose,
             lambda queries, threads: index.search(queries, K, threads=threads).rows,
         )
 
-    return [point(share) for share in (1, 0.4, 0.55, 0.7, 0.85, 1.3, 1.8)]
+    return [point(step) for step in (0, -4, -3, -2, -1, 1, 2)]
 
 
 def compare(name: str, source: Path, queries: np.ndarray, out: Path, cores: int) -> dict:

@@ -106,7 +106,9 @@ def table(path: Path, items: np.ndarray, queries: np.ndarray, rank: str) -> Meth
     index = twindex.open(path)
     model = index.snapshot.models.table
     filed = model.network.best_lists(model.projection.project(items), model.filed)
-    probed = model.network.best_lists(model.projection.project(queries), index.rankings.parameters(K).probes)
+    counts = index.rankings.with_work(queries, K, 1).work[:, 0]
+    order = model.network.best_lists(model.projection.project(queries), counts.max())
+    probed = [lists[:count] for lists, count in zip(order, counts, strict=True)]
     visited = np.mean([np.isin(filed, bits).any(axis=1).mean() for bits in probed])
     return lambda: index.search(queries, K, rank=rank, threads=1).keys, float(visited)
 

@@ -10,7 +10,7 @@ def whole_number(name: str, value: object, least: int, most: int | None = None) 
 
     NumPy's integers count, but True and False do not. `name` is the argument's name, for the message.
     """
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool)):
         number = int(value)
         if number >= least and (most is None or number <= most):
             return number

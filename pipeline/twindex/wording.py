@@ -28,4 +28,4 @@ def distance_text(distance: float, cosine: bool) -> str:
         return str(distance)
     if cosine and abs(distance) < _COSINE_ROUNDING:
         distance = 0.0
-    return f"{distance:.4f}" if distance == 0 or 1e-3 <= distance < 1e7 else f"{distance:.2e}"
+    return f"{distance:.4f}" if distance == 0 or 1e-3 <= abs(distance) < 1e7 else f"{distance:.2e}"

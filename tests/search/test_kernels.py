@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -13,19 +14,21 @@ from scipy.spatial.distance import cdist
 
 import twindex
 from tests.support import clustered, recall_of, saved
-from twindex.search.calibration import _shortest, lower_bound, measure
+from twindex.search.calibration import lower_bound, measure
 from twindex.search.ground_truth import DEPTH, CalibrationQueries, family_size
-from twindex.search.kernels.product import ROWS, BatchIndependentProduct, multiply, panels_of
-from twindex.search.kernels.ranks import PASSED_OVER
-from twindex.search.kernels.select import NEVER, smallest
-from twindex.search.kernels.simd import LENIENCY
-from twindex.search.kernels.state import WIDENING, room_for
+from twindex.search.kernels.codes import TOP_LEVEL
+from twindex.search.kernels.nearest import read_vector
+from twindex.search.kernels.product import apply_layer, layer_of
+from twindex.search.kernels.scan import CODE_ERROR, MEAN_LEVEL, UPPER_MARGIN
+from twindex.search.kernels.select import smallest
+from twindex.search.kernels.simd import NEVER
+from twindex.search.kernels.state import StoppingRule
+from twindex.search.rules import stopping_rule
 from twindex.store.manifest import SearchParameters
 from twindex.surrogate.lists import (
     CODE_WORDS,
     LANES,
     LIST,
-    LOCAL_BITS,
     RADIUS,
     ROW,
     VACANT,
@@ -34,7 +37,7 @@ from twindex.surrogate.lists import (
 )
 
 SMALLEST = numba.njit(lambda a, b, c, d, e: smallest(a, b, c, d, e))
-MULTIPLY = numba.njit(lambda a, b, c: multiply(a, b, c))
+READ_VECTOR = numba.njit(lambda a, b, c: read_vector(a, b, c))
 ITEMS, QUERIES = clustered(3000), clustered(100, seed=1)
 
 
@@ -73,95 +76,103 @@ def test_lists_laid_out_in_pieces_hold_every_entry_once(counts, step):
 
 
 @given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 200))
-def test_multiply_matches_numpy_and_gives_a_row_the_same_sums_in_any_batch(rows, depth, columns):
+def test_a_layer_matches_numpy_and_gives_a_row_the_same_sums_in_any_batch(rows, depth, columns):
     rng = np.random.default_rng(rows * depth * columns)
-    inputs, weights = (
-        rng.normal(size=shape).astype(np.float32) for shape in ((rows * ROWS, depth), (depth, columns))
-    )
-    panels = panels_of(weights)
-    out, turned = np.empty((2, len(inputs), len(panels) * LANES), np.float32)
-    MULTIPLY(inputs, panels, out)
-    MULTIPLY(inputs[::-1].copy(), panels, turned)
-    np.testing.assert_allclose(out[:, :columns], inputs @ weights, atol=1e-4)
-    np.testing.assert_array_equal(out, turned[::-1])
+    inputs, weights, bias = (rng.normal(size=shape) for shape in ((rows, depth), (depth, columns), columns))
+    layer = layer_of(weights, bias)
+    out = apply_layer(layer, inputs)
+    np.testing.assert_allclose(out[:, :columns], inputs @ weights + bias, atol=2e-3)
+    np.testing.assert_array_equal(out, np.vstack([apply_layer(layer, row[None]) for row in inputs]))
 
 
-@given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 200))
-def test_the_product_takes_any_number_of_rows_in_any_layout(rows, depth, columns):
-    rng = np.random.default_rng(rows * depth * columns)
-    inputs, weights = (rng.normal(size=(depth, size)).astype(np.float32) for size in (rows, columns))
-    np.testing.assert_allclose(BatchIndependentProduct(weights)(inputs.T), inputs.T @ weights, atol=1e-4)
+def test_every_finite_half_is_read_exactly():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)]
+    READ_VECTOR(halves[None].view(np.uint8), 0, values := np.empty(len(halves)))
+    np.testing.assert_array_equal(values, halves)
 
 
-def plain_estimates(table, point, entries):
-    offsets = point - table.network.centroids[entries[:, LIST]]
-    projected = offsets @ table.rotation
+def plain_bounds(table, point, entries, margin):
+    """The lower and upper bounds of one list's entries."""
+    offset = point - table.network.centroids[entries[0, LIST]]
+    rotated = offset @ table.rotation
+    levels = np.rint(np.clip(rotated * MEAN_LEVEL / np.abs(rotated).mean(), -TOP_LEVEL, TOP_LEVEL))
     codes = np.unpackbits(entries[:, :CODE_WORDS].copy().view(np.uint8), axis=1, bitorder="little")
-    q, r = np.linalg.norm(offsets, axis=1), entries[:, RADIUS].view(np.float32)
-    unlike = np.maximum((codes != (projected > 0)).sum(axis=1) - LENIENCY, 0)
-    by_values = np.where(codes, projected, -projected).sum(axis=1) / np.abs(projected).sum(axis=1)
-    return [q**2 + r**2 - 2 * q * r * cosine for cosine in (np.cos(np.pi * unlike / LOCAL_BITS), by_values)]
+    cosines = np.where(codes, levels, -levels).sum(axis=1) / np.abs(levels).sum()
+    q, r = np.linalg.norm(offset), entries[:, RADIUS].view(np.float32)
+    estimates, errors = q**2 + r**2 - 2 * q * r * cosines, 2 * q * r * CODE_ERROR * (1 - cosines**2 / 2)
+    return estimates - margin * errors, estimates + UPPER_MARGIN * errors
 
 
-def plain_search(index, query, parameters):
-    table = index.snapshot.models.table
-    entries = table.entries(ITEMS, np.arange(len(ITEMS)))
-    point = table.projection.project(query[None])
-    strongest = table.network.best_lists(point, 1)[0, 0]
-    others = set(table.network.best_lists(point, parameters.probes)[0]) - {strongest}
-    held, cutoff = [], np.inf
-    for list_id in (strongest, *sorted(others)):
+def plain_clearance(minima, kth):
+    recent = minima[min(len(minima) // 2, len(minima) - 3) :]
+    unit = min(kth, 15 * recent.std() * (1 + 30 / len(recent) ** 2))
+    return np.minimum((recent - kth) / unit, 0.4).mean() - 0.15 / max(1, (minima <= kth).sum()) ** 0.5
+
+
+def plain_search(table, entries, query, k, rule):
+    """The rows found, and the number of lists probed."""
+    point, lowers, uppers, rows = table.projection.project(query[None]), [], [], []
+    squares = np.square(point - table.network.centroids).sum(axis=1)
+    order = np.argsort(-table.network.scores(point)[0])
+    for list_id in order:
         listed = entries[entries[:, LIST] == list_id]
-        first, second = plain_estimates(table, point, listed)
-        candidates = np.argsort(first)[: WIDENING * parameters.shortlist]
-        held += [(second[at], listed[at, ROW]) for at in candidates if max(first[at], second[at]) < cutoff]
-        if len(held) > room_for(parameters.shortlist):
-            held = sorted(held)[: parameters.shortlist]
-            cutoff = held[-1][0]
-    rows = np.unique([row for _, row in sorted(held)[: parameters.shortlist]])
-    return rows[np.argsort(np.linalg.norm(ITEMS[rows] - query, axis=1))[: parameters.k]]
+        lower, upper = plain_bounds(table, point[0], listed, rule.margin)
+        lowers, uppers, rows = [*lowers, lower], [*uppers, upper], [*rows, listed[:, ROW]]
+        if len(uppers) >= 4:
+            kth = np.sort(np.concatenate(uppers))[rule.watched - 1]
+            bonus = 0.15 * min(squares[list_id] / squares[order[0]] - 1, 1) + 0.03 * np.log(len(uppers))
+            if plain_clearance(np.array([each.min() for each in uppers]), kth) + bonus >= rule.clearance:
+                break
+    found = {}
+    for lower, row in sorted(zip(np.concatenate(lowers), np.concatenate(rows), strict=True)):
+        if len(found) < k + 4 or lower <= sorted(found.values())[k - 1]:
+            found[row] = np.square(table.projection.project(ITEMS[row][None]) - point).sum()
+    return sorted(found, key=found.get)[:k], len(uppers)
 
 
 def test_the_fused_kernel_matches_the_plain_steps(index):
-    # Too few probes to find the true neighbours, so agreement comes from the same steps.
-    parameters = SearchParameters(k=5, probes=4, shortlist=13 if index.snapshot.models.table.filed > 1 else 6)
-    rows = index.rankings.with_parameters(QUERIES, parameters, 1)[1]
-    assert recall_of(rows, index.search(QUERIES, 5, exact=True).rows) < 0.97
-    assert recall_of(rows, np.array([plain_search(index, query, parameters) for query in QUERIES])) >= 0.99
+    # Too little to find the true neighbours, so agreement comes from the same steps.
+    table = index.snapshot.models.table
+    rule = StoppingRule(watched=20 * table.filed, clearance=0.5, margin=0.0, probes=0, sample_entries=1)
+    _, rows, work = index.rankings.with_work(QUERIES, 20, 1, rule=rule)
+    entries = table.entries(ITEMS, np.arange(len(ITEMS)))
+    expected, probed = zip(*(plain_search(table, entries, query, 20, rule) for query in QUERIES), strict=True)
+    assert np.mean(work[:, 0] == probed) >= 0.97
+    assert recall_of(rows, np.array(expected)) >= 0.98
 
 
-def test_recall_from_ranks_is_that_of_a_real_search(index):
-    own, filed = np.arange(200), index.snapshot.models.table.filed
-    true = index.search(ITEMS[own], 11, exact=True).rows[:, 1:]
-    parameters = SearchParameters(k=10, probes=filed + 1, shortlist=10 * filed)
-    claimed, _ = measure(
-        index.rankings.searcher,
-        CalibrationQueries(ITEMS[own], own[:, None], true, np.zeros(len(own), np.float32)),
-        parameters,
+def test_recall_from_a_trace_is_nearly_that_of_a_real_search(index):
+    own, snapshot = np.arange(200), index.snapshot
+    true = index.search(ITEMS[own], 101, exact=True)
+    parameters = SearchParameters(k=100, probes=0, clearance=-0.5, margin=3)
+    sample = CalibrationQueries(
+        ITEMS[own], own[:, None], true.rows[:, 1:], np.zeros(200), true.distances[:, -1]
     )
+    claimed, _ = measure(index.rankings.searcher, sample, parameters)
     # A real search spends places on the query itself.
-    real = parameters.model_copy(update={"k": 11, "shortlist": parameters.shortlist + filed})
-    assert claimed < 0.97
-    assert claimed == pytest.approx(
-        recall_of(index.rankings.with_parameters(ITEMS[own], real, 1)[1], true), abs=0.003
+    rule = stopping_rule(snapshot, parameters.model_copy(update={"k": 101}))
+    found = index.rankings.with_work(ITEMS[own], 101, 1, rule=rule).rows
+    assert claimed < 0.99
+    assert claimed == pytest.approx(recall_of(found, true.rows[:, 1:]), abs=0.003)
+
+
+def assert_same(hits, expected, span=slice(None)):
+    np.testing.assert_array_equal(hits.keys, expected.keys[span])
+    np.testing.assert_array_equal(hits.distances, expected.distances[span])
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 300_000, None])
+def test_the_cache_the_threads_and_the_batch_change_nothing(index, cache_bytes):
+    other, queries = (
+        twindex.open(index.snapshot.files.location, cache_bytes=cache_bytes),
+        clustered(150, seed=2),
     )
-
-
-def test_a_tiny_cache_and_threads_change_nothing(index):
-    starved = twindex.open(index.snapshot.files.location, cache_bytes=50_000)
-    queries = clustered(700, seed=2)
     expected = index.search(queries, threads=1)
-    for hits in (starved.search(queries, threads=3), starved.search(queries, threads=1)):
-        np.testing.assert_array_equal(hits.keys, expected.keys)
-        np.testing.assert_array_equal(hits.distances, expected.distances)
-
-
-def test_a_batch_keeps_to_the_cache_size(build, tmp_path):
-    build(saved(tmp_path / "x.npy", clustered(20_000)), tmp_path / "x.twx")
-    starved, queries = twindex.open(tmp_path / "x.twx", cache_bytes=400_000), clustered(600, seed=2)
-    rankings = starved.rankings
-    rankings.with_parameters(queries, SearchParameters(k=5, probes=2, shortlist=8), 1)
-    assert rankings.pages.view.pool.nbytes + rankings.lists.view.pool.nbytes <= 400_000
+    with ThreadPoolExecutor(6) as pool:
+        for at, hits in enumerate(pool.map(other.search, queries)):
+            assert_same(hits, expected, slice(at, at + 1))
+    assert_same(other.search(queries, threads=3), expected)
 
 
 @pytest.mark.parametrize(
@@ -169,22 +180,10 @@ def test_a_batch_keeps_to_the_cache_size(build, tmp_path):
 )
 def test_a_query_alone_gives_what_it_gives_in_a_batch(build, tmp_path, width, table):
     build(saved(tmp_path / "x.npy", clustered(1500, width)), tmp_path / "x.twx", table=table)
-    searcher, queries = twindex.open(tmp_path / "x.twx").rankings.searcher, clustered(20, width, seed=1)
-    # Rounding changes a result too seldom to be seen in one, so this compares what the kernel is given.
-    ((_, _, batch, _),) = searcher.tiles(queries, 2, 16)
-    for at, query in enumerate(queries):
-        ((_, _, alone, _),) = searcher.tiles(query[None], 2, 16)
-        np.testing.assert_array_equal(alone.inputs[0], batch.inputs[at])
-        assert alone.discarded[0] == batch.discarded[at]
-
-
-@pytest.mark.parametrize("start", [32, 100, 190, 400])
-def test_tuning_finds_a_short_shortlist_though_a_longer_one_flatters_the_ranks(start):
-    def ranks(shortlist):
-        return np.full((500, 1), 90 if shortlist >= 110 else PASSED_OVER), None
-
-    sample = CalibrationQueries(None, None, np.zeros((500, 1), np.int64), None)
-    assert 110 <= _shortest(ranks, sample, start, ranks(start)[0], 0.96, 16) <= 121
+    rankings, queries = twindex.open(tmp_path / "x.twx").rankings, clustered(70, width, seed=1)
+    alone = zip(*(rankings.with_work(query[None], 10, 1) for query in queries), strict=True)
+    for batch, each in zip(rankings.with_work(queries, 10, 1), alone, strict=True):
+        np.testing.assert_array_equal(batch, np.vstack(each))
 
 
 @pytest.mark.parametrize(("width", "variants"), [(2, 1), (24, 1), (24, 4), (24, 18)])

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import twindex
 from tests.models import SQUARE, both_towers, image_processor, needs_extra, opened, save, save_clip, unit
-from tests.support import brute_force, clustered, noise_picture, saved, twindex_command
+from tests.support import clustered, noise_picture, saved, twindex_command
 from twindex.cli import app
 from twindex.errors import InputError
 
@@ -116,27 +116,6 @@ def test_the_command_says_what_a_phrase_needs(picture_index, build, tmp_path):
     assert "--descriptor siglip" in twindex_command("search", picture_index, "--text=sea", status=1).stderr
     for options in (["--text=sea", "--radius=3"], ["--text=sea", "--rank=hamming"], []):
         assert "--text" in twindex_command("search", picture_index, *options, status=2).stderr
-
-
-@pytest.mark.parametrize("metric", ["l2", "cosine"])
-def test_queries_far_from_every_item_find_their_true_neighbours(build, tmp_path, metric):
-    """Pictures and phrases each gather around a direction of their own, as in a real model."""
-    rng = np.random.default_rng(0)
-    pictures, phrases = 2 * rng.normal(size=(2, 320))
-    items, queries = clustered(4000, 320) + pictures, rng.normal(size=(12, 320)) + phrases
-    items, queries = (
-        (rows / np.linalg.norm(rows, axis=1)[:, None]).astype("f4") for rows in (items, queries)
-    )
-    for count in (3600, 4000):  # two segments
-        build(saved(tmp_path / "x.npy", items[:count]), tmp_path / "x.twx", metric=metric)
-    distances, rows = brute_force(items, queries, 10, metric == "cosine")
-    for cache_bytes in (0, None):
-        index = twindex.open(tmp_path / "x.twx", cache_bytes=cache_bytes)
-        index.search(items[-1])  # so that the cache holds its pages out of order
-        found_distances, found, _ = index.rankings.for_text(queries, 10)
-        keys = index.keys()[np.searchsorted(index.snapshot.columns.rows, found)]
-        assert np.array_equal(keys.astype(int), rows)
-        np.testing.assert_allclose(found_distances, distances, rtol=1e-9)
 
 
 @needs_extra

@@ -1,5 +1,7 @@
 """The store packs and unpacks shards itself, so zarr is the reference for both."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import zarr
@@ -83,7 +85,7 @@ def test_a_shard_is_never_overwritten(tmp_path):
     np.testing.assert_array_equal(Reader(files, array).read(), values)
 
 
-def test_pages_stay_within_their_budget_and_old_views_stay_right(tmp_path):
+def test_pages_stay_within_their_budget_and_held_views_stay_right(tmp_path):
     files, rng = open_files(tmp_path), np.random.default_rng(0)
     parts = [rng.normal(size=(rows, 64)).astype(np.float32) for rows in (3000, 37)]
     readers = [
@@ -91,12 +93,36 @@ def test_pages_stay_within_their_budget_and_old_views_stay_right(tmp_path):
         Reader(files, write(files, parts[1], 16, name="b")),
     ]
     by_row = dict(enumerate(parts[0])) | dict(enumerate(parts[1], 16_384))
-    pages, seen = Pages(readers, [0, 16_384], np.float32, budget=100_000), []
-    for _ in range(40):
-        rows = np.append(rng.choice(3000, 3), 16_384 + rng.integers(37))
-        seen.append((rows, pages.fetch(np.unique(rows >> pages.view.shift))))
-    for rows, (pool, slots, shift) in seen:
-        assert pool.nbytes <= 100_000
-        np.testing.assert_array_equal(
-            pool[slots[rows >> shift] + rows % (1 << shift)], [by_row[row] for row in rows]
-        )
+    pages = Pages(readers, [0, 16_384], np.float32, budget=200_000)
+
+    def check(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(40):
+            rows = np.append(rng.choice(3000, rng.integers(1, 9)), 16_384 + rng.integers(37))
+            with pages.holding([rows >> pages.view.shift]) as view:
+                slots = view.slots[rows >> view.shift]
+                expected = [by_row[row] for row in rows[slots >= 0]]  # another thread may have evicted one
+                places = (slots + rows % (1 << view.shift))[slots >= 0]
+                np.testing.assert_array_equal(view.pool[places], np.reshape(expected, (-1, 64)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(4)))
+    assert pages.view.pool.nbytes <= 200_000
+
+
+def test_a_full_cache_keeps_the_pages_in_use_and_reads_outside_its_lock(tmp_path):
+    files, reads = open_files(tmp_path), []
+    reader = Reader(files, write(files, np.zeros((64 * 64, 64), np.float32), 1024))
+
+    def visit(page):
+        with pages.holding([np.array([page])]) as view:
+            return view.slots[page] >= 0
+
+    def while_reading(_part, _rows, _derived):
+        reads.append(len(reads) > 0 and other.submit(visit, 63).result(timeout=60))
+
+    pages = Pages([reader], [0], np.float32, 8 * 16_384, while_reading)
+    with ThreadPoolExecutor(1) as other:
+        assert all(map(visit, [63, *range(63)]))
+    assert reads == [False] + [True] * 63  # page 63 was read once
+    assert np.sum(pages.view.slots >= 0) == 8

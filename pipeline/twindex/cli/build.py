@@ -54,8 +54,10 @@ def index(
         int | None, typer.Option(min=1, metavar="N", help=f"Code length, up to {MAX_BITS:,}.  [default: 256]")
     ] = None,
     metric: Annotated[
-        Literal["l2", "cosine"] | None,
-        typer.Option(case_sensitive=False, help="The distance.  [default: l2]"),
+        Literal["l2", "cosine", "ip"] | None,
+        typer.Option(
+            case_sensitive=False, help="The distance; ip is the negative inner product.  [default: l2]"
+        ),
     ] = None,
     labels: Annotated[
         list[str] | None,

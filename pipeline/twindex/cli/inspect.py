@@ -21,7 +21,7 @@ def info(index: IndexPath, as_json: AsJson = False) -> None:
         "Distance": f"{facts['metric']} in {facts['dimensions']:,} dimensions",
         "Codes": f"{facts['bits']:,} bits, {facts['hasher']}"
         + (", supervised" if facts["supervised"] else ""),
-        "IVF lists": f"{facts['table_bits']:,}" + (f", {search['probes']:,} probed" if search else ""),
+        "IVF lists": f"{facts['table_bits']:,}" + (f", about {search['probes']:,} probed" if search else ""),
         "Recall@10": f"{facts['recall']:.3f}, scanning {facts['scanned']:.1%} of the items",
         "Segments": str(facts["segments"]),
         "Size": megabytes(facts["bytes"]),

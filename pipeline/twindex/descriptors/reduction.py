@@ -39,9 +39,10 @@ class FeatureSpace:
     def is_reduced(self, metric: str) -> bool:
         """Whether PCA is applied. If not, searches measure the stored features, so they must be to scale.
 
-        Centring and PCA change cosines, and would drop the directions in which phrases differ from pictures.
+        Centring and PCA change cosines and inner products, and would drop the directions in which phrases
+        differ from pictures.
         """
-        return not (self.text or (self.network and metric == "cosine"))
+        return not (self.text or (self.network and metric != "l2"))
 
 
 @dataclass(frozen=True)

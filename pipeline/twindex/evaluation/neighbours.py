@@ -45,10 +45,11 @@ def against_exact(
 
 
 def ivf_neighbours(index: Index, queries: ItemQueries, k: int) -> tuple[Array, Array]:
-    """(q, k) distances and rows of other items, found with the probes and shortlist of a search for k."""
-    # Simply asking for one more, to make room for the query itself, would get the parameters of a larger k.
-    parameters = index.rankings.parameters(k).model_copy(update={"k": k + 1})
-    distances, rows, _ = index.rankings.with_parameters(queries.vectors, parameters, None)
+    """(q, k) distances and rows of other items, found with the stopping rule of a search for k."""
+    # The query finds itself, so the rule must watch one more item.
+    if rule := index.rankings.rule(k):
+        rule = rule._replace(watched=rule.watched + index.snapshot.models.table.filed)
+    distances, rows, _ = index.rankings.with_work(queries.vectors, k + 1, None, rule=rule)
     return without_selves(distances, rows, queries)
 
 
@@ -57,7 +58,8 @@ def recalls(found: Array, true: Array) -> Array:
 
     Any item as far as the last true neighbour may stand in for it, but never for a nearer one.
     """
-    low, high = true[:, -1:] * (1 - _ROUNDING), true[:, -1:] * (1 + _ROUNDING)
+    last = true[:, -1:]
+    low, high = last * (1 - _ROUNDING * np.sign(last)), last * (1 + _ROUNDING * np.sign(last))
     tied = ((found >= low) & (found <= high)).sum(axis=1)
     shares: Array = ((found < low).sum(axis=1) + np.minimum(tied, (true >= low).sum(axis=1))) / true.shape[1]
     return shares

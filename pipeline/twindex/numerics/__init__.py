@@ -42,3 +42,14 @@ def kernel(**options: Any) -> Callable[[_Function], _Function]:
         return cast(_Function, dispatcher)
 
     return decorate
+
+
+def compiled_for(function: _Function, *example: object) -> _Function:
+    """A kernel's machine code for arguments like these, to be called without numba's check of their types.
+
+    That check takes longer than a small search. The caller must keep to the same types and layouts.
+    """
+    import numba
+
+    dispatcher: Any = function
+    return cast(_Function, dispatcher.compile(tuple(map(numba.typeof, example))))

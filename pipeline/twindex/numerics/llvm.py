@@ -5,14 +5,15 @@ and a function `generate(context, builder, signature, arguments)` that emits the
 like any other function. LLVM spreads a wide vector over as many registers as the CPU needs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-BYTE, INT, LONG, FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
+BYTE, SHORT, INT, LONG = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+FLOAT = ir.FloatType()
 
 _FUSE = ("contract",)
 
@@ -24,7 +25,12 @@ def operation(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 def has_avx512(context: Any) -> bool:
     """Whether the CPU that is being compiled for has AVX-512."""
-    return "+avx512f" in context.codegen().magic_tuple()[2].split(",")
+    return has_feature(context, "avx512f")
+
+
+def has_feature(context: Any, name: str) -> bool:
+    """Whether the CPU that is being compiled for has the feature that LLVM calls `name`."""
+    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
 
 
 def array_of(context: Any, builder: Any, signature: Any, arguments: Any, place: int) -> Any:
@@ -61,6 +67,19 @@ def splat(builder: Any, kind: Any, value: Any) -> Any:
 def each(kind: Any, value: float) -> Any:
     """A vector of type `kind` with a constant in every lane."""
     return kind([value] * kind.count)
+
+
+def pick(builder: Any, vector: Any, lanes: Iterable[int]) -> Any:
+    """A vector of those lanes of `vector`, which may repeat."""
+    chosen = list(lanes)
+    return builder.shuffle_vector(vector, vector, ir.VectorType(INT, len(chosen))(chosen))
+
+
+def fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any], lanes: int) -> Any:
+    """Combine the two halves of a vector again and again, until it has only so many `lanes`."""
+    while (half := vector.type.count // 2) >= lanes:
+        vector = combine(pick(builder, vector, range(half)), pick(builder, vector, range(half, 2 * half)))
+    return vector
 
 
 def times_plus(builder: Any, a: Any, b: Any, c: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from twindex.numerics import Array, Floats
 
 # Squares of clipped values, summed over the widest allowed vector, still fit in float32.
-_CLIP = 1e12
+CLIP = 1e12
 _FIT_VALUES = 1 << 21
 
 
@@ -23,7 +23,7 @@ class Scaling:
         with np.errstate(over="ignore"):
             moved = np.subtract(vectors, self.centre, dtype=np.float64)
             moved /= self.scale
-        scaled: Floats = np.clip(moved, -_CLIP, _CLIP, out=moved).astype(np.float32, order="C")
+        scaled: Floats = np.clip(moved, -CLIP, CLIP, out=moved).astype(np.float32, order="C")
         return scaled
 
 

@@ -2,5 +2,6 @@
 
 `index.Index` checks the arguments, `queries` turns files into features, and `rankings` chooses among IVF
 search (`ivf`, over `lists`), `exact` search, Hamming search and the paper's `surrogate` ranking.
-`ground_truth` and `calibration` serve the build, which sets the probes and the shortlist.
+`filters` narrows any of them. `rules` says when a query stops probing and re-ranking; `ground_truth`,
+`calibration` and `recall` serve the build, which calibrates that.
 """

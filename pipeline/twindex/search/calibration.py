@@ -1,72 +1,79 @@
-"""Choose the cheapest probes and shortlist that reach a recall, with a sample of the items as queries."""
+"""Choose the stopping rule that reaches a recall, with a sample of the items as queries.
+
+One traced search tells what each true neighbour needs in order to be found (see `kernels.trace`). The recall
+of every rule that stops sooner then follows, with no further search.
+"""
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from twindex.numerics import Array
-from twindex.search.ground_truth import CalibrationQueries, recalls
-from twindex.search.ivf import PREFETCHED_QUERIES, IvfSearcher
-from twindex.search.kernels.ivf import START
+from twindex.search.ground_truth import CalibrationQueries
+from twindex.search.ivf import IvfSearcher
 from twindex.search.kernels.nearest import NO_ROW
-from twindex.search.kernels.ranks import PASSED_OVER, UNSCANNED, rank_neighbours
+from twindex.search.kernels.state import Trace
+from twindex.search.rules import EVERY_LIST, WIDEST_MARGIN, floors, stopping_rule
 from twindex.store.manifest import SearchParameters
 
-EVERYTHING = 1 << 40
-"""A shortlist that holds all that was scanned, however the collection grows."""
-
-# Standard errors between the sample's recall and the target. Fewer would do for parameters that were fixed
-# beforehand, but `tune` picks the luckiest of many.
+# Standard errors between the sample's recall and the target.
 _CONFIDENCE = 3.0
 # The share of the allowed misses that the sample may use. Queries from outside find fewer close neighbours.
 _MISSES = 0.8
-_GROWTH = 1.2  # of the probes, from one try to the next
-_FAR = 0.12  # this much recall short of the target, doubling the probes will not overshoot it
-# Less than this would save no time that anyone could notice, so small collections get it as a margin.
-_LEAST_SCANNED = 256
-_LEAST_SHORTLIST = 16
+_SHORTLIST_MISSES = 0.3  # of those, the share that a short shortlist may cause
+_CLEARANCE_STEP = 0.005
+_MOST_RAISED = 0.12  # by one update
+_FIRST_REACH = 0.06  # how far beyond the least clearance the first trace goes
 
 
 def tune(searcher: IvfSearcher, sample: CalibrationQueries, k: int) -> SearchParameters:
-    """The cheapest parameters at which a lower confidence bound of recall@k reaches the index's target.
+    """The least margin, then the least clearance, at which a lower bound of recall@k reaches the target.
 
-    `sample` has k true neighbours for each query. The probes grow until the scanned lists hold enough.
-    From there, each number of probes gets its shortest sufficient shortlist, until the cost rises again. If
-    nothing is enough, the result probes every list and re-ranks EVERYTHING, which is exact search.
+    If nothing is enough, the result probes every list.
     """
-    snapshot, list_count = searcher.snapshot, searcher.lists.count
-    fixed, filed = snapshot.settings.table.probed, snapshot.models.table.filed
-    target = 1 - _MISSES * (1 - snapshot.settings.recall)
-    probes = min(
-        list_count, fixed or math.ceil(_LEAST_SCANNED * list_count / (snapshot.manifest.items * filed))
-    )
-    best = SearchParameters(k=k, probes=probes if fixed else list_count, shortlist=EVERYTHING)
-    least_cost = math.inf
-    # Costs are in entries scanned. A place on the shortlist means a few refined estimates, a cache miss and
-    # a pass over a vector.
-    place_cost = 150 + snapshot.vector_readers[0].array.shape[1] * np.dtype(snapshot.vector_type).itemsize / 5
-    floor = max(_LEAST_SHORTLIST, math.ceil(1.25 * k) * filed)
-    shortlist = 2 * floor
-    while (sample.neighbours != NO_ROW).any():
-        ranks, scanned = neighbour_ranks(searcher, sample, probes, shortlist)
-        shortfall = target - _bound(ranks, sample, UNSCANNED)
-        if shortfall <= 0:
-            shortlist = _shortest(
-                partial(neighbour_ranks, searcher, sample, probes), sample, shortlist, ranks, target, floor
-            )
-            cost = scanned.mean() + place_cost * shortlist
-            if cost < least_cost:
-                # One more place for the query itself, where it is an item.
-                best, least_cost = SearchParameters(k=k, probes=probes, shortlist=shortlist + filed), cost
-            elif cost > 1.05 * least_cost:
-                break
-        if fixed or probes == list_count or scanned.mean() + place_cost * floor > least_cost:
+    recall = searcher.snapshot.settings.recall
+    misses, (clearance, margin) = _MISSES * (1 - recall), floors(k, recall)
+    widest = SearchParameters(k=k, probes=searcher.lists.count, clearance=EVERY_LIST, margin=WIDEST_MARGIN)
+    if (sample.neighbours == NO_ROW).all():
+        return widest
+    reach = _FIRST_REACH
+    while True:
+        tried = min(clearance + reach, EVERY_LIST)
+        clearances, margins, _ = needs(searcher, sample, widest.model_copy(update={"clearance": tried}))
+        needed = margins[clearances < np.inf]
+        enough = np.quantile(needed, 1 - _SHORTLIST_MISSES * misses) if len(needed) else margin
+        chosen_margin = min(max(margin, float(enough)), WIDEST_MARGIN)
+        clearances[margins > chosen_margin] = np.inf
+        chosen = _least_clearance(clearances, sample, clearance, tried, 1 - misses)
+        if chosen is not None or tried == EVERY_LIST or searcher.snapshot.settings.table.probed:
             break
-        probes = min(list_count, math.ceil(probes * (2 if shortfall > _FAR else _GROWTH)))
-    return best
+        reach *= 3
+    if searcher.snapshot.settings.table.probed:
+        chosen = clearance  # only filtered searches use it
+    elif chosen is None:
+        return widest
+    tuned = SearchParameters(k=k, probes=0, clearance=round(chosen, 3), margin=round(chosen_margin, 3))
+    return tuned.model_copy(update={"probes": round(needs(searcher, sample, tuned)[2][:, 0].mean())})
+
+
+def clearance_for(searcher: IvfSearcher, sample: CalibrationQueries, parameters: SearchParameters) -> float:
+    """The least clearance, from that of `parameters` up, at which a few queries' mean recall is on target."""
+    low, target = parameters.clearance or 0.0, searcher.snapshot.settings.recall
+    high = min(low + _MOST_RAISED, EVERY_LIST)
+    clearances, margins, _ = needs(searcher, sample, parameters.model_copy(update={"clearance": high}))
+    clearances[margins > (parameters.margin or 0.0)] = np.inf
+    steps = np.arange(low, high, _CLEARANCE_STEP).tolist()
+    return next((step for step in steps if _recalls(clearances < step, sample).mean() >= target), high)
+
+
+def _least_clearance(
+    needed: Array, sample: CalibrationQueries, low: float, high: float, target: float
+) -> float | None:
+    """The least clearance from `low` to `high` that reaches the target, if one does."""
+    steps = [*np.arange(low, high, _CLEARANCE_STEP).tolist(), high]
+    place = bisect_left(steps, target, key=lambda step: lower_bound(_recalls(needed < step, sample)))
+    return steps[place] if place < len(steps) else None
 
 
 def measure(
@@ -75,34 +82,30 @@ def measure(
     """The sample's mean recall with these parameters, and the mean share of the items that a query scans."""
     if (sample.neighbours == NO_ROW).all():
         return 1.0, 1.0
-    ranks, scanned = neighbour_ranks(searcher, sample, parameters.probes, parameters.shortlist)
-    recall = recalls(ranks, sample, min(parameters.shortlist, PASSED_OVER)).mean()
-    return round(float(recall), 6), float(scanned.mean() / searcher.snapshot.manifest.items)
+    _, margins, work = needs(searcher, sample, parameters)
+    recall = _recalls(margins <= stopping_rule(searcher.snapshot, parameters).margin, sample).mean()
+    return round(float(recall), 6), float(work[:, 1].mean() / searcher.snapshot.manifest.items)
 
 
-def neighbour_ranks(
-    searcher: IvfSearcher, sample: CalibrationQueries, probes: int, shortlist: int
-) -> tuple[Array, Array]:
-    """Search without re-ranking, and tell where on the shortlist each true neighbour came.
+def needs(
+    searcher: IvfSearcher, sample: CalibrationQueries, parameters: SearchParameters
+) -> tuple[Array, Array, Array]:
+    """Trace a search with these parameters. Returns what each true neighbour needs, and the (q, 3) work.
 
-    Returns (q, k) int32 ranks from 0, or PASSED_OVER or UNSCANNED, and the (q,) entries scanned.
+    A search finds a neighbour if its clearance is over the first (q, k) array, and its margin is at least the
+    second. Both are infinite for a neighbour that these parameters do not reach.
     """
-    vectors, floors = sample.vectors, np.square(sample.floors).view(np.int32)
-    relatives, neighbours = map(np.ascontiguousarray, (sample.relatives, sample.neighbours))
-    ranks, scanned = np.empty(neighbours.shape, np.int32), np.empty(len(vectors), np.int64)
-    marks = np.zeros(searcher.snapshot.columns.end, np.uint8)
-    for span, queries, tile, scratch in searcher.tiles(vectors, probes, shortlist):
-        lists, done = searcher.lists.view, START
-        while True:
-            done = rank_neighbours(
-                searcher.arrays, lists, tile, relatives[span], floors[span], neighbours[span],
-                scratch, marks, done, ranks[span],
-            )  # fmt: skip
-            if done == len(queries):
-                break
-            lists = searcher.lists.fetch(tile.probed[done : done + PREFETCHED_QUERIES])
-        scanned[span] = tile.scanned
-    return ranks, scanned
+    known, relatives = np.hstack([sample.relatives, sample.neighbours]), sample.relatives.shape[1]
+    order = np.argsort(known, axis=1, kind="stable")
+    trace = Trace(
+        rows=np.ascontiguousarray(np.take_along_axis(known, order, axis=1), np.int64),
+        relatives=np.ascontiguousarray(order < relatives),
+        limits=np.column_stack([sample.floors, sample.furthest]).astype(np.float64, order="C"),
+        needs=np.full((*known.shape, 2), np.inf, np.float32),
+    )
+    work = searcher.trace(sample.vectors, stopping_rule(searcher.snapshot, parameters), trace)
+    found = np.take_along_axis(trace.needs, np.argsort(order, axis=1)[:, relatives:, None], axis=1)
+    return found[..., 0], found[..., 1], work
 
 
 def lower_bound(shares: Array) -> float:
@@ -115,34 +118,9 @@ def lower_bound(shares: Array) -> float:
     return float(shares.mean() - _CONFIDENCE * padded.std() / math.sqrt(len(padded)))
 
 
-def _bound(ranks: Array, sample: CalibrationQueries, shortlist: int) -> float:
-    return lower_bound(recalls(ranks, sample, shortlist))
-
-
-def _shortest(
-    ranks_with: Callable[[int], tuple[Array, Array]],
-    sample: CalibrationQueries,
-    tried: int,
-    ranks: Array,
-    target: float,
-    floor: int,
-) -> int:
-    """Nearly the least shortlist that reaches the target, from the `ranks` that a shortlist of `tried` gave.
-
-    Ranks depend a little on the shortlist, through the cutoff that it sets, so each guess is tried for real.
-    """
-    passed, failed = EVERYTHING, floor - 1
-    while True:
-        if _bound(ranks, sample, tried) >= target:
-            passed = tried
-        else:
-            failed = tried
-        lengths = range(failed + 1, min(passed, tried) + 1)
-        place = bisect_left(lengths, target, key=lambda length: _bound(ranks, sample, length))
-        if place < len(lengths):
-            tried = max(lengths[place], math.ceil(1.05 * failed))
-        else:
-            tried = min(2 * failed, (failed + passed + 1) // 2)
-        if tried >= 0.95 * passed:
-            return passed
-        ranks = ranks_with(tried)[0]
+def _recalls(found: Array, sample: CalibrationQueries) -> Array:
+    """The share of each query's true neighbours that are `found`. Queries without any are left out."""
+    real = sample.neighbours != NO_ROW
+    counts = real.sum(axis=1)
+    shares: Array = (found & real).sum(axis=1)[counts > 0] / counts[counts > 0]
+    return shares

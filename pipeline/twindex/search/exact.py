@@ -1,63 +1,84 @@
-"""Exact search: the reference that recall is measured against.
+"""Exact search: the reference that recall is measured against, and the quickest way through a few rows."""
 
-A float32 matrix product gives a lower bound on each distance, which rules out nearly all rows. The kernel
-measures the rest in float64.
-"""
+from collections.abc import Iterator
 
 import numpy as np
 
-from twindex.numerics import Array
-from twindex.search.kernels.exact import offer_rows, sort_heaps
+from twindex.numerics import Array, compiled_for
+from twindex.search.kernels.exact import Slab, SlabScratch, scratch_for_slab, search_slab, slab_of
 from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.snapshot import Snapshot
 
-_TILE_VALUES = 1 << 20
+_NO_FLOORS = np.empty(0)
 
 
-def exact_search(
-    snapshot: Snapshot, vectors: Array, k: int, among: Array, floors: Array | None = None
-) -> tuple[Array, Array]:
-    """The k nearest of the ascending rows `among`, for each of the (q, d) vectors.
+class ExactSearch:
+    """The k nearest to each of (q, d) vectors, among the items that have been offered.
 
-    Returns (q, k) float64 distances in the index's metric, and int64 rows: nearest first, ties to the lower
-    row. Rows nearer to a query than its distance in (q,) `floors` are left out. If too few remain, the last
-    rows are NO_ROW, at an infinite distance.
-
-    Only the vectors of `among` are read, and nothing is held for other rows, so a large collection can be
-    searched in small parts. Deleted rows are for the caller to leave out.
+    Items nearer to a query than its distance in (q,) `floors` are left out.
     """
-    floors = np.zeros(len(vectors)) if floors is None else floors
-    scaling = snapshot.models.projection.scaling
-    queries = np.ascontiguousarray(snapshot.models.inputs(vectors), np.float64)
-    left = _with_squares(scaling.apply(queries), query=True)
-    distances, rows = np.full((len(queries), k), np.inf), np.full((len(queries), k), NO_ROW)
-    for numbers, slab in snapshot.vector_slabs(among):
-        right = _with_squares(scaling.apply(snapshot.models.inputs(slab)), query=False)
-        slab = slab.astype(snapshot.vector_type, copy=False)
-        step = max(1, _TILE_VALUES // len(slab))
-        for start in range(0, len(queries), step):
-            tile = slice(start, start + step)
-            heaps = distances[tile], rows[tile]
-            offer_rows(
-                left[tile] @ right.T,
-                scaling.scale,
-                slab,
-                numbers,
-                queries[tile],
-                floors[tile],
-                snapshot.cosine,
-                *heaps,
-            )
-    sort_heaps(distances, rows)
-    return distances, rows
+
+    def __init__(self, snapshot: Snapshot, vectors: Array, k: int, floors: Array | None = None) -> None:
+        self._space, self._queries = snapshot.space, np.array(vectors, np.float64, order="C")
+        self._floors = _NO_FLOORS if floors is None else np.array(floors, np.float64)
+        self._heaps = np.full((len(vectors), k), np.inf), np.full((len(vectors), k), NO_ROW)
+        self._first = True
+
+    def offer(self, slab: Slab) -> None:
+        scratch = scratch_for_slab(slab)
+        search_slab(self._space, slab, scratch, self._floors, self._first, False, self._queries, *self._heaps)
+        self._first = False
+
+    def nearest(self) -> tuple[Array, Array]:
+        """(q, k) float64 distances in the metric, and int64 rows: nearest first, ties to the lower row.
+
+        If there were too few items, the last rows are NO_ROW, at an infinite distance.
+        """
+        distances, rows = self._heaps
+        order = np.lexsort((rows, distances))
+        return np.take_along_axis(distances, order, axis=1), np.take_along_axis(rows, order, axis=1)
 
 
-def _with_squares(points: Array, query: bool) -> Array:
-    """Extend (n, d) points by two columns, so that query times item is a bound on their squared distance.
+def exact_search(snapshot: Snapshot, vectors: Array, k: int, among: Array) -> tuple[Array, Array]:
+    """`ExactSearch.nearest` for (q, d) vectors, among the ascending rows `among`.
 
-    The product is |q|^2 + |x|^2 - 2 q.x, less the most that float32 rounding could have added.
+    Only those rows' vectors are read, a few megabytes at a time, and nothing is held for other rows. Deleted
+    rows are for the caller to leave out.
     """
-    slack = 3 * (points.shape[1] + 8) * np.finfo(np.float32).eps
-    squares = np.einsum("ij,ij->i", points, points) * (1 - slack)
-    ones = np.ones_like(squares)
-    return np.column_stack([-2 * points, squares, ones] if query else [points, ones, squares])
+    search = ExactSearch(snapshot, vectors, k)
+    for slab in slabs(snapshot, among):
+        search.offer(slab)
+    return search.nearest()
+
+
+def slabs(snapshot: Snapshot, rows: Array) -> Iterator[Slab]:
+    """The items in these ascending rows, a few megabytes at a time."""
+    return (
+        slab_of(snapshot.space, part, snapshot.compact_vectors(part)) for part in snapshot.slab_rows(rows)
+    )
+
+
+class HeldItems:
+    """A few items that stay in memory, ready for exact search. Threads may share it."""
+
+    def __init__(self, snapshot: Snapshot, rows: Array) -> None:
+        self._space = snapshot.space
+        self._slab = slab_of(self._space, rows, snapshot.compact_vectors(rows))
+        self._idle: list[SlabScratch] = [scratch_for_slab(self._slab)]
+        floats, integers = np.empty((0, 0)), np.empty((0, 0), np.int64)
+        example = self._space, self._slab, self._idle[0], _NO_FLOORS, True, True, floats, floats, integers
+        self._search = compiled_for(search_slab, *example)
+
+    def search(self, vectors: Array, k: int) -> tuple[Array, Array] | None:
+        """As `ExactSearch.nearest`, for (q, d) vectors. None if one has no distance to anything."""
+        try:
+            scratch = self._idle.pop()
+        except IndexError:
+            scratch = scratch_for_slab(self._slab)
+        shape, queries = (len(vectors), k), np.array(vectors, np.float64, order="C")
+        distances, rows = np.empty(shape), np.empty(shape, np.int64)
+        done = self._search(
+            self._space, self._slab, scratch, _NO_FLOORS, True, True, queries, distances, rows
+        )
+        self._idle.append(scratch)
+        return (distances, rows) if done else None

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from twindex.numerics import Array
-from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.snapshot import Snapshot
 
 DEPTH = 140
-"""True neighbours to find for each query: the largest k that is calibrated, plus the largest family."""
+"""True neighbours to find for each query: a k of 100, plus the largest family."""
+
+SPARSENESS = 8
+"""For a larger k, neighbours are found among one row in so many. They are then a fair sample of the k."""
 
 _FAMILIES = (2, 3, 5, 8, 12, 18, 27, 40)
 _FLOOR = 0.1  # of the distance to the second best list's centroid: a local scale that is seldom 0
@@ -29,17 +31,25 @@ class CalibrationQueries:
     vectors: Array  # (q, d)
     relatives: Array  # (q, r) rows that are left out: the query's own, then its variants
     neighbours: Array  # (q, k) true neighbours beyond those; NO_ROW where there are too few
-    floors: Array  # (q,) float32: anything this near is left out too; in projected units
+    floors: Array  # (q,) anything this near is left out too
+    furthest: Array  # (q,) the distance of the last neighbour
 
 
-def copy_floors(snapshot: Snapshot, vectors: Array) -> tuple[Array, Array]:
+def is_sampled(rows: Array) -> Array:
+    """Picks one in SPARSENESS of the rows, in no pattern that a collection's order could follow."""
+    mixed = (rows.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    picked: Array = mixed < np.uint64(2**64 // SPARSENESS)
+    return picked
+
+
+def copy_floors(snapshot: Snapshot, vectors: Array) -> Array:
     """For each of the (q, d) vectors, the distance under which another item counts as its copy.
 
-    Returns it twice, each (q,): between projected points for `CalibrationQueries.floors`, and in the
-    index's metric for `exact_search`.
+    An inner product does not tell copies from other items, so under `ip` nothing is that near.
     """
-    if not len(vectors):  # a tiny collection has no items to spare as queries
-        return np.empty(0, np.float32), np.empty(0)
+    if snapshot.settings.metric == "ip" or not len(vectors):
+        return np.full(len(vectors), -np.inf)
     table = snapshot.models.table
     points = table.projection.project(snapshot.models.inputs(vectors))
     offsets = points - table.network.centroids[table.network.best_lists(points, 2)[:, -1]]
@@ -47,9 +57,9 @@ def copy_floors(snapshot: Snapshot, vectors: Array) -> tuple[Array, Array]:
     # Newcomers that lie far from every centroid must not pass for copies of each other.
     floors = _FLOOR * np.minimum(scales, 2 * min(float(np.median(scales)), _TYPICAL))
     lengths = floors.astype(np.float64) * table.projection.scaling.scale
-    return floors, np.maximum(
-        lengths**2 / 2 if snapshot.cosine else lengths, np.finfo(np.float64).smallest_subnormal
-    )
+    tiniest = np.finfo(np.float64).smallest_subnormal
+    distances: Array = np.maximum(lengths**2 / 2 if snapshot.cosine else lengths, tiniest)
+    return distances
 
 
 def family_size(distances: Array) -> int:
@@ -67,14 +77,3 @@ def family_size(distances: Array) -> int:
 
     steady = slope(DEPTH // 2, DEPTH)
     return max((size for size in _FAMILIES if slope(size * 2 // 3, size + 1) > _STEEP * steady), default=0)
-
-
-def recalls(ranks: Array, sample: CalibrationQueries, shortlist: int) -> Array:
-    """The share of each query's true neighbours whose (q, k) `ranks` are under `shortlist`.
-
-    Queries without any true neighbour are left out of the result.
-    """
-    real = sample.neighbours != NO_ROW
-    counts = real.sum(axis=1)
-    shares: Array = ((ranks < shortlist) & real).sum(axis=1)[counts > 0] / counts[counts > 0]
-    return shares

@@ -1,6 +1,5 @@
 """An open index."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ import numpy as np
 from twindex.checks import whole_number
 from twindex.errors import DamageError, InputError, StoreError
 from twindex.numerics import Array
+from twindex.numerics.rows import row_problems
+from twindex.search.filters import LabelFilters, RowFilter
 from twindex.search.queries import Queries, QueryReader
 from twindex.search.rankings import Rankings, default_cache_bytes
 from twindex.search.snapshot import Snapshot
@@ -59,7 +60,10 @@ class Index:
         self.snapshot = Snapshot(files, manifest)
         self.rankings = Rankings(self.snapshot, default_cache_bytes() if cache_bytes is None else cache_bytes)
         self.version, self.recall, self.bits = manifest.version, manifest.recall, self.snapshot.settings.bits
-        self._queries = QueryReader(self.snapshot)
+        self._queries, self._label_filters = QueryReader(self.snapshot), LabelFilters(self.snapshot)
+        self._default_rank: Rank = "hamming" if self.snapshot.settings.supervised else "distance"
+        width = manifest.segments[0].array("features").shape[1]
+        self._row_shapes = (width,), (1, width)
 
     def __len__(self) -> int:
         return self.snapshot.manifest.items
@@ -99,21 +103,28 @@ class Index:
 
         `queries` are paths of images, folders or feature files, or an (n, d) array of features. `rank` is
         "distance" unless the index is supervised, when it is "hamming". `exact` measures the distance to
-        every item, and so does `label`, to every item with that label, or with any of several.
+        every item. `label` keeps to the items with that label, or with any of several.
         A large batch uses all cores, unless `threads` says otherwise.
 
-        The result's arrays are (queries, min(k, items)). Distances are in the index's metric, L2 or
-        1 - cosine; for "hamming" they are counts of bits, and for "surrogate" 1 minus the paper's score.
+        The result's arrays are (queries, min(k, items)). Distances are in the index's metric: L2,
+        1 - cosine or the negative inner product. For "hamming" they are counts of bits, and for "surrogate"
+        1 minus the paper's score.
         """
         k = whole_number("k", k, 1)
+        if threads is not None:
+            whole_number("threads", threads, 1)
         if rank is not None and rank not in get_args(Rank):
             raise InputError(f"there is no rank {rank!r}; choose from {', '.join(get_args(Rank))}")
         if exact and rank == "surrogate":
             raise InputError("the surrogate ranking has no exact form; leave out one of the two")
-        rank = rank or ("hamming" if self.snapshot.settings.supervised and not exact else "distance")
+        rank = rank or ("distance" if exact else self._default_rank)
+        if type(queries) is np.ndarray and queries.shape in self._row_shapes and queries.dtype.kind in "fiu":
+            hits = rank == "distance" and not exact and self._search_one(queries.reshape(1, -1), k, label)
+            if hits:
+                return hits
         with self.reading():
             among = self._labelled(label)
-            k = min(k, len(self) if among is None else len(among))
+            k = min(k, among.count if among else len(self))
             batch = self._queries.read(queries, thumbnails)
             vectors = self.snapshot.models.vectors(batch.features)
             if not (k and len(vectors)):
@@ -122,11 +133,10 @@ class Index:
                 distances, rows = self.rankings.by_hamming(vectors, k, threads, among)
             elif rank == "surrogate":
                 distances, rows = self.rankings.by_surrogate(vectors, k, among)
-            elif exact or among is not None:
-                # A label's nearest items can lie in any list, so no tuned number of probes would be safe.
+            elif exact:
                 distances, rows = self.rankings.exact(vectors, k, among)
             else:
-                distances, rows = self.rankings.by_distance(vectors, k, threads)
+                distances, rows = self.rankings.by_distance(vectors, k, threads, among)
             return Hits(self._keys[rows], distances, rows, batch.names, batch.skipped, batch.thumbnails)
 
     def search_text(
@@ -134,16 +144,15 @@ class Index:
     ) -> Hits:
         """The k pictures that best match each phrase, by the index's own text model.
 
-        The ranking is by distance in the model's space, in a supervised index too. Each phrase probes the IVF
-        lists until its results stop changing; a small collection is scanned exactly. `label` and the result
+        The ranking is by distance in the model's space, in a supervised index too. `label` and the result
         are as in `search`. A phrase that is empty, or longer than the model reads, is refused.
         """
         k = whole_number("k", k, 1)
         with self.reading():
             among, batch = self._labelled(label), self._queries.read_phrases(phrases)
-            k = min(k, len(self) if among is None else len(among))
+            k = min(k, among.count if among else len(self))
             if k and batch.names:
-                distances, rows, _ = self.rankings.for_text(batch.features, k, among)
+                distances, rows = self.rankings.by_distance(batch.features, k, None, among)
             else:
                 shape = len(batch.features), k
                 distances, rows = np.empty(shape), np.empty(shape, np.int64)
@@ -182,32 +191,23 @@ class Index:
                 ) from None
             raise
 
-    def _labelled(self, label: str | Iterable[str] | None) -> Array | None:
-        """The ascending rows of the items that have the label, or any of several. Each must be in use."""
-        if label is None:
-            return None
-        several = isinstance(label, Iterable) and not isinstance(label, str | bytes)
-        wanted = [str(each) for each in label] if several else [str(label)]
-        if not wanted:
-            raise InputError("the list of labels is empty; name one, or pass None to search all items")
-        chosen = np.zeros(len(self._labels), bool)
-        for name in wanted:
-            # An accent may be stored as a character of its own, as in the names of macOS folders.
-            spellings = {name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))}
-            has_label = np.any([self._labels == spelling for spelling in spellings], axis=0)
-            chosen |= has_label
-            if has_label.any():
-                continue
-            known = sorted(set(self._labels.tolist()) - {""})
-            some = ", ".join(known[:20]) + (", ..." if len(known) > 20 else "")
-            advice = f"its labels are {some}" if known else "it has none: run `twindex index` with --labels"
-            raise InputError(f"no item of this index has the label {name!r}; {advice}")
-        rows: Array = self.snapshot.columns.rows[chosen]
-        return rows
+    def _search_one(self, query: Array, k: int, label: str | Iterable[str] | None) -> Hits | None:
+        """`search` by distance for one row of numbers. None leaves it to the general path to refuse."""
+        try:
+            among = self._labelled(label)
+            k = min(k, among.count if among else self.snapshot.manifest.items)
+            models = self.snapshot.models
+            if models.reduction and row_problems(query, self.snapshot.cosine):
+                return None
+            if not (k and (nearest := self.rankings.for_one(models.vectors(query), k, among))):
+                return None
+            return Hits(self._keys[nearest[1]], *nearest, None, [], [None])
+        except DamageError:
+            with self.reading():
+                raise
 
-    @cached_property
-    def _labels(self) -> Array:
-        return self.labels()
+    def _labelled(self, label: str | Iterable[str] | None) -> RowFilter | None:
+        return None if label is None else self._label_filters[label]
 
     @cached_property
     def _keys(self) -> TextCache:

@@ -1,95 +1,234 @@
-"""The default search: prepare queries for the kernel, run it, and load the pages that it stops for."""
+"""The default search: run the kernel, and load the pages that its queries stall for."""
 
-from collections.abc import Iterator
-from functools import partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from twindex.hamming.threads import split
-from twindex.numerics import Array
+from twindex.numerics import Array, compiled_for
 from twindex.numerics.aligned import aligned_copy
-from twindex.search.kernels.ivf import START, search
-from twindex.search.kernels.product import BatchIndependentProduct, panels_of
-from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch, room_for, scratch_for, tile_for
+from twindex.numerics.scaling import unit_rows
+from twindex.search.kernels.bytewise import copy_bytes, copy_rows
+from twindex.search.kernels.ivf import DONE, REFUSED, search
+from twindex.search.kernels.nearest import INNER_PRODUCT, L2
+from twindex.search.kernels.product import Layer, apply_layer, layer_of
+from twindex.search.kernels.state import (
+    IDLE,
+    LONGEST_WAVE,
+    PROBING,
+    IvfArrays,
+    QueryState,
+    RowMask,
+    Scratch,
+    StoppingRule,
+    Trace,
+    scratch_for,
+    states_for,
+)
 from twindex.search.lists import ListReader
 from twindex.search.snapshot import Snapshot
-from twindex.store.manifest import SearchParameters
 from twindex.store.pages import Pages
-from twindex.surrogate.lists import LANES, LOCAL_BITS
 
-_TILE_BYTES = 24 << 20
-# When a page is missing, those of this much work to come are read with it, if the cache has room.
-_PREFETCHED_VISITS = 4096
-PREFETCHED_QUERIES = 256
+NO_MASK = RowMask(np.empty(0, bool), np.empty(0, np.int32), np.empty(0, bool))
+NO_TRACE = Trace(
+    np.empty((0, 0), np.int64), np.empty((0, 0), bool), np.empty((0, 2)), np.empty((0, 0, 2), "f4")
+)
+
+_TILE_VALUES = 1 << 19  # of the queries in one call of the kernel
+_STATE_BYTES, _MOST_SLOTS = (
+    32 << 20,
+    256,
+)  # of stalled queries, whose pages are read together
+_USUAL_WATCHED = 128  # a single query's workspace is at least this large, so that it serves most k
+_VECTORS_AHEAD = 64  # that a stalled query reads, to spare it further stalls
+_FEWEST_SORTED, _LANDMARKS = 64, 64
+_OPTIMISM = 3.0  # standard deviations, of a random direction's cosine
+
+
+class Found(NamedTuple):
+    distances: Array  # (q, k) float64, nearest first
+    rows: Array  # (q, k) int64
+    work: Array  # (q, 3) lists probed, entries scanned and candidates re-ranked
+
+
+class _Workspace(NamedTuple):
+    states: QueryState
+    scratch: Scratch
+    query: Array  # (1, d) float64, for a single query
+    work: Array  # (1, 3), likewise
+    watched: int  # the most that it has room for
 
 
 class IvfSearcher:
-    """Searches one version's IVF lists. Threads may share it: each call has scratch memory of its own."""
+    """Searches one version's IVF lists. Threads may share it.
 
-    def __init__(self, snapshot: Snapshot, lists: ListReader) -> None:
-        self.snapshot, self.lists = snapshot, lists
-        table = snapshot.models.table
-        network, axes = table.network, table.projection.axes
-        self.arrays = IvfArrays(
-            weights=panels_of(network.stacked),
-            rotation=panels_of(table.rotation),
-            centroids=aligned_copy(network.centroids),
-            thresholds=aligned_copy(table.thresholds),
-            starts=lists.starts,
-            firsts=snapshot.columns.firsts,
-            filed=table.filed,
+    It holds two caches: a quarter of `cache_bytes` for `lists`, and the rest for the items' `vectors`.
+    """
+
+    def __init__(self, snapshot: Snapshot, cache_bytes: int) -> None:
+        self.snapshot, self.lists = snapshot, ListReader(snapshot, cache_bytes // 4)
+        copies = copy_bytes(snapshot.width, np.dtype(snapshot.vector_type).itemsize)
+        self.vectors = Pages(
+            snapshot.vector_readers,
+            snapshot.columns.firsts.tolist(),
+            snapshot.vector_type,
+            cache_bytes * 3 // 4,
+            self._copy_vectors if copies else None,
+            copies,
+            as_bytes=True,
         )
-        # BLAS rounds a row differently in another batch, which could change its probes and its shortlist.
-        self._axes_product = None if axes is None else BatchIndependentProduct(axes)
-        self._hidden_product = None if network.linear else BatchIndependentProduct(network.hidden_weights)
+        self.arrays = _ivf_arrays(snapshot, self.lists)
+        self._evicts = self.lists.pages.evicts or self.vectors.evicts
+        self._idle = [space := self._workspace(1, _USUAL_WATCHED)]
+        self._kernel = compiled_for(
+            search, self.arrays, self.lists.pages.view, self.vectors.view, NO_MASK, StoppingRule(0, 0.0, 0.0,
+            0, 0), NO_TRACE, space.states, space.scratch, space.query, 0, space.work, space.query, space.work,
+        )  # fmt: skip
 
-    def search(
-        self, vectors: Array, parameters: SearchParameters, pages: Pages
-    ) -> tuple[Array, Array, Array]:
-        """Probe, scan and re-rank for (q, d) vectors. `pages` is the cache of the items' vectors.
+    def search_one(
+        self, vector: Array, k: int, rule: StoppingRule, mask: RowMask
+    ) -> tuple[Array, Array] | None:
+        """The (1, k) distances and rows for a (d,) or (1, d) vector, or None if it is not `usable`.
 
-        Returns (q, k) float64 distances and int64 rows, nearest first, and the (q,) entries scanned.
-        Where the probed lists held fewer than k items, the last rows are NO_ROW.
+        Once the pages that it needs are in memory, this allocates only its result, and takes no lock.
         """
-        shape = len(vectors), parameters.k
-        distances, rows = np.empty(shape), np.empty(shape, np.int64)
-        scanned = np.empty(len(vectors), np.int64)
-        for span, queries, tile, scratch in self.tiles(vectors, parameters.probes, parameters.shortlist):
-            lists, items, step, visits = self.lists.view, pages.view, START, len(tile.visit_lists)
-            while True:
-                step = search(
-                    self.arrays, lists, items, tile, queries, self.snapshot.cosine, scratch,
-                    step, distances[span], rows[span],
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = self._workspace(1, _USUAL_WATCHED)
+        if space.watched < rule.watched:
+            space = self._workspace(1, rule.watched)
+        states, scratch, query, work, _ = space
+        query[...] = vector
+        distances, rows, first = np.empty((1, k)), np.empty((1, k), np.int64), 0
+        if not self._evicts:
+            first = self._kernel(
+                self.arrays, self.lists.pages.view, self.vectors.view, mask, rule, NO_TRACE, states, scratch,
+                query, 0, work, distances, rows,
+            )  # fmt: skip
+        if first >= 0:
+            first = self._run(space, query, first, rule, mask, NO_TRACE, Found(distances, rows, work))
+        self._idle.append(space)  # not after an error, which may have left a query in it
+        return None if first == REFUSED else (distances, rows)
+
+    def search(self, vectors: Array, k: int, rule: StoppingRule, mask: RowMask = NO_MASK) -> Found:
+        """Search for (q, d) vectors, which must be finite and, under cosine, not zero."""
+        found = _empty_found(len(vectors), k)
+        space, step = self._workspace(len(vectors), rule.watched), max(1, _TILE_VALUES // vectors.shape[1])
+        order = self._by_neighbourhood(vectors) if len(vectors) >= _FEWEST_SORTED else np.arange(len(vectors))
+        for start in range(0, len(vectors), step):
+            own = order[start : start + step]
+            queries, tile = np.ascontiguousarray(vectors[own], np.float64), _empty_found(len(own), k)
+            if self._run(space, queries, 0, rule, mask, NO_TRACE, tile) == REFUSED:
+                raise ValueError("a query has no distance to any item")
+            for whole, part in zip(found, tile, strict=True):
+                whole[own] = part
+        return found
+
+    def trace(self, vectors: Array, rule: StoppingRule, trace: Trace) -> Array:
+        """Probe and scan for (q, d) vectors, to fill `trace.needs`. Returns their `Found.work`."""
+        found, space = _empty_found(len(vectors), 1), self._workspace(len(vectors), rule.watched)
+        self._run(space, np.array(vectors, np.float64, order="C"), 0, rule, NO_MASK, trace, found)
+        return found.work
+
+    def _by_neighbourhood(self, vectors: Array) -> Array:
+        """An order of (q, d) vectors in which each finds many of its lists in the CPU's cache.
+
+        It goes by the nearest of a few centroids, whose numbers k-means gave out region by region. The order
+        changes no result, so it may be rough, and values may overflow.
+        """
+        parts = np.split(vectors, range(1024, len(vectors), 1024))
+        with np.errstate(all="ignore"):
+            nearest = [apply_layer(self._landmarks, part).argmin(axis=1) for part in parts]
+        return np.argsort(np.concatenate(nearest), kind="stable")
+
+    @cached_property
+    def _landmarks(self) -> Layer:
+        table, space = self.snapshot.models.table, self.snapshot.space
+        some = table.network.centroids[:: -(-self.lists.count // _LANDMARKS)]
+        offsets = some if table.projection.axes is None else some @ table.projection.axes.T
+        if space.metric == L2:
+            return layer_of(-offsets.T, offsets @ space.centre + space.scale * np.vecdot(some, some) / 2)
+        return layer_of(-unit_rows(offsets + space.centre / space.scale).T)
+
+    def _run(
+        self,
+        space: _Workspace,
+        queries: Array,
+        first: int,
+        rule: StoppingRule,
+        mask: RowMask,
+        trace: Trace,
+        found: Found,
+    ) -> int:
+        """Call the kernel until it is DONE, or has REFUSED."""
+        states = space.states
+        while first not in (DONE, REFUSED):
+            stalled = np.flatnonzero(states.progress["stage"] != IDLE)
+            reranking = states.progress["reranking"][stalled, 0] != 0
+            list_needs = [self._lists_needed(states, slot) for slot in stalled[~reranking].tolist()]
+            vector_needs = [self._vectors_needed(states, slot) for slot in stalled[reranking].tolist()]
+            # Always in this order, so that no two threads can each wait for a view that the other holds.
+            with self.lists.pages.holding(list_needs) as lists, self.vectors.holding(vector_needs) as vectors:
+                first = self._kernel(
+                    self.arrays, lists, vectors, mask, rule, trace, states, space.scratch, queries, first,
+                    found.work, found.distances, found.rows,
                 )  # fmt: skip
-                if step == visits + len(queries):
-                    break
-                if step < visits:
-                    lists = self.lists.fetch(tile.visit_lists[step : step + _PREFETCHED_VISITS])
-                else:
-                    waiting = np.arange(step - visits, len(queries))[:PREFETCHED_QUERIES]
-                    items = pages.fetch_ahead(partial(_shortlisted_pages, tile, items.shift), waiting)
-            scanned[span] = tile.scanned
-        return distances, rows, scanned
+        return first
 
-    def tiles(
-        self, vectors: Array, probes: int, shortlist: int
-    ) -> Iterator[tuple[slice, Array, QueryTile, Scratch]]:
-        """Cut (q, d) vectors into tiles of bounded memory, and prepare each for a kernel.
+    def _lists_needed(self, states: QueryState, slot: int) -> Array:
+        """The pages of the list that a query has stalled at, and of those that are likely to follow."""
+        now = states.progress[slot, 0]
+        turn, end = (
+            (now["probed"], now["ordered"]) if now["stage"] == PROBING else (now["rescanned"], now["probed"])
+        )
+        return self.lists.pages_of(states.order[slot, turn : min(end, turn + LONGEST_WAVE)])
 
-        Yields the tile's place in `vectors`, its float64 queries for re-ranking, its state, and scratch.
-        """
-        models, most_blocks = self.snapshot.models, self.lists.most_blocks
-        probes = min(probes, self.lists.count)
-        shortlist = max(1, min(shortlist, int(most_blocks[probes - 1]) * LANES))
-        scratch = scratch_for(self.arrays, int(most_blocks[0]), shortlist)
-        query_bytes = 24 * vectors.shape[1] + 4 * LOCAL_BITS + 12 * (probes + room_for(shortlist))
-        for span in split(len(vectors), -(-len(vectors) * query_bytes // _TILE_BYTES)):
-            queries = np.ascontiguousarray(models.inputs(vectors[span]), np.float64)
-            points, discarded = models.table.projection.decompose(queries, self._axes_product)
-            inputs = models.table.network.inputs(points, self._hidden_product)
-            yield span, queries, tile_for(inputs, discarded, probes, shortlist), scratch
+    def _vectors_needed(self, states: QueryState, slot: int) -> Array:
+        """The pages of the wave of candidates that a query has stalled at, and of the next best."""
+        now = states.progress[slot, 0]
+        best = np.argsort(states.lowers[slot, : now["held"]], kind="stable")[
+            : max(now["wave"], _VECTORS_AHEAD)
+        ]
+        pages: Array = states.rows[slot, best] >> self.vectors.view.shift
+        return pages
+
+    def _workspace(self, queries: int, watched: int) -> _Workspace:
+        arrays, longest = self.arrays, self.lists.longest
+        states = states_for(arrays, longest, watched, 1)
+        if queries > 1:
+            slots = min(queries, _MOST_SLOTS, _STATE_BYTES // sum(each.nbytes for each in states))
+            states = states_for(arrays, longest, watched, max(1, slots))
+        query, work = np.empty((1, self.snapshot.width)), np.empty((1, 3), np.int64)
+        return _Workspace(states, scratch_for(arrays, longest, watched), query, work, watched)
+
+    def _copy_vectors(self, _segment: int, vectors: Array, copies: Array) -> None:
+        width = self.snapshot.width
+        copy_rows(self.snapshot.space, vectors, np.empty(width), np.empty(width, np.float32), copies)
 
 
-def _shortlisted_pages(tile: QueryTile, shift: int, queries: Array) -> Array:
-    """The ascending pages, of 2^shift rows each, that hold the vectors on these queries' shortlists."""
-    return np.unique(tile.rows[queries][np.arange(tile.rows.shape[1]) < tile.held[queries, None]] >> shift)
+def _empty_found(queries: int, k: int) -> Found:
+    return Found(np.empty((queries, k)), np.empty((queries, k), np.int64), np.empty((queries, 3), np.int64))
+
+
+def _ivf_arrays(snapshot: Snapshot, lists: ListReader) -> IvfArrays:
+    table = snapshot.models.table
+    network, axes = table.network, table.projection.axes
+    bias: Array
+    weights, bias, hidden = network.stacked[:-1], network.bias, network.hidden_weights
+    if snapshot.space.metric == INNER_PRODUCT:
+        # A list is as good as its best item may be: its centroid's product, and a part of its radius.
+        weights, hidden = network.centroids.T, hidden[:, :0]
+        bias = min(1.0, _OPTIMISM / len(weights) ** 0.5) * lists.radii()
+    return IvfArrays(
+        space=snapshot.space,
+        axes=layer_of(np.empty((snapshot.width, 0), np.float32) if axes is None else axes),
+        hidden=layer_of(hidden, network.hidden_bias[: hidden.shape[1]]),
+        scorer=layer_of(-weights, -bias),
+        rotation=layer_of(table.rotation),
+        centroids=aligned_copy(network.centroids),
+        thresholds=aligned_copy(table.thresholds),
+        starts=np.ascontiguousarray(lists.starts),
+        firsts=snapshot.columns.firsts,
+        filed=table.filed,
+    )

@@ -21,13 +21,13 @@ class Models:
     """The hasher, the IVF model and the PCA of image features."""
 
     def __init__(self, files: Files, record: Model, settings: MethodSettings) -> None:
-        self._files, self._record, self._settings = files, record, settings
+        self._files, self._record, self.settings = files, record, settings
         self.vector_type = record.vector_type
 
     @cached_property
     def hasher(self) -> hashing.Hasher:
         """What makes the public binary codes."""
-        return hashing.load(self._settings.hasher, read_group(self._files, self._record.hasher))
+        return hashing.load(self.settings.hasher, read_group(self._files, self._record.hasher))
 
     @cached_property
     def projection(self) -> Projection:
@@ -60,7 +60,7 @@ class Models:
 
     def inputs(self, vectors: Array) -> Array:
         """(n, d) vectors as the hasher and the IVF model take them: see `model_inputs`."""
-        return model_inputs(vectors, self._settings)
+        return model_inputs(vectors, self.settings)
 
 
 def model_inputs(vectors: Array, settings: MethodSettings) -> Array:

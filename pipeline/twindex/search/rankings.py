@@ -1,28 +1,28 @@
 """The ways to rank one version's items for a batch of vectors."""
 
-import math
 import os
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
 from twindex import hamming
 from twindex.hamming.threads import run_all, split, thread_count
 from twindex.numerics import Array
-from twindex.numerics.blas import one_blas_thread
-from twindex.search.adaptive import AdaptiveSearcher, worth_probing
-from twindex.search.exact import exact_search
-from twindex.search.ivf import IvfSearcher
-from twindex.search.kernels.nearest import NO_ROW
+from twindex.numerics.rows import row_problems
+from twindex.search.exact import HeldItems, exact_search
+from twindex.search.filters import RowFilter
+from twindex.search.ivf import NO_MASK, Found, IvfSearcher
+from twindex.search.kernels.state import StoppingRule
 from twindex.search.lists import ListReader
+from twindex.search.rules import calibrated, searches_exactly, stopping_rule
 from twindex.search.snapshot import Snapshot
 from twindex.search.surrogate import surrogate_search
-from twindex.search.text import text_search
-from twindex.store.manifest import SearchParameters
-from twindex.store.pages import Pages
 
 _QUERY_WORK = 1 << 21  # one query's share of what keeps a thread busy
-_RETRY_GROWTH = 4
+_KEPT_RULES = 256
+# A filter that keeps up to so many items, with up to so many values in their vectors, is held in memory.
+_HELD_ITEMS, _HELD_VALUES = 1 << 14, 1 << 22
 
 
 def default_cache_bytes() -> int:
@@ -31,83 +31,75 @@ def default_cache_bytes() -> int:
 
 
 class Rankings:
-    """Holds the caches that searches share: a quarter of `cache_bytes` for lists, the rest for vectors.
+    """Holds the caches that searches share, of up to `cache_bytes`. Threads may share it.
 
     The methods take (q, d) vectors and return (q, k) distances and rows, nearest first. k is at most the
-    number of items searched. `among`, where it is given, narrows the search to those ascending rows.
+    number of items searched. `among`, where it is given, narrows the search to the items that it allows.
     """
 
     def __init__(self, snapshot: Snapshot, cache_bytes: int) -> None:
         self._snapshot, self._cache_bytes = snapshot, cache_bytes
+        self.rule = lru_cache(_KEPT_RULES)(self._rule)
 
-    def exact(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+    def exact(self, vectors: Array, k: int, among: RowFilter | None = None) -> tuple[Array, Array]:
         """Measure the distance to every item."""
         return exact_search(self._snapshot, vectors, k, self._rows(among))
 
-    def by_distance(self, vectors: Array, k: int, threads: int | None) -> tuple[Array, Array]:
-        """IVF search with the calibrated parameters. `threads` None suits the threads to the batch."""
-        return self.with_parameters(vectors, self.parameters(k), threads)[:2]
+    def by_distance(
+        self, vectors: Array, k: int, threads: int | None, among: RowFilter | None = None
+    ) -> tuple[Array, Array]:
+        """IVF search, or exact search where that is cheaper. `threads` None suits them to the batch."""
+        return self.with_work(vectors, k, threads, among)[:2]
 
-    def for_text(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array, Array]:
-        """For the vectors of phrases: see `search.adaptive`. Those that it gives up on share one exact scan.
+    def for_one(self, vector: Array, k: int, among: RowFilter | None) -> tuple[Array, Array] | None:
+        """`by_distance` for one (1, d) vector, with the least overhead. None if it is NaN or the like."""
+        if rule := self.rule(k, among and among.count):
+            return self.searcher.search_one(vector, k, rule, among.mask if among else NO_MASK)
+        if held := self._held(among):
+            return held.search(vector, k)
+        return None if row_problems(vector, self._snapshot.cosine) else self.exact(vector, k, among)
 
-        Also returns each query's work, (q, 2): the list entries that it scanned and the vectors it measured.
-        """
-        distances, rows = np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
-        work, left, among = (
-            np.zeros((len(vectors), 2), np.int64),
-            np.ones(len(vectors), bool),
-            self._rows(among),
-        )
-        if worth_probing(k, len(among)):
-            allowed = self._mask(among)
-            for at, vector in enumerate(vectors):
-                outcome = self._adaptive.search(vector, k, allowed, self.scan_for_text)
-                work[at] = outcome.scanned, outcome.reranked
-                if outcome.nearest:
-                    (distances[at], rows[at]), left[at] = outcome.nearest, False
-        if left.any():
-            distances[left], rows[left] = self.scan_for_text(vectors[left], k, among)
-            work[left, 1] += len(among)
-        return distances, rows, work
-
-    def scan_for_text(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
-        """Exact, for the vectors of phrases: see `search.text`. The items' are cached only if all fit."""
-        snapshot = self._snapshot
-        size = sum(np.prod(reader.array.shape) for reader in snapshot.vector_readers)
-        fits = size * np.dtype(snapshot.vector_type).itemsize <= self._cache_bytes * 2 // 3
-        return text_search(snapshot, self.pages if fits else None, vectors, k, self._rows(among))
+    def with_work(
+        self,
+        vectors: Array,
+        k: int,
+        threads: int | None,
+        among: RowFilter | None = None,
+        rule: StoppingRule | None = None,
+    ) -> Found:
+        """`by_distance`, with the work of each query. A `rule` takes the place of the calibrated one."""
+        count = thread_count(threads, len(vectors) * _QUERY_WORK)
+        rule = rule or self.rule(k, among and among.count)
+        if rule:
+            search = partial(self.searcher.search, k=k, rule=rule, mask=among.mask if among else NO_MASK)
+        elif held := self._held(among):
+            search = partial(self._scan, partial(held.search, k=k), among)
+        else:
+            return self._scan(partial(self.exact, k=k, among=among), among, vectors)
+        parts = run_all(search, [vectors[part] for part in split(len(vectors), count)], count)
+        return parts[0] if len(parts) == 1 else Found(*map(np.concatenate, zip(*parts, strict=True)))
 
     def scanned(self, vectors: Array, k: int) -> Array:
-        """(q,) list entries that `by_distance` scans for each query."""
-        return self.with_parameters(vectors, self.parameters(k), None)[2]
-
-    def parameters(self, k: int) -> SearchParameters:
-        """The parameters of the smallest calibrated k that is at least `k`.
-
-        Beyond the largest calibrated k, the probes and the shortlist grow in proportion to k.
-        """
-        calibrated = self._snapshot.manifest.efforts
-        tuned = next((each for each in calibrated if each.k >= k), calibrated[-1])
-        growth = max(1.0, k / tuned.k)
-        probes = self._snapshot.settings.table.probed or math.ceil(tuned.probes * growth)
-        return SearchParameters(k=k, probes=probes, shortlist=math.ceil(tuned.shortlist * growth))
+        """(q,) list entries, or vectors in an exact search, that `by_distance` scans for each query."""
+        return self.with_work(vectors, k, None).work[:, 1]
 
     def by_hamming(
-        self, vectors: Array, k: int, threads: int | None, among: Array | None = None
+        self, vectors: Array, k: int, threads: int | None, among: RowFilter | None = None
     ) -> tuple[Array, Array]:
         """Compare the public codes of all items. Distances are int32 counts of differing bits."""
         distances, places = hamming.top_k(self._codes_of(among), self.encode(vectors), k, threads=threads)
         return distances, self._rows(among)[places]
 
-    def within(self, vectors: Array, radius: int, among: Array | None = None) -> list[tuple[Array, Array]]:
+    def within(
+        self, vectors: Array, radius: int, among: RowFilter | None = None
+    ) -> list[tuple[Array, Array]]:
         """For each query, the distances and rows of all items whose codes differ in at most `radius` bits."""
         rows, found = self._rows(among), hamming.within(self._codes_of(among), self.encode(vectors), radius)
         return [(distances, rows[places]) for distances, places in found]
 
-    def by_surrogate(self, vectors: Array, k: int, among: Array | None = None) -> tuple[Array, Array]:
+    def by_surrogate(self, vectors: Array, k: int, among: RowFilter | None = None) -> tuple[Array, Array]:
         """The ranking of Jin et al.: see `surrogate_search`."""
-        return surrogate_search(self._snapshot, self.lists, vectors, k, self._mask(among))
+        return surrogate_search(self._snapshot, self.lists, vectors, k, (among or self._everything).allowed)
 
     def encode(self, vectors: Array) -> Array:
         """The (q, bytes) uint8 public codes of (q, d) vectors."""
@@ -120,63 +112,44 @@ class Rankings:
         return self._snapshot.columns.read("codes")
 
     @cached_property
-    def lists(self) -> ListReader:
-        return ListReader(self._snapshot, self._cache_bytes // 4)
-
-    @cached_property
     def searcher(self) -> IvfSearcher:
-        return IvfSearcher(self._snapshot, self.lists)
+        return IvfSearcher(self._snapshot, self._cache_bytes)
 
-    @cached_property
-    def pages(self) -> Pages:
-        """The cache of the items' vectors, which re-ranking reads."""
+    @property
+    def lists(self) -> ListReader:
+        return self.searcher.lists
+
+    def _rule(self, k: int, allowed: int | None = None) -> StoppingRule | None:
+        """How IVF search stops for k neighbours among so many `allowed` items. None to search exactly."""
         snapshot = self._snapshot
-        firsts = snapshot.columns.firsts.tolist()
-        return Pages(snapshot.vector_readers, firsts, snapshot.vector_type, self._cache_bytes * 3 // 4)
+        if searches_exactly(snapshot, k, allowed) or (allowed and self._can_hold(allowed)):
+            return None
+        return stopping_rule(
+            snapshot, calibrated(snapshot, k), allowed / snapshot.manifest.items if allowed else 1
+        )
 
-    def with_parameters(
-        self, vectors: Array, parameters: SearchParameters, threads: int | None
-    ) -> tuple[Array, Array, Array]:
-        """IVF search for `parameters.k` neighbours. Returns distances, rows and the (q,) entries scanned.
+    def _can_hold(self, items: int) -> bool:
+        return items <= _HELD_ITEMS and items * self._snapshot.width <= _HELD_VALUES
 
-        A query whose lists hold fewer than k items is run again with more probes.
-        """
-        searcher, pages, items = self.searcher, self.pages, self._snapshot.manifest.items
-        if parameters.probes >= self.lists.count and parameters.shortlist >= items:
-            return *self.exact(vectors, parameters.k), np.full(len(vectors), items)
-        count = thread_count(threads, len(vectors) * _QUERY_WORK)
-        # Each thread does its own small products. BLAS threads beside them would only compete.
-        with one_blas_thread():
-            parts = run_all(
-                lambda part: searcher.search(vectors[part], parameters, pages),
-                split(len(vectors), count),
-                count,
-            )
-        distances, rows, scanned = (np.concatenate(field) for field in zip(*parts, strict=True))
-        if len(short := np.flatnonzero(rows[:, -1] == NO_ROW)):
-            more = SearchParameters(
-                k=parameters.k,
-                probes=parameters.probes * _RETRY_GROWTH,
-                shortlist=parameters.shortlist * _RETRY_GROWTH,
-            )
-            distances[short], rows[short], scanned[short] = self.with_parameters(
-                vectors[short], more, threads
-            )
-        return distances, rows, scanned
+    def _held(self, among: RowFilter | None) -> HeldItems | None:
+        among = among or self._everything
+        return among.held if self._can_hold(among.count) else None
+
+    def _scan(
+        self, search: Callable[[Array], tuple[Array, Array] | None], among: RowFilter | None, vectors: Array
+    ) -> Found:
+        """An exact search's results, with its work."""
+        if not (nearest := search(vectors)):
+            raise ValueError("a query has no distance to any item")
+        items = (among or self._everything).count
+        return Found(*nearest, np.tile([0, items, items], (len(vectors), 1)))
 
     @cached_property
-    def _adaptive(self) -> AdaptiveSearcher:
-        return AdaptiveSearcher(self.searcher, self.pages.view)
+    def _everything(self) -> RowFilter:
+        return RowFilter(self._snapshot, self._snapshot.columns.alive)
 
-    def _rows(self, among: Array | None) -> Array:
-        return self._snapshot.columns.rows if among is None else among
+    def _rows(self, among: RowFilter | None) -> Array:
+        return among.rows if among else self._snapshot.columns.rows
 
-    def _mask(self, among: Array | None) -> Array:
-        allowed = np.zeros(self._snapshot.columns.end, bool)
-        allowed[self._rows(among)] = True
-        return allowed
-
-    def _codes_of(self, among: Array | None) -> Array:
-        return (
-            self.codes if among is None else self.codes[np.searchsorted(self._snapshot.columns.rows, among)]
-        )
+    def _codes_of(self, among: RowFilter | None) -> Array:
+        return self.codes[among.allowed[self._snapshot.columns.alive]] if among else self.codes

@@ -5,16 +5,25 @@ changed since, an update scans only the rows that are newer, and drops the neigh
 """
 
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from twindex.numerics import Array
-from twindex.search.calibration import measure, tune
-from twindex.search.exact import exact_search
-from twindex.search.ground_truth import DEPTH, CalibrationQueries, copy_floors, family_size
+from twindex.search.calibration import clearance_for, measure, tune
+from twindex.search.exact import ExactSearch, slabs
+from twindex.search.ground_truth import (
+    DEPTH,
+    SPARSENESS,
+    CalibrationQueries,
+    copy_floors,
+    family_size,
+    is_sampled,
+)
 from twindex.search.ivf import IvfSearcher
+from twindex.search.kernels.exact import slab_of
 from twindex.search.kernels.nearest import NO_ROW
-from twindex.search.lists import ListReader
+from twindex.search.rules import CALIBRATED_KS, calibrated, floors, searches_exactly
 from twindex.search.snapshot import Snapshot
 from twindex.store.columns import Columns, first_rows, live_rows
 from twindex.store.files import Files
@@ -24,8 +33,9 @@ from twindex.store.runs import Run
 from twindex.store.sampling import ItemSample
 from twindex.store.writing import write_group
 
-TUNED_KS = (10, 30, 100)  # the recall of the first is reported
-_CACHE_BYTES = 512 << 20
+_CACHE_BYTES = 2 << 30  # of which only the quarter for lists is filled
+_LARGEST_DENSE_K = 100
+_FEWEST_NEWER = 25  # queries that can speak for the newer items
 _SPARE_NEIGHBOURS = 20  # stored beyond those that count, to take the places of deleted ones
 _MOST_CHANGED = 0.02  # of the items. The stored queries do not stand for newer ones, so this bounds the error
 
@@ -36,7 +46,7 @@ class RecallQueries:
 
     rows: Array  # (q,)
     vectors: Array  # (q, d)
-    floors: tuple[Array, Array]  # how near their copies lie; see `copy_floors`
+    floors: Array  # (q,) how near their copies lie; see `copy_floors`
     measuring: int
 
 
@@ -44,6 +54,7 @@ class RecallQueries:
 class TrueNeighbours:
     distances: Array  # (q, depth), ascending
     rows: Array  # (q, depth)
+    sparse: "TrueNeighbours | None" = None  # of the queries that tune, among the rows that are `is_sampled`
 
 
 def sampled_queries(files: Files, draft: Manifest, sample: ItemSample, tuning: bool) -> RecallQueries:
@@ -59,34 +70,86 @@ def nearest_in_span(
     """The queries' nearest items in a span of one segment, apart from their own copies."""
     snapshot = Snapshot(files, draft)
     rows = snapshot.columns.firsts[number] + live_rows(files, draft.segments[number], span)
-    return TrueNeighbours(*exact_search(snapshot, queries.vectors, DEPTH, rows, queries.floors[1]))
+    tuning = slice(queries.measuring, None)
+    dense = ExactSearch(snapshot, queries.vectors, DEPTH, queries.floors)
+    sparse = ExactSearch(snapshot, queries.vectors[tuning], DEPTH, queries.floors[tuning])
+    for slab in slabs(snapshot, rows):
+        dense.offer(slab)
+        if len(queries.rows[tuning]) and (picked := is_sampled(slab.rows)).any():
+            sparse.offer(slab_of(snapshot.space, slab.rows[picked], slab.vectors[picked]))
+    return TrueNeighbours(*dense.nearest(), TrueNeighbours(*sparse.nearest()))
 
 
 def merge_neighbours(parts: list[TrueNeighbours]) -> TrueNeighbours:
     distances, rows = np.hstack([part.distances for part in parts]), np.hstack([part.rows for part in parts])
     best = np.argsort(distances, axis=1, kind="stable")[:, : parts[0].rows.shape[1]]
-    return TrueNeighbours(np.take_along_axis(distances, best, axis=1), np.take_along_axis(rows, best, axis=1))
+    sparse = [part.sparse for part in parts if part.sparse]
+    return TrueNeighbours(
+        np.take_along_axis(distances, best, axis=1),
+        np.take_along_axis(rows, best, axis=1),
+        merge_neighbours(sparse) if sparse else None,
+    )
 
 
-def count_variants(queries: RecallQueries, nearest: TrueNeighbours) -> int:
-    return family_size(nearest.distances[: queries.measuring])
+def count_variants(draft: Manifest, queries: RecallQueries, nearest: TrueNeighbours) -> int:
+    return 0 if draft.settings["metric"] == "ip" else family_size(nearest.distances[: queries.measuring])
 
 
 def tune_and_measure(
     files: Files, draft: Manifest, queries: RecallQueries, nearest: TrueNeighbours, variants: int, k: int
-) -> tuple[SearchParameters, float, float]:
-    """The parameters for k neighbours, tuned unless the draft has them; their recall; the share scanned."""
+) -> tuple[SearchParameters, float, float] | None:
+    """The parameters for k neighbours, tuned unless the draft has them; their recall; the share scanned.
 
-    def part(span: slice) -> CalibrationQueries:
-        relatives = np.column_stack([queries.rows[span], nearest.rows[span, :variants]])
-        neighbours = nearest.rows[span, variants : variants + k]
-        return CalibrationQueries(queries.vectors[span], relatives, neighbours, queries.floors[0][span])
+    Only the first of CALIBRATED_KS is measured, and the others give 1 and 1. They give None if a search for
+    so many is exact.
+    """
+    snapshot, reported = Snapshot(files, draft), k == CALIBRATED_KS[0]
+    if searches_exactly(snapshot, k):
+        clearance, margin = floors(k, snapshot.settings.recall)
+        lists = draft.model.network.arrays["centres"].rows
+        return (
+            (SearchParameters(k=k, probes=lists, clearance=clearance, margin=margin), 1, 1)
+            if reported
+            else None
+        )
+    searcher = IvfSearcher(snapshot, _CACHE_BYTES)
+    if draft.efforts:
+        parameters = calibrated(snapshot, k)
+    else:
+        parameters = tune(searcher, _sample(queries, nearest, variants, k, slice(queries.measuring, None)), k)
+    if not reported:
+        return parameters, 1, 1
+    measured = measure(searcher, _sample(queries, nearest, variants, k, slice(queries.measuring)), parameters)
+    newer = np.flatnonzero(_is_newer(snapshot, queries.rows[: queries.measuring]))
+    if draft.efforts and len(newer) >= _FEWEST_NEWER and not snapshot.settings.table.probed:
+        # Items that the model never saw can be much harder than the mean, and so are queries like them.
+        clearance = clearance_for(searcher, _sample(queries, nearest, variants, k, newer), parameters)
+        parameters = parameters.model_copy(update={"clearance": clearance})
+    return parameters, *measured
 
-    snapshot = Snapshot(files, draft)
-    searcher = IvfSearcher(snapshot, ListReader(snapshot, _CACHE_BYTES))
-    parameters = next((each for each in draft.efforts if each.k == k), None)
-    parameters = parameters or tune(searcher, part(slice(queries.measuring, None)), k)
-    return parameters, *measure(searcher, part(slice(queries.measuring)), parameters)
+
+def _is_newer(snapshot: Snapshot, rows: Array) -> Array:
+    """Which rows lie in segments that were encoded by a later run than the one that trained the model."""
+    trained = PurePosixPath(snapshot.manifest.model.table.path).parents[1]
+    later = [PurePosixPath(segment.encoded.path).parent != trained for segment in snapshot.manifest.segments]
+    newer: Array = np.array(later)[np.searchsorted(snapshot.columns.firsts, rows, side="right") - 1]
+    return newer
+
+
+def _sample(
+    queries: RecallQueries, nearest: TrueNeighbours, variants: int, k: int, span: slice | Array
+) -> CalibrationQueries:
+    """Those queries, each with its k nearest beyond its own variants, or a sample of those."""
+    own, rows, distances = queries.rows[span, None], nearest.rows[span], nearest.distances[span]
+    relatives = np.column_stack([own, rows[:, :variants]])
+    if k > _LARGEST_DENSE_K:
+        assert nearest.sparse
+        rows, distances, k = nearest.sparse.rows, nearest.sparse.distances, k // SPARSENESS
+    related = (rows[:, :, None] == relatives[:, None]).any(axis=2)
+    kept = np.argsort(related, axis=1, kind="stable")[:, :k]
+    rows = np.take_along_axis(np.where(related, NO_ROW, rows), kept, axis=1)
+    furthest = np.where(rows == NO_ROW, -np.inf, np.take_along_axis(distances, kept, axis=1)).max(axis=1)
+    return CalibrationQueries(queries.vectors[span], relatives, rows, queries.floors[span], furthest)
 
 
 def can_reuse_neighbours(known: KnownNeighbours, segments: list[RawSegment]) -> bool:
@@ -99,7 +162,7 @@ def can_reuse_neighbours(known: KnownNeighbours, segments: list[RawSegment]) -> 
 def store_neighbours(
     run: Run, name: str, draft: Manifest, queries: RecallQueries, nearest: TrueNeighbours, variants: int
 ) -> KnownNeighbours:
-    kept = slice(queries.measuring), slice(variants + TUNED_KS[0] + _SPARE_NEIGHBOURS)
+    kept = slice(queries.measuring), slice(variants + CALIBRATED_KS[0] + _SPARE_NEIGHBOURS)
     arrays = {
         "queries": queries.rows[kept[0]],
         "rows": nearest.rows[kept],

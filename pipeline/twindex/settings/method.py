@@ -12,7 +12,7 @@ from twindex.settings.twin import TwinSettings
 FOLDERS = "folders"
 """The value of `labels` that labels each item by its folder."""
 
-Metric = Literal["l2", "cosine"]
+Metric = Literal["l2", "cosine", "ip"]
 
 
 class MethodSettings(Settings):

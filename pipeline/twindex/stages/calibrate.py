@@ -1,7 +1,8 @@
-"""Calibrate: tune how many lists a search probes and how many items it re-ranks, and measure recall."""
+"""Calibrate: tune the rule by which a query stops probing and re-ranking, and measure recall."""
 
 from twindex.numerics.tasks import Pending
 from twindex.search import recall
+from twindex.search.rules import CALIBRATED_KS
 from twindex.stages import batches
 from twindex.stages.build import Build
 from twindex.store.manifest import KnownNeighbours, Manifest, RawSegment, SearchParameters
@@ -16,18 +17,17 @@ def calibrate(
     executor = build.executor
     queries = executor.submit("calibrate-queries", recall.sampled_queries, build.files, draft, sample, tune)
     nearest = _scan(build, records, range(len(records)), draft, queries, [])
-    variants = executor.submit("calibrate-variants", recall.count_variants, queries, nearest)
+    variants = executor.submit("calibrate-variants", recall.count_variants, draft, queries, nearest)
     known = executor.submit(
         "calibrate-store", recall.store_neighbours, build.run, name, draft, queries, nearest, variants
     )
-    # The largest k is the longest task, so it goes first.
     results = [
         executor.submit(
             "calibrate-probe", recall.tune_and_measure, build.files, draft, queries, nearest, variants, k
         )
-        for k in (recall.TUNED_KS[::-1] if tune else recall.TUNED_KS[:1])
+        for k in (CALIBRATED_KS if tune else CALIBRATED_KS[:1])
     ]
-    return executor.submit("calibrate-finish", _calibrated, draft, results[::-1], known)
+    return executor.submit("calibrate-finish", _calibrated, draft, results, known)
 
 
 def recheck_recall(
@@ -47,7 +47,7 @@ def recheck_recall(
         queries,
         nearest,
         known.variants,
-        recall.TUNED_KS[0],
+        CALIBRATED_KS[0],
     )
     return executor.submit("calibrate-finish", _calibrated, draft, [result], known)
 
@@ -73,9 +73,18 @@ def _scan(
 
 
 def _calibrated(
-    draft: Manifest, results: list[tuple[SearchParameters, float, float]], known: KnownNeighbours
+    draft: Manifest, results: list[tuple[SearchParameters, float, float] | None], known: KnownNeighbours
 ) -> Manifest:
-    _, measured, scanned = results[0]
-    tuned = {"efforts": [parameters for parameters, _, _ in results], "tuned_recall": measured}
-    fields = {"recall": measured, "scanned": scanned, "neighbours": known}
-    return draft.model_copy(update=fields if draft.efforts else fields | tuned)
+    assert results[0]
+    measured, scanned = map(float, results[0][1:])
+    efforts = [result[0] for result in results if result]
+    fields: dict[str, object] = {"recall": measured, "scanned": scanned, "neighbours": known}
+    if not draft.efforts:
+        fields |= {"efforts": efforts, "tuned_recall": measured}
+    elif (rise := (efforts[0].clearance or 0) - (draft.efforts[0].clearance or 0)) > 0:
+        # An update tries only the first k, and what that has come to need is added for all.
+        fields["efforts"] = [
+            each.model_copy(update={"clearance": round((each.clearance or 0) + rise, 3)})
+            for each in draft.efforts
+        ]
+    return draft.model_copy(update=fields)

@@ -66,7 +66,9 @@ def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[
     """The manifest, and whether its recall is good enough."""
     settings, segments, changes = build.settings, version.segments, version.changes
     assert build.old_settings
-    same_target = build.old_settings.searches_like(settings) or not segments.items
+    # Format 1 has no calibration of the stopping rule, so its first update makes one.
+    calibrated = all(each.margin for each in old.efforts)
+    same_target = (calibrated and build.old_settings.searches_like(settings)) or not segments.items
     tuned = (old.tuned_recall or old.recall) if same_target else settings.recall
     efforts = old.efforts if same_target else []
     model = old.model.model_copy(update={"newcomers": old.model.newcomers + changes.added + changes.changed})

@@ -12,7 +12,7 @@ from twindex.stages.batches import row_batch
 from twindex.store.records import FileSums, StoredArray
 from twindex.store.runs import Run
 from twindex.store.writing import write_array, write_shard
-from twindex.surrogate.lists import FIELDS, LANES, LIST, lay_out, list_starts
+from twindex.surrogate.lists import FIELDS, LANES, LIST, RADIUS, lay_out, list_starts
 
 _MOST_WRITERS = 8  # each gets all of a segment's entries, so a fixed number keeps the work linear
 _FEWEST_ITEMS = 128  # that are worth a task
@@ -32,7 +32,7 @@ def build_lists(
     starts = executor.submit("table-count", _count_entries, models, shards)
     writers = min(max(1, items // _FEWEST_ITEMS), _MOST_WRITERS)
     return [
-        executor.submit("table-starts", _write_starts, run, path, starts, shards),
+        executor.submit("table-starts", _write_starts, run, path, models, starts, shards),
         *(
             executor.submit("table", _write_lists, run, path, starts, shards, writer, writers)
             for writer in range(writers)
@@ -48,12 +48,18 @@ def _count_entries(models: Models, shards: list[EncodedShard]) -> Array:
     return list_starts(counts)
 
 
-def _write_starts(run: Run, path: str, starts: Array, shards: list[EncodedShard]) -> Written:
-    """The result also passes on the checksums of the shards' codes and vectors."""
-    array, sums = write_array(run.files, f"{path}/list_starts", starts)
-    return {"list_starts": array}, sums | {
-        name: each for shard in shards for name, each in shard.sums.items()
-    }
+def _write_starts(run: Run, path: str, models: Models, starts: Array, shards: list[EncodedShard]) -> Written:
+    """Write what a search knows of a list before it reads it. Also passes on the shards' own checksums."""
+    columns = {"list_starts": starts}
+    if models.settings.metric == "ip":
+        columns["list_radii"] = np.zeros(len(starts) - 1, np.float32)
+        for entries, _ in shards:
+            np.maximum.at(columns["list_radii"], entries[:, LIST], entries[:, RADIUS].view(np.float32))
+    arrays, sums = {}, {name: each for shard in shards for name, each in shard.sums.items()}
+    for name, values in columns.items():
+        arrays[name], written = write_array(run.files, f"{path}/{name}", values)
+        sums |= written
+    return arrays, sums
 
 
 def _write_lists(

@@ -11,6 +11,7 @@ from twindex.store.manifest import RawSegment
 from twindex.store.reading import Reader
 
 _ALIGNMENT = 1 << 14  # no chunk has more rows, so none straddles two segments
+_FEW_ROWS = 256
 
 
 def first_rows(counts: Sequence[int]) -> Array:
@@ -93,6 +94,10 @@ class TextCache:
         self._loaded = np.zeros(columns.end // self._step, bool)
 
     def __getitem__(self, rows: Array) -> Array:
+        texts: Array
+        # For the results of one query, this test is several times quicker than the one below.
+        if rows.size <= _FEW_ROWS and None not in (texts := self._texts.take(rows)).ravel().tolist():
+            return texts
         pages = rows // self._step
         missing = np.unique(pages[~self._loaded[pages]])
         if len(missing):
@@ -100,5 +105,5 @@ class TextCache:
             wanted = wanted[self._columns.alive[wanted]]
             self._texts[wanted] = self._columns.take(self._readers, wanted)
             self._loaded[missing] = True
-        texts: Array = self._texts[rows]
+        texts = self._texts[rows]
         return texts

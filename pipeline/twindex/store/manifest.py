@@ -30,7 +30,7 @@ class RawSegment(Record):
 class Segment(RawSegment):
     """A segment with the codes and IVF lists that the version's model gives its rows."""
 
-    encoded: ArrayGroup  # codes, lists and list_starts; for images also vectors
+    encoded: ArrayGroup  # codes, lists and list_starts; for images also vectors; under `ip` also list_radii
 
     def array(self, name: str) -> StoredArray:
         """Supplied features are their own vectors."""
@@ -49,11 +49,15 @@ class Model(Record):
 
 
 class SearchParameters(Record):
-    """What a search for up to `k` neighbours uses to reach the index's recall."""
+    """The stopping rule with which a search for `k` neighbours reaches the index's recall.
+
+    Format 1 has only `probes`, which was then the same for every query.
+    """
 
     k: int
-    probes: int  # IVF lists that are scanned: faiss's nprobe
-    shortlist: int  # candidates that are re-ranked by exact distance
+    probes: int  # IVF lists that the mean query scanned: faiss's nprobe
+    clearance: float | None = None  # by which a query's latest lists must miss its results, for it to stop
+    margin: float | None = None  # standard errors by which an estimate must miss them, to skip re-ranking
 
 
 class Changes(Record):

@@ -1,59 +1,178 @@
-"""Exact search's inner loop: a float32 bound rules out most rows, and the rest are measured in float64."""
+"""Exact search of some rows: a float32 product rules out most, and the rest are measured in float64."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from twindex.numerics import Array, helper, kernel
-from twindex.search.kernels.nearest import distance, drain, offer
+from twindex.numerics.aligned import aligned_empty
+from twindex.search.kernels.nearest import (
+    INNER_PRODUCT,
+    NO_ROW,
+    Space,
+    distance,
+    drain,
+    limit_key,
+    offer,
+    peak_of,
+    read_vector,
+    scale_item,
+    scale_query,
+    squared_length,
+    usable,
+)
+from twindex.search.kernels.paging import prefetch_row
+from twindex.search.kernels.product import LEVELS, Layer, empty_layer, multiply
+from twindex.search.kernels.select import mark, smallest, unpack
+from twindex.search.kernels.simd import NEVER, key_of
+from twindex.search.kernels.state import GROUP
+from twindex.surrogate.lists import LANES
 
-_RUN = 64
-
-
-@kernel(_nrt=False, no_cfunc_wrapper=True)
-def offer_rows(
-    bounds: Array,
-    scale: float,
-    vectors: Array,
-    rows: Array,
-    queries: Array,
-    floors: Array,
-    cosine: bool,
-    best_distances: Array,
-    best_rows: Array,
-) -> None:
-    """Offer (m, d) `vectors`, whose (m,) `rows` ascend, to the (q, k) heaps of (q, d) float64 `queries`.
-
-    `bounds` is (q, m): lower bounds of the squared L2 distances, in units of `scale` squared. Only vectors
-    whose bound could beat the worst in the heap are measured. Those nearer than (q,) `floors` are left out.
-    """
-    for query in range(len(queries)):
-        heap, heap_rows, own = best_distances[query], best_rows[query], bounds[query]
-        limit = _limit(heap[0], scale, cosine)
-        for start in range(0, len(vectors), _RUN):
-            run = own[start : start + _RUN]
-            hopeful = False
-            for at in range(len(run)):
-                hopeful |= run[at] <= limit
-            if not hopeful:
-                continue
-            for at in range(start, start + len(run)):
-                if own[at] <= limit:
-                    length = distance(vectors, at, queries[query], cosine)
-                    if length >= floors[query]:
-                        offer(heap, heap_rows, length, rows[at])
-                        limit = _limit(heap[0], scale, cosine)
+_AHEAD = 8  # vectors that are prefetched
 
 
-@kernel(_nrt=False, no_cfunc_wrapper=True)
-def sort_heaps(best_distances: Array, best_rows: Array) -> None:
-    """Sort each of the (q, k) heaps in place, nearest first."""
-    for query in range(len(best_rows)):
-        drain(best_distances[query], best_rows[query])
+class Slab(NamedTuple):
+    """Some items, ready to be searched."""
+
+    rows: Array  # (m,) ascending
+    vectors: Array  # (m, bytes) uint8, for `read_vector`
+    layer: (
+        Layer  # takes a scaled query to a lower bound on each scaled distance, but for the query's own term
+    )
+
+
+class SlabScratch(NamedTuple):
+    """One thread's working memory."""
+
+    exact: Array  # (GROUP, d + 2) float64: each query, then its shift and unit
+    vector: Array  # (d,) float64: the item that is being measured
+    scaled: Array  # (GROUP, d) float32
+    products: Array  # (GROUP, m) float32
+    bounds: Array  # (m,) keys
+    chosen: Array  # the indices that `smallest` and `unpack` give
+    spare: Array  # their own scratch
+
+
+def slab_of(space: Space, rows: Array, vectors: Array) -> Slab:
+    """`vectors` is (m, d), C-contiguous and of a type that `read_vector` knows, or the bytes of that."""
+    width = len(space.centre)
+    slab = Slab(rows, vectors.view(np.uint8), empty_layer(len(rows), width))
+    _fill_layer(space, slab.vectors, np.empty(width), np.empty(width, np.float32), slab.layer)
+    return slab
+
+
+def scratch_for_slab(slab: Slab) -> SlabScratch:
+    width, length = slab.layer.panels.shape[1], slab.layer.terms.shape[1] + LANES
+    floats = (aligned_empty((GROUP, size), np.float32) for size in (width, length))
+    return SlabScratch(
+        np.empty((GROUP, width + 2)), np.empty(width), *floats, *aligned_empty((3, length), np.int32)
+    )
 
 
 @helper()
-def _limit(worst: float, scale: float, cosine: bool) -> float:
-    """The largest bound that could still beat the distance `worst`, in the units of the bounds."""
-    if worst == 0:
-        return -math.inf  # later rows could only tie, and lose; this keeps thousands of copies cheap
-    length = (math.sqrt(2 * worst) + 1e-14 if cosine else worst) / scale
-    return length * length + 1e-30
+def _slack(width: int) -> float:
+    """The most that rounding can add to a bound, as a share of the two squared lengths."""
+    return 3 * (width + 8) * 2.0**-23 + 0.51 * math.sqrt(width) / LEVELS
+
+
+@helper()
+def _own_term(scaled: Array, metric: int) -> float:
+    """What a scaled query or item adds to a bound, beside their product."""
+    return float(squared_length(scaled) * ((metric != INNER_PRODUCT) - _slack(len(scaled))))
+
+
+@kernel(_nrt=False, no_cfunc_wrapper=True)
+def _fill_layer(space: Space, vectors: Array, vector: Array, scaled: Array, layer: Layer) -> None:
+    for row in range(len(vectors)):
+        read_vector(vectors, row, vector)
+        scale_item(space, vector, scaled)
+        column, factor = layer.panels[row // LANES, :, row % LANES], np.float32(LEVELS) / peak_of(scaled)
+        for at in range(len(scaled)):
+            column[at] = np.int32(np.rint(scaled[at] * factor))
+        layer.terms[0, row], layer.terms[1, row] = -2 / factor, _own_term(scaled, space.metric)
+
+
+@kernel(_nrt=False, no_cfunc_wrapper=True)
+def search_slab(
+    space: Space,
+    slab: Slab,
+    scratch: SlabScratch,
+    floors: Array,
+    first: bool,
+    last: bool,
+    queries: Array,
+    distances: Array,
+    rows: Array,
+) -> bool:
+    """Offer a slab's items to the (q, k) heaps of (q, d) float64 queries. False if a query is not `usable`.
+
+    The heaps are emptied if this is the `first` slab, and sorted, nearest first, if it is the `last`. Items
+    nearer to a query than its distance in (q,) `floors` are left out. `floors` may be empty.
+    """
+    if first and not usable(queries, space.metric):
+        return False
+    width, length, bounds = queries.shape[1], slab.layer.terms.shape[1], scratch.bounds
+    for group in range(0, len(queries), GROUP):
+        count = min(GROUP, len(queries) - group)
+        for at in range(count):
+            exact = scratch.exact[at]
+            exact[width], exact[width + 1] = scale_query(
+                space, queries[group + at], exact, scratch.scaled[at]
+            )
+        multiply(scratch.scaled, count, slab.layer, scratch.products)
+        for at in range(count):
+            heap, heap_rows, exact = distances[group + at], rows[group + at], scratch.exact[at]
+            floor = floors[group + at] if len(floors) else -math.inf
+            _fill_bounds(
+                scratch.products[at], np.float32(_own_term(scratch.scaled[at], space.metric)), bounds
+            )
+            if first:
+                for place in range(len(heap)):
+                    heap[place], heap_rows[place] = math.inf, NO_ROW
+                # The likeliest come first, so that the limit rules out nearly all the others.
+                found = smallest(bounds, length, len(heap), scratch.chosen, scratch.spare)
+                _measure(slab, space.metric, exact, floor, scratch, found, heap, heap_rows)
+            limit = limit_key(heap[0], space.metric, exact[width], exact[width + 1])
+            found = mark(bounds, length, limit, scratch.spare)
+            unpack(scratch.spare, found, scratch.chosen)
+            _measure(slab, space.metric, exact, floor, scratch, found, heap, heap_rows)
+            if last:
+                drain(heap, heap_rows)
+    return True
+
+
+@helper()
+def _fill_bounds(products: Array, own: np.float32, bounds: Array) -> None:
+    for at in range(len(bounds) - LANES):
+        bounds[at] = key_of(products[at] + own)
+
+
+@helper()
+def _measure(
+    slab: Slab,
+    metric: int,
+    exact: Array,
+    floor: float,
+    scratch: SlabScratch,
+    count: int,
+    heap: Array,
+    rows: Array,
+) -> None:
+    """Offer the first `count` of `scratch.chosen` to one query's heap, and set their bounds to NEVER."""
+    bounds, chosen = scratch.bounds, scratch.chosen[:count]
+    query, shift, unit = exact[:-2], exact[-2], exact[-1]
+    limit = limit_key(heap[0], metric, shift, unit)
+    for turn in range(-_AHEAD, len(chosen)):
+        if turn + _AHEAD < len(chosen) and bounds[chosen[turn + _AHEAD]] <= limit:
+            prefetch_row(slab.vectors, chosen[turn + _AHEAD])
+        if turn < 0 or bounds[chosen[turn]] > limit:
+            continue
+        at = chosen[turn]
+        if heap[0] == 0 and metric != INNER_PRODUCT and slab.rows[at] > rows[0]:
+            return  # later rows could only tie, and lose; this keeps thousands of copies cheap
+        read_vector(slab.vectors, at, scratch.vector)
+        length, bounds[at] = distance(scratch.vector, query, metric), NEVER
+        if floor <= length <= heap[0]:
+            offer(heap, rows, length, slab.rows[at])
+            limit = limit_key(heap[0], metric, shift, unit)

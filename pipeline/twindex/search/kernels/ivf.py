@@ -1,25 +1,38 @@
-"""The whole IVF search in one kernel: probe, scan the lists and re-rank, for a tile of queries.
+"""The whole IVF search in one kernel: each query probes, scans and re-ranks until it has enough.
 
-Lists and vectors are paged. The work is a sequence of steps: one for each visit of a query to a list, and
-then one for each query's re-ranking. The kernel stops at a step that needs a page which is not in memory,
-and goes on from there once the caller has loaded it.
+Lists and vectors are paged. A query that needs a page which is not in memory stalls: it keeps its slot of the
+states, and the kernel goes on to the next query. Once the caller has loaded what the stalled queries lack, it
+calls again, and they go on where they stopped. Nothing that a query does depends on any other.
 """
 
 import math
 
 from twindex.numerics import Array, helper, kernel
 from twindex.numerics.pages import PageView
-from twindex.search.kernels.nearest import NO_ROW, distance, drain, offer
-from twindex.search.kernels.probe import probe, schedule
-from twindex.search.kernels.scan import BLOCK, finish_shortlist, open_list, scan, update_shortlist
-from twindex.search.kernels.simd import prefetch
-from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
-from twindex.surrogate.lists import LANES, LOCAL_BITS
+from twindex.search.kernels.nearest import NO_ROW, drain, usable
+from twindex.search.kernels.prepare import prepare_group, start
+from twindex.search.kernels.probe import has_probed_enough, order_lists, weigh_list
+from twindex.search.kernels.rerank import drop_beyond, rerank
+from twindex.search.kernels.scan import bound_entries, hold_candidates, lower_cutoff, open_allowed
+from twindex.search.kernels.state import (
+    FINISHING,
+    GROUP,
+    IDLE,
+    PROBING,
+    RESCANNING,
+    IvfArrays,
+    QueryState,
+    RowMask,
+    Scratch,
+    StoppingRule,
+    Trace,
+    shortlist_room,
+)
+from twindex.search.kernels.trace import trace_list
 
-START = -1
-"""The step before the first."""
-
-_BYTES_AHEAD = 8192
+DONE = -1
+REFUSED = -2
+"""A query is not finite, or has no direction where the metric needs one."""
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
@@ -27,122 +40,129 @@ def search(
     ivf: IvfArrays,
     lists: PageView,
     vectors: PageView,
-    tile: QueryTile,
-    queries: Array,
-    cosine: bool,
+    mask: RowMask,
+    rule: StoppingRule,
+    trace: Trace,
+    states: QueryState,
     scratch: Scratch,
-    step: int,
-    distances: Array,
-    rows: Array,
-) -> int:
-    """Run from `step`, which is START at first, and return the first step that is not done.
-
-    `queries` is (q, d) float64, of unit length if `cosine`. When the result is the number of visits plus q,
-    the (q, k) `distances` and `rows` are complete, nearest first.
-    """
-    visits = len(tile.visit_lists)
-    if step == START:
-        probe(ivf, tile, scratch)
-        schedule(tile, len(ivf.centroids), scratch.tally)
-    if step < visits:
-        step = _visit(ivf, lists, tile, scratch, max(step, 0))
-        if step < visits:
-            return step
-        for query in range(len(queries)):
-            finish_shortlist(tile, query, ivf.filed > 1, scratch)
-    return visits + _rerank(vectors, tile, queries, cosine, step - visits, distances, rows)
-
-
-@helper()
-def _visit(ivf: IvfArrays, lists: PageView, tile: QueryTile, scratch: Scratch, step: int) -> int:
-    """Do the visits from `step` on. Returns the first whose list is not in memory, or the number of all."""
-    visits = len(tile.visit_lists)
-    while step < visits:
-        list_id, end = tile.visit_lists[step], step + 1
-        while end < visits and tile.visit_lists[end] == list_id:
-            end += 1
-        blocks, entries = open_list(ivf, lists, list_id, scratch)
-        if blocks < 0:
-            break
-        following = tile.visit_lists[min(end, visits - 1)]
-        _prefetch_row(ivf.thresholds, following)
-        _prefetch_row(ivf.centroids, following)
-        for visit in range(step, end):
-            _prefetch_query(tile, tile.visit_queries[min(visit + 1, visits - 1)])
-            _prefetch_list(ivf.starts, lists, following, visit - step, end - step)
-            query = tile.visit_queries[visit]
-            radius = scan(ivf, lists.pool, list_id, blocks, tile, query, scratch)
-            update_shortlist(ivf, lists.pool, list_id, blocks, tile, query, radius, scratch)
-            tile.scanned[query] += entries
-        step = end
-    return step
-
-
-@helper(forceinline=True)
-def _prefetch_query(tile: QueryTile, query: int) -> None:
-    _prefetch_row(tile.inputs, query)
-    for at in range(0, LOCAL_BITS, LANES):
-        prefetch(tile.rotated, query * LOCAL_BITS + at)
-
-
-@helper(forceinline=True)
-def _prefetch_list(starts: Array, lists: PageView, list_id: int, part: int, parts: int) -> None:
-    """Prefetch one of `parts` parts of the next list, to spread the wait over the visits to this one."""
-    for segment in range(starts.shape[1]):
-        first, count = starts[list_id, segment], starts[list_id + 1, segment] - starts[list_id, segment]
-        count = min(count, 128)
-        for block in range(first + count * part // parts, first + count * (part + 1) // parts):
-            place = lists.slots[block >> lists.shift] + (block & ((1 << lists.shift) - 1))
-            for at in range(0, BLOCK, LANES):
-                prefetch(lists.pool, place * BLOCK + at)
-
-
-@helper(forceinline=True)
-def _prefetch_row(array: Array, row: int) -> None:
-    width = array.shape[1]
-    for at in range(0, min(width, _BYTES_AHEAD // array.itemsize), 64 // array.itemsize):
-        prefetch(array, row * width + at)
-
-
-@helper()
-def _rerank(
-    vectors: PageView,
-    tile: QueryTile,
     queries: Array,
-    cosine: bool,
     first: int,
+    work: Array,
     distances: Array,
     rows: Array,
 ) -> int:
-    """Measure the shortlists of the queries from `first` on exactly. Returns the first query not done.
+    """Go on with the stalled queries, then start the (q, d) float64 `queries` from `first` while slots last.
 
-    Each vector is a cache miss, so a second cursor (`later`, `later_at`) prefetches `lead` vectors ahead,
-    running on from one query's shortlist into the next.
+    Returns DONE, REFUSED, or the `first` for the next call. When DONE, the (q, k) `distances` and `rows` are
+    complete, nearest first, and (q, 3) `work` has each query's lists probed, entries scanned and candidates
+    re-ranked.
     """
-    pool = vectors.pool
-    lead = max(1, _BYTES_AHEAD // (pool.shape[1] * pool.itemsize))
-    later, later_at, owed = first, 0, lead
-    for query in range(first, len(queries)):
-        heap, heap_rows = distances[query], rows[query]
-        for at in range(len(heap)):
-            heap[at], heap_rows[at] = math.inf, NO_ROW
-        for at in range(tile.held[query]):
-            owed += 1
-            while owed and later < len(queries):
-                if later_at < tile.held[later]:
-                    _prefetch_row(pool, _place(vectors, tile.rows[later, later_at]))
-                    later_at, owed = later_at + 1, owed - 1
-                else:
-                    later, later_at = later + 1, 0
-            row = tile.rows[query, at]
-            if vectors.slots[row >> vectors.shift] < 0:
-                return query
-            offer(heap, heap_rows, distance(pool, _place(vectors, row), queries[query], cosine), row)
-        drain(heap, heap_rows)
-    return len(queries)
+    slots, resumed, free, stalled = len(states.progress), 0, 0, False
+    query = group = group_end = first
+    while True:
+        if resumed < slots:
+            slot, resumed = resumed, resumed + 1
+            if states.progress[slot, 0]["stage"] == IDLE:
+                continue
+            state = _slot(states, slot)
+        else:
+            while free < slots and states.progress[free, 0]["stage"] != IDLE:
+                free += 1
+            if free == slots or query == len(queries):
+                return query if stalled else DONE
+            if query == group_end:
+                group, group_end = query, min(query + GROUP, len(queries))
+                if not usable(queries[group:group_end], ivf.space.metric):
+                    return REFUSED
+                prepare_group(ivf, queries[group:group_end], scratch)
+            state = _slot(states, free)
+            start(ivf, scratch, query - group, query, rule.watched, state)
+            for at in range(rows.shape[1]):
+                distances[query, at], rows[query, at] = math.inf, NO_ROW
+            query += 1
+
+        now = state.progress[0]
+        own = now["query"]
+        if _advance(ivf, lists, vectors, mask, rule, trace, state, scratch, distances[own], rows[own]):
+            drain(distances[own], rows[own])
+            work[own, 0], work[own, 1], work[own, 2] = now["probed"], now["scanned"], now["measured"]
+            now["stage"] = IDLE
+        else:
+            stalled = True
+
+
+@helper()
+def _advance(
+    ivf: IvfArrays,
+    lists: PageView,
+    vectors: PageView,
+    mask: RowMask,
+    rule: StoppingRule,
+    trace: Trace,
+    state: QueryState,
+    scratch: Scratch,
+    distances: Array,
+    rows: Array,
+) -> bool:
+    """Take one query to its end, and return True, or to a page that is missing."""
+    now, metric, tracing = state.progress[0], ivf.space.metric, len(trace.rows) > 0
+    list_count, room = len(ivf.centroids), shortlist_room(rule.watched)
+    opened, ahead = -1, 0
+    while True:
+        if now["reranking"]:
+            repeats = ivf.filed > 1 or now["rescanned"] > 0
+            if not rerank(vectors, metric, repeats, state, scratch, distances, rows):
+                return False
+            now["reranking"] = 0
+            if now["stage"] == FINISHING:
+                if now["limit"] <= now["cutoff"]:
+                    return True
+                # The estimates flattered the best entries, so the cutoff turned away some that could count.
+                now["stage"], now["floor"] = RESCANNING, now["cutoff"]
+            now["cutoff"] = now["limit"] if now["stage"] == RESCANNING else min(now["cutoff"], now["limit"])
+
+        probing = now["stage"] == PROBING
+        turn = now["probed"] if probing else now["rescanned"]
+        if turn == (list_count if probing else now["probed"]) or (probing and has_probed_enough(state, rule)):
+            if tracing:
+                return True
+            now["stage"], now["reranking"] = FINISHING, 1
+            continue
+        if turn + 1 >= now["ordered"] and now["ordered"] < list_count:
+            order_lists(state, scratch)
+
+        # Each list is opened a turn early, so that its blocks come from memory while this one is scanned.
+        list_id, entries = state.order[turn], 0
+        count = ahead if opened == turn else open_allowed(ivf, lists, mask, list_id, scratch.blocks[turn & 1])
+        if count < 0:
+            return False
+        opened, following = turn + 1, state.order[min(turn + 1, list_count - 1)]
+        ahead = open_allowed(ivf, lists, mask, following, scratch.blocks[opened & 1])
+        if count:
+            blocks, upcoming = scratch.blocks[turn & 1, :count], scratch.blocks[opened & 1, : max(ahead, 0)]
+            entries, least, square = bound_entries(
+                ivf, lists.pool, list_id, blocks, upcoming, rule.margin, state, scratch
+            )
+            if tracing:
+                least = trace_list(trace, lists.pool, blocks, metric, rule.margin, state, scratch)
+            if probing:
+                if least < state.best[0]:
+                    lower_cutoff(count, rule.watched, state, scratch)
+                weigh_list(state, rule, metric, entries, least, square)
+            if not tracing:
+                hold_candidates(lists.pool, blocks, state, scratch)
+        if probing:
+            now["probed"], now["scanned"] = turn + 1, now["scanned"] + entries
+        else:
+            now["rescanned"] = turn + 1
+        if now["held"] > room:
+            now["reranking"] = drop_beyond(now["cutoff"], state, scratch) > room // 2
 
 
 @helper(forceinline=True)
-def _place(pages: PageView, row: int) -> int:
-    """Where a row lies in the pool. Meaningless if its page is not in memory."""
-    return int(pages.slots[row >> pages.shift] + (row & ((1 << pages.shift) - 1)))
+def _slot(states: QueryState, at: int) -> QueryState:
+    return QueryState(
+        states.progress[at], states.exact[at], states.scaled[at], states.point[at], states.rotated[at],
+        states.scores[at], states.order[at], states.minima[at], states.best[at], states.lowers[at],
+        states.rows[at],
+    )  # fmt: skip

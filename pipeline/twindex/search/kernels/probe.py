@@ -1,61 +1,90 @@
-"""Which lists each query of a tile scans, and in what order."""
+"""Which list a query scans next, and when it has scanned enough.
 
-import numpy as np
+The evidence is the best entry of each list that it has scanned. While those of the latest lists still come
+close to its k-th best, further lists are likely to hold results. Once they lie well clear of it, they are
+not. Short lists, and lists that a filter thins out, are pooled into one **sample**.
+"""
+
+import math
 
 from twindex.numerics import Array, helper
-from twindex.search.kernels.product import multiply
-from twindex.search.kernels.select import NEVER, smallest
-from twindex.search.kernels.state import IvfArrays, QueryTile, Scratch
+from twindex.search.kernels.nearest import INNER_PRODUCT, SUM
+from twindex.search.kernels.select import smallest, sort_places
+from twindex.search.kernels.simd import NEVER, value_of
+from twindex.search.kernels.state import LONGEST_WAVE, QueryState, Scratch, StoppingRule
 
-
-@helper()
-def probe(ivf: IvfArrays, tile: QueryTile, scratch: Scratch) -> None:
-    """Rotate each query into `tile.rotated`, score all lists for it, and put the best in `tile.probed`."""
-    list_count, step = len(ivf.centroids), len(scratch.scores)
-    for start in range(0, len(tile.probed), step):
-        inputs = tile.inputs[start : start + step]
-        multiply(inputs, ivf.rotation, tile.rotated[start:])
-        multiply(inputs, ivf.weights, scratch.scores)
-        for query in range(start, min(start + step, len(tile.probed))):
-            _choose(scratch.score_bits[query - start], list_count, tile.probed[query], scratch)
+_FIRST_WAVE = 16
+_FEWEST_SAMPLES = 4
+_SPREADS = 15.0  # standard deviations of the minima that count as a clearance of 1
+_FEW_SAMPLES = 30.0  # widens a standard deviation that is taken from few
+_CONCENTRATION = 0.15  # clearance that is withheld if all the results come from one list
+_MOST_EXCESS = 0.4  # that one sample counts for. A far list says little about those after it
+_RECEDING, _SAMPLED = 0.15, 0.03
 
 
 @helper(forceinline=True)
-def _choose(scores: Array, list_count: int, probed: Array, scratch: Scratch) -> None:
-    """Fill one query's (probes,) `probed` from the bits of its scores: the best list, then the rest."""
-    values, chosen = scratch.values, scratch.chosen
-    for list_id in range(list_count):
-        # The bits of a float32, turned so that the larger float is the smaller int32.
-        word = scores[list_id]
-        values[list_id] = min(np.int32(word & 0x7FFFFFFF if word < 0 else ~word), np.int32(NEVER - 1))
-    smallest(values, list_count, len(probed), chosen, scratch.spare)
-    best = 0
-    for place in range(len(probed)):
-        best = place if values[chosen[place]] < values[chosen[best]] else best
-    probed[0] = chosen[best]
-    for place in range(1, len(probed)):
-        probed[place] = chosen[place - (place <= best)]
+def order_lists(state: QueryState, scratch: Scratch) -> None:
+    """Add the next best lists to `state.order`: few at first, since most queries need few."""
+    now, scores = state.progress[0], state.scores
+    wave = min(max(_FIRST_WAVE, now["ordered"]), LONGEST_WAVE)
+    count = smallest(scores, len(scores), wave, scratch.chosen, scratch.spare)
+    sort_places(scores, scratch.chosen, count, state.order[now["ordered"] :], scratch.spare)
+    for at in range(count):
+        scores[scratch.chosen[at]] = NEVER
+    now["ordered"] += count
 
 
-@helper()
-def schedule(tile: QueryTile, list_count: int, tally: Array) -> None:
-    """Order the tile's visits by list, so that a list comes from memory once for many queries.
+@helper(forceinline=True)
+def weigh_list(
+    state: QueryState, rule: StoppingRule, metric: int, entries: int, least: int, square: float
+) -> None:
+    """Count a scanned list as evidence. The last three arguments are the results of `bound_entries`."""
+    now = state.progress[0]
+    if not now["scanned"]:
+        now["nearest"] = max(square, 1e-30)
+    now["pending_entries"] += entries
+    now["pending_least"] = min(now["pending_least"], least)
+    if now["pending_entries"] < rule.sample_entries:
+        return
+    state.minima[now["samples"]] = value_of(now["pending_least"])
+    now["samples"] += 1
+    now["pending_entries"], now["pending_least"] = 0, NEVER
+    count = now["samples"]
+    # A long search looks at the evidence less often, which keeps that from growing with the square.
+    if count >= _FEWEST_SAMPLES and state.best[0] < NEVER - 1 and count % (1 + count // 32) == 0:
+        shown = clearance(state.minima[:count], value_of(state.best[0]), metric != INNER_PRODUCT)
+        # Misses also grow rarer as the centroids fall behind the first, and as the samples add up.
+        shown += _RECEDING * min(square / now["nearest"] - 1, 1.0) + _SAMPLED * math.log(count)
+        now["clearance"] = max(now["clearance"], shown)
 
-    This is a counting sort, with every query's best list in a first round and its others in a second. So a
-    query meets its lists in the same order in any batch, and its result does not depend on the batch.
+
+@helper(forceinline=True)
+def has_probed_enough(state: QueryState, rule: StoppingRule) -> bool:
+    now = state.progress[0]
+    full = state.best[0] < NEVER - 1
+    return bool(full and now["probed"] >= rule.probes and now["clearance"] >= rule.clearance)
+
+
+@helper(fastmath=SUM)
+def clearance(minima: Array, kth: float, squared: bool) -> float:
+    """How far the later half of the samples' `minima` lie beyond `kth`, the k-th best bound.
+
+    It is their mean excess, as a share of `kth` if that is a `squared` distance. But a query far from
+    everything has much the same distance from all items, so the unit is never more than a multiple of the
+    minima's own spread. Results that come from few lists, as the frames of one scene do, are in effect few
+    results, and one more list could displace them all. So they need more.
     """
-    count, probes = tile.probed.shape
-    for slot in range(len(tally)):
-        tally[slot] = 0
-    for query in range(count):
-        for place in range(probes):
-            tally[(place > 0) * list_count + tile.probed[query, place]] += 1
-    total = 0
-    for slot in range(len(tally)):
-        total, tally[slot] = total + tally[slot], total
-    for query in range(count):
-        for place in range(probes):
-            list_id = tile.probed[query, place]
-            slot = (place > 0) * list_count + list_id
-            tile.visit_lists[tally[slot]], tile.visit_queries[tally[slot]] = list_id, query
-            tally[slot] += 1
+    recent = minima[min(len(minima) // 2, len(minima) - _FEWEST_SAMPLES + 1) :]
+    count, total, squares = len(recent), 0.0, 0.0
+    for at in range(count):
+        total += recent[at]
+    for at in range(count):
+        squares += (recent[at] - total / count) ** 2
+    unit = _SPREADS * math.sqrt(squares / count) * (1 + _FEW_SAMPLES / count**2)
+    unit = max(min(unit, kth) if squared else unit, 1e-30)
+    excess, sources = 0.0, 0
+    for at in range(count):
+        excess += min(recent[at] - kth, _MOST_EXCESS * unit)
+    for at in range(len(minima)):
+        sources += minima[at] <= kth
+    return excess / (count * unit) - _CONCENTRATION / math.sqrt(max(sources, 1))

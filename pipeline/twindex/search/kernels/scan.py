@@ -1,9 +1,9 @@
-"""Scan one IVF list for one query, with two estimates of each entry's squared distance.
+"""Scan one IVF list for one query: bound each entry's distance, and hold those that could be results.
 
-`scan` gives every entry a cheap estimate, from the Hamming distance between local codes. The entries that
-beat the query's cutoff, the worst estimate on its shortlist so far, are candidates. `update_shortlist` then
-sets the query's rotated residual itself, not just its signs, against each candidate's code. That refined
-estimate has about half the error, and decides who is on the shortlist.
+With the query at q from the list's centroid and an entry at r, their squared distance is
+q^2 + r^2 - 2 q r cos. The local code gives cos with a known standard error (see `codes`), and so a lower and
+an upper bound. The k-th least upper bound so far is the **cutoff**, and an entry whose lower bound is within
+it is a **candidate**. So a query's shortlist is as long as its own estimates are uncertain.
 """
 
 import math
@@ -12,159 +12,199 @@ import numpy as np
 
 from twindex.numerics import Array, helper
 from twindex.numerics.pages import PageView
-from twindex.search.kernels.select import NEVER, count_at_most, mark, smallest, unpack
-from twindex.search.kernels.simd import (
-    as_float,
-    binarise,
-    estimate,
-    hamming_distances,
-    sum_where_set,
-    word_at,
+from twindex.search.kernels.codes import (
+    ALLOWED,
+    FIRST_ROW,
+    PLACE,
+    TOP_LEVEL,
+    bound_distances,
+    fill_tables,
+    read_blocks,
 )
-from twindex.search.kernels.state import WIDENING, IvfArrays, QueryTile, Scratch
-from twindex.surrogate.lists import FIELDS, LANES, LOCAL_BITS, RADIUS, ROW
+from twindex.search.kernels.nearest import INNER_PRODUCT, SUM
+from twindex.search.kernels.paging import place_of, prefetch_row
+from twindex.search.kernels.select import mark, smallest, unpack
+from twindex.search.kernels.simd import word_at
+from twindex.search.kernels.state import IvfArrays, QueryState, RowMask, Scratch
+from twindex.surrogate.lists import FIELDS, LANES, LOCAL_BITS, ROW
+
+UPPER_MARGIN = 1.0
+"""Standard errors between an estimate and its upper bound."""
+
+CODE_ERROR = math.sqrt((math.pi / 2 - 1) / LOCAL_BITS)
+"""The standard error of a cosine near 0 that is estimated from signs."""
+
+DISCARDED_ERROR = 0.07
+"""That of the cosine in the dimensions that the projection drops, which is taken to equal the other."""
+
+MEAN_LEVEL = 2.3
+"""The mean size of a query's levels, which leaves 1% of them beyond TOP_LEVEL."""
 
 BLOCK = FIELDS * LANES
-
-
-@helper(forceinline=True)
-def open_list(ivf: IvfArrays, lists: PageView, list_id: int, scratch: Scratch) -> tuple[int, int]:
-    """Put the positions of a list's blocks, from all segments, in `scratch.blocks` and `scratch.firsts`.
-
-    Returns the number of blocks, or -1 if one is not in memory, and the number of entries in them.
-    """
-    starts, blocks, entries = ivf.starts, 0, 0
-    for segment in range(starts.shape[1]):
-        for block in range(starts[list_id, segment], starts[list_id + 1, segment]):
-            slot = lists.slots[block >> lists.shift]
-            if slot < 0:
-                return -1, 0
-            scratch.blocks[blocks] = place = slot + (block & ((1 << lists.shift) - 1))
-            scratch.firsts[blocks] = ivf.firsts[segment]
-            entries += count_at_most(lists.pool[place, RADIUS], LANES, NEVER - 1)
-            blocks += 1
-    return blocks, entries
-
-
-@helper(forceinline=True)
-def scan(
-    ivf: IvfArrays, pool: Array, list_id: int, blocks: int, tile: QueryTile, query: int, scratch: Scratch
-) -> np.float32:
-    """Put a first estimate for each lane of the open list's `blocks` blocks in `scratch.values`.
-
-    A vacant lane gets NEVER or more. Returns the query's distance from the list's centroid.
-    """
-    radius = _radius(tile.inputs[query], ivf.centroids[list_id], tile.discarded[query])
-    binarise(tile.rotated, query * LOCAL_BITS, ivf.thresholds, list_id * LOCAL_BITS, scratch.code)
-    hamming_distances(pool, scratch.blocks, blocks, scratch.code, scratch.values)
-    estimate(pool, scratch.blocks, blocks, radius, scratch.values)
-    return radius
-
-
-@helper(fastmath={"reassoc", "contract"})
-def _radius(point: Array, centroid: Array, discarded: np.float32) -> np.float32:
-    total = discarded
-    for at in range(len(centroid)):
-        gap = point[at] - centroid[at]
-        total += gap * gap
-    return np.float32(math.sqrt(total))
-
-
-@helper(forceinline=True)
-def update_shortlist(
-    ivf: IvfArrays,
-    pool: Array,
-    list_id: int,
-    blocks: int,
-    tile: QueryTile,
-    query: int,
-    radius: np.float32,
-    scratch: Scratch,
-) -> None:
-    """Refine the estimates of the scanned entries that beat the cutoff, and hold those that still do.
-
-    Call it after `scan`, with the `radius` that `scan` returned. At most WIDENING times the shortlist's
-    length are refined. If the query then holds more than it has room for, the worst are dropped.
-    """
-    cutoff, most = tile.cutoffs[query], WIDENING * tile.shortlist
-    count = mark(scratch.values, blocks * LANES, cutoff - 1, scratch.spare)
-    if count == 0:
-        return
-    if count > most:
-        count = smallest(scratch.values, blocks * LANES, most, scratch.chosen, scratch.spare)
-    else:
-        unpack(scratch.spare, count, scratch.chosen)
-
-    total, scale = _set_residual(tile.rotated[query], ivf.thresholds[list_id], scratch.residual)
-    held = tile.held[query]
-    refined, rows = scratch.refined[held:], scratch.rows[held:]
-    for at in range(count):
-        block, lane = np.uint32(scratch.chosen[at]) // LANES, np.uint32(scratch.chosen[at]) % LANES
-        place = scratch.blocks[np.uint64(block)]
-        refined[at] = sum_where_set(pool, place * BLOCK + lane, scratch.residual, 0)
-        scratch.radii[at] = as_float(word_at(pool, place * BLOCK + lane + RADIUS * LANES))
-        rows[at] = scratch.firsts[np.uint64(block)] + word_at(pool, place * BLOCK + lane + ROW * LANES)
-    for at in range(count):
-        # With the entry's bits as signs, the residual sums to cos(angle) times the sum with its own signs.
-        cosine, r = (refined[at] + refined[at] - total) * scale, scratch.radii[at]
-        refined[at] = radius * radius + r * (r - (radius + radius) * cosine)
-
-    end = np.uint64(held)
-    for new in range(end, end + np.uint64(count)):
-        value = scratch.refined_bits[new]
-        scratch.refined_bits[end], scratch.rows[end] = value, scratch.rows[new]
-        end += np.uint64(value < cutoff)
-    if np.int64(end) > tile.rows.shape[1]:
-        _trim(tile, query, int(np.int64(end)), scratch)
-    else:
-        for new in range(np.uint64(held), end):
-            tile.estimates[query, new], tile.rows[query, new] = scratch.refined_bits[new], scratch.rows[new]
-        tile.held[query] = end
-
-
-@helper(fastmath={"reassoc", "contract"})
-def _set_residual(rotated: Array, thresholds: Array, residual: Array) -> tuple[np.float32, np.float32]:
-    """Fill `residual` for one query and list. Returns its sum, and 1 over the sum of its absolute values."""
-    total, size = np.float32(0), np.float32(1e-30)
-    for at in range(LOCAL_BITS):
-        residual[at] = offset = rotated[at] - thresholds[at]
-        total += offset
-        size += abs(offset)
-    return total, np.float32(1) / size
-
-
-@helper(forceinline=True)
-def _trim(tile: QueryTile, query: int, end: int, scratch: Scratch) -> None:
-    """Keep a shortlist's worth of the best entries, and lower the query's cutoff to the worst of them.
-
-    New entries, if any, are in `scratch.refined` and `scratch.rows`, from `tile.held[query]` up to `end`.
-    """
-    estimates, rows = tile.estimates[query], tile.rows[query]
-    for at in range(tile.held[query]):
-        scratch.refined_bits[at], scratch.rows[at] = estimates[at], rows[at]
-    count = smallest(scratch.refined_bits, end, tile.shortlist, scratch.chosen, scratch.spare)
-    cutoff = np.int32(-NEVER)
-    for at in range(count):
-        estimates[at], rows[at] = scratch.refined_bits[scratch.chosen[at]], scratch.rows[scratch.chosen[at]]
-        cutoff = max(cutoff, estimates[at])
-    tile.held[query], tile.cutoffs[query] = count, cutoff
+_ALL_LANES = (1 << LANES) - 1
+_KNOWN = 1 << LANES
+_ROUNDING = 1e-6  # of float32 sums
 
 
 @helper()
-def finish_shortlist(tile: QueryTile, query: int, repeats: bool, scratch: Scratch) -> None:
-    """Cut the held entries down to the shortlist. `repeats` says that a row may be held twice: drop those."""
-    if tile.held[query] > tile.shortlist:
-        _trim(tile, query, tile.held[query], scratch)
-    if not repeats:
-        return
-    rows, seen, kept = tile.rows[query], scratch.seen, 0
-    for slot in range(len(seen)):
-        seen[slot] = -1
-    for at in range(tile.held[query]):
-        slot = (rows[at] * 0x9E3779B1 >> 16) & (len(seen) - 1)
-        while seen[slot] >= 0 and seen[slot] != rows[at]:
-            slot = (slot + 1) & (len(seen) - 1)
-        if seen[slot] < 0:
-            seen[slot] = rows[kept] = rows[at]
-            kept += 1
-    tile.held[query] = kept
+def open_list(starts: Array, firsts: Array, lists: PageView, list_id: int, blocks: Array) -> int:
+    """Note a list's blocks, from all segments, in `blocks`. Returns how many, or -1 if a page is missing."""
+    count = np.uint64(0)
+    for segment in range(len(firsts)):
+        block, end, first_row = starts[list_id, segment], starts[list_id + 1, segment], firsts[segment]
+        while block < end:
+            first, page_end = place_of(lists, block), min(end, ((block >> lists.shift) + 1) << lists.shift)
+            if first < 0:
+                return -1
+            for place in range(first, first + page_end - block):
+                blocks[count, PLACE], blocks[count, ALLOWED], blocks[count, FIRST_ROW] = (
+                    place,
+                    _ALL_LANES,
+                    first_row,
+                )
+                count += np.uint64(1)
+            block = page_end
+    return int(np.int64(count))
+
+
+@helper()
+def apply_mask(starts: Array, pool: Array, mask: RowMask, list_id: int, blocks: Array) -> int:
+    """Keep those of the list's open blocks that hold allowed rows, and note which lanes. Returns how many."""
+    at = count = 0
+    for segment in range(starts.shape[1]):
+        for block in range(starts[list_id, segment], starts[list_id + 1, segment]):
+            place, first_row, lanes = blocks[at, PLACE], blocks[at, FIRST_ROW], mask.lanes[block]
+            if not lanes:
+                lanes = _KNOWN
+                for lane in range(LANES):
+                    lanes |= int(mask.rows[first_row + pool[place, ROW, lane]]) << lane
+                mask.lanes[block] = lanes  # threads that race here write the same value
+            blocks[count, PLACE], blocks[count, ALLOWED], blocks[count, FIRST_ROW] = place, lanes, first_row
+            at, count = at + 1, count + (lanes != _KNOWN)
+    if not count:
+        mask.barren[list_id] = True
+    return count
+
+
+@helper(forceinline=True)
+def open_allowed(ivf: IvfArrays, lists: PageView, mask: RowMask, list_id: int, blocks: Array) -> int:
+    """`open_list`, and then `apply_mask` if there is one. Prefetches what `bound_entries` needs first."""
+    if len(mask.rows) and mask.barren[list_id]:
+        return 0
+    prefetch_row(ivf.thresholds, list_id)
+    prefetch_row(ivf.centroids, list_id)
+    count = open_list(ivf.starts, ivf.firsts, lists, list_id, blocks)
+    return (
+        apply_mask(ivf.starts, lists.pool, mask, list_id, blocks) if len(mask.rows) and count > 0 else count
+    )
+
+
+@helper(forceinline=True)
+def bound_entries(
+    ivf: IvfArrays,
+    pool: Array,
+    list_id: int,
+    blocks: Array,
+    upcoming: Array,
+    margin: float,
+    state: QueryState,
+    scratch: Scratch,
+) -> tuple[int, int, float]:
+    """Fill `scratch.lowers` and `scratch.uppers` for the open `blocks`, and prefetch the `upcoming` ones.
+
+    Returns the number of entries, their least upper bound, and the query's squared distance from the
+    centroid.
+    """
+    now, products = state.progress[0], ivf.space.metric == INNER_PRODUCT
+    # An inner product is split as u.c + u.(x - c), so there the query itself takes its residual's place.
+    weight = np.float32(0.0 if products else 1.0)
+    total = _set_levels(state.rotated, ivf.thresholds[list_id], weight, scratch.levels)
+    fill_tables(scratch.levels, scratch.tables)
+    gap, product = _gap_and_product(state.point, ivf.centroids[list_id])
+    square = 1.0 if products else float(gap + now["discarded"])
+    base = -2.0 * float(product) if products else square
+    rounding, cross = now["rounding"] + _ROUNDING * abs(base), 2 * math.sqrt(square)
+    error = cross * math.sqrt(CODE_ERROR**2 + (DISCARDED_ERROR * now["discarded"] / max(square, 1e-30)) ** 2)
+    terms = (
+        np.float32(2 / max(total, 1)), np.float32(base - rounding), np.float32(base + rounding), weight,
+        np.float32(cross), np.float32(margin * error), np.float32(UPPER_MARGIN * error),
+    )  # fmt: skip
+    entries = read_blocks(pool, blocks, upcoming, scratch.tables, scratch.entries)
+    agreements, radii = scratch.entries[0], scratch.entries[1]
+    return (
+        entries,
+        bound_distances(agreements, radii, len(blocks), terms, scratch.lowers, scratch.uppers),
+        square,
+    )
+
+
+@helper(fastmath=SUM | {"nnan", "nsz"})
+def _set_levels(rotated: Array, thresholds: Array, weight: np.float32, levels: Array) -> int:
+    """Round `rotated - weight * thresholds` to levels. Returns the sum of their sizes."""
+    size = np.float32(1e-30)
+    for at in range(LOCAL_BITS):
+        size += abs(rotated[at] - weight * thresholds[at])
+    factor, top, total = np.float32(MEAN_LEVEL * LOCAL_BITS) / size, np.float32(TOP_LEVEL), np.float32(0)
+    for at in range(LOCAL_BITS):
+        level = np.rint(min(max((rotated[at] - weight * thresholds[at]) * factor, -top), top))
+        levels[at] = np.int32(level)
+        total += abs(level)
+    return int(total)
+
+
+@helper(fastmath=SUM)
+def _gap_and_product(point: Array, centroid: Array) -> tuple[np.float32, np.float32]:
+    """Their squared distance and their inner product."""
+    gap, product = np.float32(0), np.float32(0)
+    for at in range(len(centroid)):
+        gap += (point[at] - centroid[at]) * (point[at] - centroid[at])
+        product += point[at] * centroid[at]
+    return gap, product
+
+
+@helper(forceinline=True)
+def lower_cutoff(blocks: int, watched: int, state: QueryState, scratch: Scratch) -> None:
+    """Let the scanned upper bounds into the heap of the `watched` least, whose top is the cutoff."""
+    best, uppers = state.best, scratch.uppers
+    count = mark(uppers, blocks * LANES, best[0] - 1, scratch.spare)
+    if count > 2 * watched:
+        count = smallest(uppers, blocks * LANES, watched, scratch.chosen, scratch.spare)
+    else:
+        unpack(scratch.spare, count, scratch.chosen)
+    for at in range(count):
+        if uppers[scratch.chosen[at]] < best[0]:
+            _replace_top(best, watched, uppers[scratch.chosen[at]])
+    state.progress[0]["cutoff"] = min(state.progress[0]["cutoff"], best[0])
+
+
+@helper(forceinline=True)
+def _replace_top(heap: Array, size: int, key: int) -> None:
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        child += heap[min(child + 1, size - 1)] > heap[child]
+        if heap[child] <= key:
+            break
+        heap[place], place = heap[child], child
+    heap[place] = key
+
+
+@helper(forceinline=True)
+def hold_candidates(pool: Array, blocks: Array, state: QueryState, scratch: Scratch) -> None:
+    """Shortlist the scanned entries whose lower bounds are over the floor and within the cutoff."""
+    now = state.progress[0]
+    count = mark(scratch.lowers, len(blocks) * LANES, now["cutoff"], scratch.spare)
+    unpack(scratch.spare, count, scratch.chosen)
+    held, floor = np.uint64(now["held"]), now["floor"]
+    for at in range(count):
+        lane = np.uint64(scratch.chosen[at])
+        state.lowers[held], state.rows[held] = scratch.lowers[lane], row_of(pool, blocks, lane)
+        held += np.uint64(scratch.lowers[lane] > floor)
+    now["held"] = held
+
+
+@helper(forceinline=True)
+def row_of(pool: Array, blocks: Array, lane: np.uint64) -> int:
+    """The row of the entry in this lane of the open list, counted through all its blocks."""
+    block, word = lane // np.uint64(LANES), ROW * LANES + (np.int64(lane) & (LANES - 1))
+    return int(blocks[block, FIRST_ROW] + word_at(pool, blocks[block, PLACE] * BLOCK + word))

@@ -4,11 +4,8 @@ import numpy as np
 
 from twindex.numerics import Array, helper
 from twindex.numerics.bits import lowest_bit, popcount
-from twindex.search.kernels.simd import at_most, keep_least
+from twindex.search.kernels.simd import NEVER, at_most, keep_least
 from twindex.surrogate.lists import LANES
-
-NEVER = 0x7F800000
-"""The bits of float32 infinity. A value this large is never chosen."""
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)  # unsigned places spare numba's check for negative ones
 
@@ -53,6 +50,24 @@ def smallest(values: Array, length: int, count: int, chosen: Array, scratch: Arr
         kept += (scratch[place] < limit) | (tied & (ties > 0))
         ties -= tied
     return kept
+
+
+@helper()
+def sort_places(values: Array, places: Array, count: int, out: Array, scratch: Array) -> None:
+    """Write `places[:count]` to `out` in the order of their `values`, ties to the earlier.
+
+    Each is placed by counting those ahead of it, which is quickest for up to a few hundred.
+    """
+    padded = -(-count // LANES) * LANES
+    for at in range(padded):
+        scratch[at] = values[places[at]] if at < count else NEVER
+    for at in range(count):
+        out[at] = -1
+    for at in range(count):
+        rank = count_at_most(scratch, padded, scratch[at] - 1)
+        while out[rank] >= 0:
+            rank += 1
+        out[rank] = places[at]
 
 
 @helper(forceinline=True)

@@ -1,29 +1,38 @@
-"""The arrays that the default search works on. Kernels allocate nothing."""
+"""The arrays that the default search works on. Kernels allocate nothing.
+
+Bounds are on scaled distances (see `nearest.Space`), and are held as keys (see `simd`).
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from twindex.numerics import Array
 from twindex.numerics.aligned import aligned_empty
-from twindex.search.kernels.product import ROWS, whole_rows
-from twindex.search.kernels.select import NEVER
-from twindex.surrogate.lists import CODE_WORDS, LANES, LOCAL_BITS
+from twindex.search.kernels.codes import BLOCK_FIELDS, TABLE_BYTES
+from twindex.search.kernels.nearest import Space
+from twindex.search.kernels.product import Layer
+from twindex.surrogate.lists import LANES, LOCAL_BITS
 
-WIDENING = 2
-"""The most candidates that one list gives, for each place in the shortlist."""
+GROUP = 24
+"""Queries that are multiplied by the model's weights together."""
 
-ROUNDS = 2
-"""A query visits its best list first, so that it has a good cutoff when it comes to the others."""
+LONGEST_WAVE = 256
+"""The most lists that are put in order, or candidates that are re-ranked, at once."""
 
-_SCORE_VALUES = 100_000  # at once: they should stay in cache
+# What a query is doing. A stalled one waits for vectors if it is re-ranking, and otherwise for lists.
+IDLE, PROBING, RESCANNING, FINISHING = range(4)
 
 
 class IvfArrays(NamedTuple):
     """The IVF model and the positions of its lists. No search changes them."""
 
-    weights: Array  # `QuantizerNetwork.stacked`, laid out by `panels_of`
-    rotation: Array  # `IvfModel.rotation`, likewise
+    space: Space
+    axes: Layer  # from scaled vectors to points; it has no columns if they are the same
+    hidden: Layer  # the quantizer's hidden layer, which usually has no columns
+    scorer: Layer  # from a point and those outputs to a value for each list: the lowest is probed first
+    rotation: Layer
     centroids: Array  # (lists, D) float32
     thresholds: Array  # (lists, LOCAL_BITS) float32: the rotated centroids
     starts: Array  # (lists + 1, segments): each list's first block, over all segments' lists end to end
@@ -31,97 +40,154 @@ class IvfArrays(NamedTuple):
     filed: int  # how many lists hold each item
 
 
-class QueryTile(NamedTuple):
-    """Queries that are searched together, and how far each has come.
+class StoppingRule(NamedTuple):
+    """When a query has probed and re-ranked enough. `probe` and `scan` explain the terms."""
 
-    A visit is one query's scan of one list. An estimate is a squared distance between projected points. It is
-    a float32 that is held as an int32 with the same bits, which sorts alike and can be bisected.
+    watched: int  # the rank of the entry that later lists must clear: k, but no less than a few
+    clearance: float  # by how much they must clear it
+    margin: float  # standard errors between an estimate and its lower bound
+    probes: int  # lists that are probed in any case
+    sample_entries: int  # the fewest entries of which the best is taken as evidence
+
+
+class RowMask(NamedTuple):
+    """The rows that may be results, and what scans have learnt of them. All are empty without a filter."""
+
+    rows: Array  # (rows,) bool
+    lanes: Array  # (blocks,) int32: 0 until the block is first scanned, then KNOWN and a bit for each lane
+    barren: Array  # (lists,) bool: the list is known to hold no such row
+
+
+class Trace(NamedTuple):
+    """Calibration's view of a search for q queries: see `trace`. All are empty in a real search."""
+
+    rows: Array  # (q, m) the rows to watch for, ascending
+    relatives: Array  # (q, m) bool: that row is ignored, and is no neighbour
+    limits: Array  # (q, 2) in the metric: how near a copy of the query lies, and its k-th neighbour
+    needs: Array  # (q, m, 2) float32 results: the least clearance and margin that would find the row
+
+
+PROGRESS = np.dtype(
+    [
+        ("query", "i8"),  # its number in the call
+        ("stage", "i8"),
+        ("reranking", "i8"),  # whether the held candidates must be measured before that stage goes on
+        ("ordered", "i8"),  # lists in `order`
+        ("probed", "i8"),  # of those, how many were scanned
+        ("rescanned", "i8"),
+        ("held", "i8"),  # candidates
+        ("wave", "i8"),  # how many of them are measured next
+        ("samples", "i8"),  # values in `minima`
+        ("pending_entries", "i8"),  # scanned since the last sample
+        ("scanned", "i8"),  # entries in all
+        ("measured", "i8"),  # candidates in all
+        ("shift", "f8"),  # with `unit`, for `limit_key`
+        ("unit", "f8"),
+        ("clearance", "f8"),  # the most that the evidence has shown so far
+        ("nearest", "f8"),  # the squared distance from the centroid of the first list scanned
+        ("discarded", "f4"),  # the squared length that the projection dropped
+        ("rounding", "f4"),  # the most by which that may be off
+        ("pending_least", "i4"),  # the least upper bound since the last sample
+        ("floor", "i4"),  # in a rescan, lower bounds up to this have been dealt with
+        ("cutoff", "i4"),  # an entry is a candidate if its lower bound is at most this
+        ("limit", "i4"),  # the k-th exact distance so far
+    ],
+    align=True,
+)
+
+
+class QueryState(NamedTuple):
+    """One query under way, which can stop for a missing page and go on later.
+
+    `states_for` gives each array a leading axis, with a slot for each query that may wait.
     """
 
-    inputs: Array  # (q, depth) float32 `QuantizerNetwork.inputs`; the first D columns are the point
-    discarded: Array  # (q,) float32: the squared length that the projection dropped
-    rotated: Array  # (q, LOCAL_BITS) float32: the point times the rotation
-    probed: Array  # (q, probes) lists to scan: the best, then the others in ascending order
-    visit_lists: Array  # (q * probes,) the list of each visit, in the order that `schedule` gives
-    visit_queries: Array  # (q * probes,) the query of each visit
-    shortlist: int  # how many entries each query re-ranks
-    estimates: Array  # (q, room) the refined estimates of the best entries so far, in no order
-    rows: Array  # (q, room) the rows of those entries
-    held: Array  # (q,) how many of the `room` places are in use
-    cutoffs: Array  # (q,) the worst estimate on the shortlist when it was last trimmed
-    scanned: Array  # (q,) entries scanned so far
+    progress: Array  # (1,) PROGRESS
+    exact: Array  # (d,) float64: the query, for exact distances
+    scaled: Array  # (d,) float32
+    point: Array  # (D,) float32: after the projection
+    rotated: Array  # (LOCAL_BITS,) float32
+    scores: Array  # (lists,) keys: NEVER once the list is in `order`
+    order: Array  # (lists,) int32: the lists, best first
+    minima: Array  # (lists,) float32: the least upper bound in each sample of entries
+    best: Array  # (watched,) a heap of the least upper bounds, with the largest on top
+    lowers: Array  # (room,) the lower bounds of the candidates: the shortlist, in no order
+    rows: Array  # (room,) their rows
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory. The open list is the one that `open_list` was last called for."""
+    """One thread's working memory, none of which outlasts a step."""
 
-    scores: Array  # (a few queries, lists) float32 scores of the network
-    score_bits: Array  # the same memory as int32
-    tally: Array  # (ROUNDS * lists,) for the counting sort of the visits
-    blocks: Array  # where each block of the open list lies in the pool of pages
-    firsts: Array  # the first row of each such block's segment
-    code: Array  # (CODE_WORDS,) the query's local code in the open list
-    residual: Array  # (LOCAL_BITS,) the rotated query less that list's rotated centroid
-    values: Array  # int32 to select from: a key for each list, or an estimate for each entry of one
-    refined: Array  # float32 refined estimates of the candidates
-    refined_bits: Array  # the same memory as int32
-    rows: Array  # the candidates' rows
-    radii: Array  # the candidates' distances from the centroid
+    scaled: Array  # (GROUP, d) float32; then those queries' products with the layers
+    inputs: Array  # (GROUP, D + H) the point, then the hidden layer's outputs
+    hidden: Array  # (GROUP, H)
+    scores: Array  # (GROUP, lists)
+    rotated: Array  # (GROUP, LOCAL_BITS)
+    exact: Array  # (GROUP, d + 2) float64: each query for exact distances, then its shift and unit
+    vector: Array  # (d,) float64: the candidate that is being measured
+    blocks: Array  # (2, longest, BLOCK_FIELDS) int64: of the list in hand and of the next, by turns
+    levels: Array  # (LOCAL_BITS,) int8
+    tables: Array  # (TABLE_BYTES,) uint8
+    entries: Array  # (2, lanes) float32: the agreement and the radius in each lane of a list
+    lowers: Array  # keys, for each lane
+    uppers: Array
     chosen: Array  # the indices that `smallest` and `unpack` give
     spare: Array  # their own scratch
-    seen: Array  # a hash set of rows, whose size is a power of two
+    places: Array  # (LONGEST_WAVE,) int64: where candidates' vectors lie in their pool
 
 
-def room_for(shortlist: int) -> int:
-    """Entries that a query may hold before the worst are dropped. The slack makes trimming rare."""
-    return whole_blocks(shortlist + shortlist // 2)
+@register_jitable
+def shortlist_room(watched: int) -> int:
+    """How many candidates a query may hold between two lists. With more, it re-ranks before it goes on."""
+    return 16 * watched + 4096
 
 
-def tile_for(inputs: Array, discarded: Array, probes: int, shortlist: int) -> QueryTile:
-    """The starting state for (q, depth) network inputs and their (q,) discarded squared lengths."""
-    count, room = len(inputs), room_for(shortlist)
-    inputs = whole_rows(inputs)
-    return QueryTile(
-        inputs=inputs,
-        discarded=discarded,
-        rotated=aligned_empty((len(inputs), LOCAL_BITS), np.float32),
-        probed=np.empty((count, probes), np.int32),
-        visit_lists=np.empty(count * probes, np.int32),
-        visit_queries=np.empty(count * probes, np.int32),
-        shortlist=shortlist,
-        estimates=aligned_empty((count, room), np.int32),
-        rows=np.empty((count, room), np.int64),
-        held=np.zeros(count, np.int64),
-        cutoffs=np.full(count, NEVER, np.int32),
-        scanned=np.zeros(count, np.int64),
+def _room_for(longest: int, watched: int) -> int:
+    """The length of an array for those candidates and one more list, of up to `longest` blocks."""
+    return (longest + 1) * LANES + shortlist_room(watched)
+
+
+def states_for(ivf: IvfArrays, longest: int, watched: int, slots: int) -> QueryState:
+    """Idle slots for queries that watch up to `watched` entries."""
+    width, lists, room = len(ivf.space.centre), ivf.scorer.terms.shape[1], _room_for(longest, watched)
+    return QueryState(
+        progress=np.zeros((slots, 1), PROGRESS),
+        exact=aligned_empty((slots, width), np.float64),
+        scaled=aligned_empty((slots, width), np.float32),
+        point=aligned_empty((slots, ivf.centroids.shape[1]), np.float32),
+        rotated=aligned_empty((slots, LOCAL_BITS), np.float32),
+        scores=aligned_empty((slots, lists), np.int32),
+        order=np.empty((slots, lists), np.int32),
+        minima=np.empty((slots, lists), np.float32),
+        best=np.empty((slots, watched), np.int32),
+        lowers=aligned_empty((slots, room), np.int32),
+        rows=np.empty((slots, room), np.int64),
     )
 
 
-def scratch_for(ivf: IvfArrays, longest: int, shortlist: int) -> Scratch:
-    """Working memory for lists of up to `longest` blocks."""
-    width = len(ivf.weights) * LANES
-    scores = aligned_empty((ROWS * max(4, _SCORE_VALUES // width // ROWS), width + LANES), np.float32)
-    length = max(width, longest * LANES + room_for(shortlist)) + LANES
-    refined = aligned_empty((length,), np.float32)
+def scratch_for(ivf: IvfArrays, longest: int, watched: int) -> Scratch:
+    """Working memory to go with `states_for`."""
+
+    def floats(*shape: int) -> Array:
+        return aligned_empty(shape, np.float32)
+
+    width, lists = len(ivf.space.centre), ivf.scorer.terms.shape[1]
+    length = max(lists, _room_for(longest, watched))
     return Scratch(
-        scores=scores,
-        score_bits=scores.view(np.int32),
-        tally=np.empty(ROUNDS * len(ivf.centroids), np.int32),
-        blocks=np.empty(longest, np.int64),
-        firsts=np.empty(longest, np.int64),
-        code=np.empty(CODE_WORDS, np.uint32),
-        residual=aligned_empty((LOCAL_BITS,), np.float32),
-        values=aligned_empty((length,), np.int32),
-        refined=refined,
-        refined_bits=refined.view(np.int32),
-        rows=np.empty(length, np.int64),
-        radii=np.empty(length, np.float32),
+        scaled=floats(GROUP, width),
+        inputs=floats(GROUP, max(ivf.scorer.panels.shape[1], ivf.axes.terms.shape[1])),
+        hidden=floats(GROUP, ivf.hidden.terms.shape[1]),
+        scores=floats(GROUP, lists + LANES),  # so that its rows do not share sets of the CPU's cache
+        rotated=floats(GROUP, LOCAL_BITS),
+        exact=np.empty((GROUP, width + 2)),
+        vector=aligned_empty((width,), np.float64),
+        blocks=np.empty((2, longest, BLOCK_FIELDS), np.int64),
+        levels=aligned_empty((LOCAL_BITS,), np.int8),
+        tables=aligned_empty((TABLE_BYTES,), np.uint8),
+        entries=floats(2, longest * LANES),
+        lowers=aligned_empty((length,), np.int32),
+        uppers=aligned_empty((length,), np.int32),
         chosen=np.empty(length, np.int32),
         spare=aligned_empty((length,), np.int32),
-        seen=np.empty(2 << shortlist.bit_length(), np.int64),
+        places=np.empty(LONGEST_WAVE, np.int64),
     )
-
-
-def whole_blocks(count: int) -> int:
-    """`count`, rounded up to a multiple of LANES."""
-    return -(-count // LANES) * LANES

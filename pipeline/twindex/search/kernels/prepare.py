@@ -1,0 +1,61 @@
+"""From raw queries to the starting state of a search: scale, project, rotate, and score the lists."""
+
+import math
+
+from twindex.numerics import Array, helper
+from twindex.search.kernels.nearest import copy_values, scale_query, squared_length
+from twindex.search.kernels.product import multiply
+from twindex.search.kernels.simd import NEVER, key_of
+from twindex.search.kernels.state import PROBING, IvfArrays, QueryState, Scratch
+
+_ROUNDING = 2e-5  # of a query's squared length: several times the error that 16-bit axes leave in it
+
+
+@helper(forceinline=True)
+def prepare_group(ivf: IvfArrays, queries: Array, scratch: Scratch) -> None:
+    """Take up to GROUP (n, d) float64 queries through the model's layers, into `scratch`."""
+    count, width = queries.shape
+    depth, inputs = ivf.centroids.shape[1], scratch.inputs
+    for row in range(count):
+        exact = scratch.exact[row]
+        exact[width], exact[width + 1] = scale_query(ivf.space, queries[row], exact, scratch.scaled[row])
+        if not len(ivf.axes.panels):
+            copy_values(scratch.scaled[row], inputs[row], width)
+    multiply(scratch.scaled, count, ivf.axes, inputs)
+    multiply(inputs, count, ivf.hidden, scratch.hidden)
+    for row in range(count):
+        for at in range(ivf.scorer.panels.shape[1] - depth):
+            inputs[row, depth + at] = 1 / (1 + math.exp(-max(scratch.hidden[row, at], -60.0)))
+    multiply(inputs, count, ivf.scorer, scratch.scores)
+    multiply(inputs, count, ivf.rotation, scratch.rotated)
+
+
+@helper(forceinline=True)
+def start(ivf: IvfArrays, scratch: Scratch, row: int, query: int, watched: int, state: QueryState) -> None:
+    """Make `state` that of the query in this `row` of the prepared group, whose number is `query`."""
+    width = len(state.exact)
+    copy_values(scratch.exact[row], state.exact, width)
+    copy_values(scratch.scaled[row], state.scaled, width)
+    copy_values(scratch.inputs[row], state.point, len(state.point))
+    copy_values(scratch.rotated[row], state.rotated, len(state.rotated))
+    _fill_keys(scratch.scores[row], state.scores)
+    for at in range(watched):
+        state.best[at] = NEVER - 1
+
+    now = state.progress[0]
+    now["query"], now["stage"], now["reranking"] = query, PROBING, 0
+    now["ordered"] = now["probed"] = now["rescanned"] = now["held"] = 0
+    now["samples"] = now["pending_entries"] = now["scanned"] = now["measured"] = 0
+    now["shift"], now["unit"] = scratch.exact[row, width], scratch.exact[row, width + 1]
+    now["clearance"], now["discarded"], now["rounding"] = -math.inf, 0, 0
+    now["pending_least"], now["floor"] = NEVER, -NEVER - 1
+    now["cutoff"] = now["limit"] = NEVER - 1
+    if len(ivf.axes.panels):
+        whole = squared_length(state.scaled)
+        now["discarded"], now["rounding"] = max(whole - squared_length(state.point), 0), _ROUNDING * whole
+
+
+@helper()
+def _fill_keys(values: Array, keys: Array) -> None:
+    for at in range(len(keys)):
+        keys[at] = key_of(values[at])
