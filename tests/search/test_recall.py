@@ -143,3 +143,5 @@ def test_inner_products_are_exact_and_survive_an_update(build, tmp_path):
     np.testing.assert_allclose(exact.distances, -np.vecdot(items[true], queries[:, None]), rtol=1e-9)
     assert recall_of(index.search(queries).keys.astype(int), true) >= 0.95
     assert twindex.evaluate(index).recall >= 0.95
+    with pytest.raises(twindex.TwindexError, match="--metric l2 or cosine"):
+        twindex.duplicates(index, threshold=0.1)

@@ -78,6 +78,15 @@ def duplicates(
     opened = open_index(index) if isinstance(index, str | os.PathLike) else index
     patterns = (prefer,) if isinstance(prefer, str) else tuple(prefer)
     request = Request(_checked_threshold(threshold, opened), edited, patterns)
+    if (
+        opened.snapshot.settings.metric == "ip"
+        and not opened.snapshot.manifest.descriptor
+        and (threshold or other)
+    ):
+        raise InputError(
+            "an inner product does not tell which rows are near each other, so this index can only list its "
+            "own identical rows. For a threshold or another source, index the rows with --metric l2 or cosine"
+        )
     with open_executor(workers, scheduler, client, progress, wait=wait) as executor, opened.reading():
         if other is None:
             return find_groups(executor, opened, request)

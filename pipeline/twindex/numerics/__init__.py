@@ -12,8 +12,6 @@ from twindex.numerics import fingerprint as fingerprint
 Array = NDArray[Any]
 Floats = NDArray[np.float32]
 Codes = NDArray[np.uint8]
-RowProduct = Callable[[Floats], Floats]
-"""Multiplies (n, d) rows by one fixed (d, k) matrix."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from twindex.numerics import Array, Floats, RowProduct
+from twindex.numerics import Array, Floats
 from twindex.numerics.linear import principal_axes
 from twindex.numerics.scaling import Scaling, fit_scaling
 
@@ -35,15 +35,12 @@ class Projection:
         scaled = self.scaling.apply(vectors).astype(np.float64)
         return scaled if self.axes is None else scaled @ self.axes
 
-    def decompose(self, vectors: Array, axes_product: RowProduct | None = None) -> tuple[Floats, Floats]:
-        """The float32 points, and the (n,) squared length of the part of each that the axes discard.
-
-        `axes_product`, if given, multiplies by `axes` in place of BLAS.
-        """
+    def decompose(self, vectors: Array) -> tuple[Floats, Floats]:
+        """The float32 points, and the (n,) squared length of the part of each that the axes discard."""
         scaled = self.scaling.apply(vectors)
         if self.axes is None:
             return scaled, np.zeros(len(scaled), np.float32)
-        points = axes_product(scaled) if axes_product else scaled @ self.axes
+        points = scaled @ self.axes
         discarded = np.einsum("ij,ij->i", scaled, scaled) - np.einsum("ij,ij->i", points, points)
         return points, np.maximum(discarded, 0)
 

@@ -50,15 +50,21 @@ def copy_floors(snapshot: Snapshot, vectors: Array) -> Array:
     """
     if snapshot.settings.metric == "ip" or not len(vectors):
         return np.full(len(vectors), -np.inf)
-    table = snapshot.models.table
-    points = table.projection.project(snapshot.models.inputs(vectors))
-    offsets = points - table.network.centroids[table.network.best_lists(points, 2)[:, -1]]
-    scales = np.linalg.norm(offsets, axis=1)
+    scales = centroid_distances(snapshot, vectors, 2)
     # Newcomers that lie far from every centroid must not pass for copies of each other.
     floors = _FLOOR * np.minimum(scales, 2 * min(float(np.median(scales)), _TYPICAL))
-    lengths = floors.astype(np.float64) * table.projection.scaling.scale
+    lengths = floors.astype(np.float64) * snapshot.space.scale
     tiniest = np.finfo(np.float64).smallest_subnormal
     distances: Array = np.maximum(lengths**2 / 2 if snapshot.cosine else lengths, tiniest)
+    return distances
+
+
+def centroid_distances(snapshot: Snapshot, vectors: Array, rank: int) -> Array:
+    """For (q, d) vectors: how far each one's point lies from the centroid of its `rank`-th best list."""
+    table = snapshot.models.table
+    points = table.projection.project(snapshot.models.inputs(vectors))
+    offsets = points - table.network.centroids[table.network.best_lists(points, rank)[:, -1]]
+    distances: Array = np.linalg.norm(offsets, axis=1)
     return distances
 
 

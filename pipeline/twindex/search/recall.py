@@ -5,7 +5,6 @@ changed since, an update scans only the rows that are newer, and drops the neigh
 """
 
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from twindex.search.ground_truth import (
     DEPTH,
     SPARSENESS,
     CalibrationQueries,
+    centroid_distances,
     copy_floors,
     family_size,
     is_sampled,
@@ -35,7 +35,7 @@ from twindex.store.writing import write_group
 
 _CACHE_BYTES = 2 << 30  # of which only the quarter for lists is filled
 _LARGEST_DENSE_K = 100
-_FEWEST_NEWER = 25  # queries that can speak for the newer items
+_FEWEST_MISFITS, _MOST_MISFITS = 25, 0.25  # queries, and their share, that stand for the newer items
 _SPARE_NEIGHBOURS = 20  # stored beyond those that count, to take the places of deleted ones
 _MOST_CHANGED = 0.02  # of the items. The stored queries do not stand for newer ones, so this bounds the error
 
@@ -120,20 +120,13 @@ def tune_and_measure(
     if not reported:
         return parameters, 1, 1
     measured = measure(searcher, _sample(queries, nearest, variants, k, slice(queries.measuring)), parameters)
-    newer = np.flatnonzero(_is_newer(snapshot, queries.rows[: queries.measuring]))
-    if draft.efforts and len(newer) >= _FEWEST_NEWER and not snapshot.settings.table.probed:
-        # Items that the model never saw can be much harder than the mean, and so are queries like them.
-        clearance = clearance_for(searcher, _sample(queries, nearest, variants, k, newer), parameters)
+    count = round(queries.measuring * min(draft.model.newcomers / draft.items, _MOST_MISFITS))
+    if draft.efforts and count >= _FEWEST_MISFITS and not snapshot.settings.table.probed:
+        # Items that the model never saw may fit its lists badly, and queries like them then need more.
+        misfits = np.argsort(-centroid_distances(snapshot, queries.vectors[: queries.measuring], 1))[:count]
+        clearance = clearance_for(searcher, _sample(queries, nearest, variants, k, misfits), parameters)
         parameters = parameters.model_copy(update={"clearance": clearance})
     return parameters, *measured
-
-
-def _is_newer(snapshot: Snapshot, rows: Array) -> Array:
-    """Which rows lie in segments that were encoded by a later run than the one that trained the model."""
-    trained = PurePosixPath(snapshot.manifest.model.table.path).parents[1]
-    later = [PurePosixPath(segment.encoded.path).parent != trained for segment in snapshot.manifest.segments]
-    newer: Array = np.array(later)[np.searchsorted(snapshot.columns.firsts, rows, side="right") - 1]
-    return newer
 
 
 def _sample(

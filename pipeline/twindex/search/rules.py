@@ -2,7 +2,7 @@
 
 Calibration uses items as queries, and they can be far easier than what users bring: a frame of a video has
 its own scene to find, and a new scene has not. So the clearance and the margin have floors, which were chosen
-on queries that are unlike their collections (`python -m benchmarks.search`), and calibration can only raise
+on queries that are unlike their collections, and calibration can only raise
 them.
 """
 
@@ -30,6 +30,8 @@ _LEAST_MARGINS = (1.9, 1.5, 1.5, 1.5)
 _DEFAULT_MISSES = 0.05
 _CLEARANCE_STEP, _MARGIN_STEP = 0.09, 0.3  # about what it takes to halve the misses
 _UNCALIBRATED_MARGIN = 2.5
+# A filter can put all the results far from the query, and no calibration has seen that.
+_FILTERED_CLEARANCE, _FILTERED_MARGIN = 0.06, 0.3
 _SAMPLE_SHARE = 0.25  # of a mean list
 
 
@@ -73,10 +75,12 @@ def stopping_rule(snapshot: Snapshot, parameters: SearchParameters, share: float
     if clearance is None or margin is None:
         clearance, margin = floors(parameters.k, settings.recall)
         margin, probes = max(margin, _UNCALIBRATED_MARGIN), parameters.probes
+    if share < 1:
+        clearance, margin = clearance + _FILTERED_CLEARANCE, margin + _FILTERED_MARGIN
     # A filter's items can lie in any list, so a fixed number of probes would not be safe for them.
     if settings.table.probed:
         probes = settings.table.probed
-        clearance = -math.inf if share == 1 else max(clearance, floors(parameters.k, settings.recall)[0])
+        clearance = -math.inf if share == 1 else clearance
     entries = snapshot.manifest.items * table.filed / table.network.list_count
     return StoppingRule(
         watched=max(parameters.k, 1 if clearance == -math.inf else _FEWEST_WATCHED) * table.filed,

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from twindex.numerics import Array, Floats, RowProduct
+from twindex.numerics import Array, Floats
 
 # A tile of scores should still be in cache when it is searched, yet have rows enough for a fast product.
 _TILE_VALUES = 1 << 19
@@ -111,18 +111,13 @@ class QuantizerNetwork:
         """Both paths and the bias as one matrix, so that the wide output is written only once."""
         return np.vstack([self.weights, self.hidden_out, self.bias], dtype=np.float32)
 
-    def inputs(self, points: Floats, hidden_product: RowProduct | None = None) -> Floats:
-        """(n, D + H + 1) rows for `stacked` to multiply: each point, the hidden layer's outputs, and a 1.
-
-        `hidden_product`, if given, multiplies by `hidden_weights` in place of BLAS.
-        """
+    def inputs(self, points: Floats) -> Floats:
+        """(n, D + H + 1) rows for `stacked` to multiply: each point, the hidden layer's outputs, and a 1."""
         width = len(self.weights)
         inputs = np.empty((len(points), len(self.stacked)), np.float32)
         inputs[:, :width] = points
         if self.linear is None:
-            rows = inputs[:, :width]
-            sums = hidden_product(rows) if hidden_product else rows @ self.hidden_weights
-            inputs[:, width:-1] = sigmoid(sums + self.hidden_bias)
+            inputs[:, width:-1] = sigmoid(inputs[:, :width] @ self.hidden_weights + self.hidden_bias)
         inputs[:, -1] = 1
         return inputs
 
