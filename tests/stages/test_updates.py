@@ -309,7 +309,7 @@ def test_small_updates_merge_and_growth_retrains(build, tmp_path):
 
 
 @pytest.mark.parametrize(("far", "kept"), [(30, 3000), (300, 3000), (30, 500)])
-def test_a_fall_in_recall_retrains(build, tmp_path, far, kept):
+def test_lists_that_no_longer_fit_are_trained_again(build, tmp_path, far, kept):
     rows = clustered(3000)
     build(saved(tmp_path / "x.npy", rows), tmp_path / "x.twx")
     # Far from every centre, these all get nearly the same local code.
@@ -318,7 +318,7 @@ def test_a_fall_in_recall_retrains(build, tmp_path, far, kept):
     queries = np.vstack([clustered(kept * 200 // 1500, seed=1), strangers[1500:]])  # mixed as the items are
     report = build(saved(tmp_path / "x.npy", rows), tmp_path / "x.twx", progress=hook, allow_removals=True)
     assert (report.trained, report.extracted, report.recall >= 0.95) == (True, 1500, True)
-    assert any("recall fell" in message for message in hook.said)
+    assert any("recall fell" in message or "come to scan" in message for message in hook.said)
     found = twindex.open(tmp_path / "x.twx").search(queries).keys.astype(int)
     assert recall_of(found, brute_force(rows, queries, 10)[1]) >= 0.95
 

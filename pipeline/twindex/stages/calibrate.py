@@ -80,7 +80,7 @@ def _calibrated(
     efforts = [result[0] for result in results if result]
     fields: dict[str, object] = {"recall": measured, "scanned": scanned, "neighbours": known}
     if not draft.efforts:
-        fields |= {"efforts": efforts, "tuned_recall": measured}
+        fields |= {"efforts": efforts, "tuned_recall": measured, "tuned_scanned": scanned}
     elif (rise := (efforts[0].clearance or 0) - (draft.efforts[0].clearance or 0)) > 0:
         # An update tries only the first k, and what that has come to need is added for all.
         fields["efforts"] = [

@@ -18,6 +18,7 @@ from twindex.store.sampling import MOST_QUERIES, merge_samples, sample_span
 from twindex.version import VERSION
 
 _RECALL_SLIP = 0.005
+_MOST_SLOWDOWN = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,9 @@ def index_segments(build: Build, version: NextVersion, reason: str | None = None
             build, version.feature_kind, version.segments.items, version.changes
         )
         if reason is None:
-            manifest, good_enough = _with_old_model(build, build.old, version)
-            if good_enough:
+            manifest, reason = _with_old_model(build, build.old, version)
+            if reason is None:
                 return manifest, False
-            reason = f"recall fell to {manifest.recall:.3f}"
         if not version.segments.items:
             raise InputError(
                 "no item would be left to train on; leave the settings as they are, or add items"
@@ -62,8 +62,8 @@ def _with_new_model(build: Build, version: NextVersion) -> Manifest:
     return manifest
 
 
-def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[Manifest, bool]:
-    """The manifest, and whether its recall is good enough."""
+def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[Manifest, str | None]:
+    """The manifest, and why its model will not do, if its searches have become worse."""
     settings, segments, changes = build.settings, version.segments, version.changes
     assert build.old_settings
     # Format 1 has no calibration of the stopping rule, so its first update makes one.
@@ -73,7 +73,8 @@ def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[
     efforts = old.efforts if same_target else []
     model = old.model.model_copy(update={"newcomers": old.model.newcomers + changes.added + changes.changed})
     encoded = encode(build, segments, model, retrained=False)
-    draft = _draft(build, version, model, encoded, efforts=efforts, tuned_recall=tuned if efforts else None)
+    tuning = {"tuned_recall": tuned, "tuned_scanned": old.tuned_scanned} if efforts else {}
+    draft = _draft(build, version, model, encoded, efforts=efforts, **tuning)
     if same_target and old.neighbours and can_reuse_neighbours(old.neighbours, segments.records):
         draft = recheck_recall(build, segments.records, draft, old.neighbours)
     elif segments.items:
@@ -82,7 +83,14 @@ def _with_old_model(build: Build, old: Manifest, version: NextVersion) -> tuple[
     manifest: Manifest = build.executor.result(draft)
     # If the search missed its target when it was tuned, a new model would too, night after night.
     enough = tuned - _RECALL_SLIP if tuned < settings.recall else settings.recall
-    return manifest, manifest.recall >= enough or bool(settings.table.probed)
+    if settings.table.probed:
+        return manifest, None
+    if manifest.recall < enough:
+        return manifest, f"recall fell to {manifest.recall:.3f}"
+    # Queries make up for lists that no longer fit by scanning more. An exact search scans a share of 1.
+    if _MOST_SLOWDOWN * (manifest.tuned_scanned or 1) < manifest.scanned != 1:
+        return manifest, f"searches have come to scan {manifest.scanned:.1%} of the items"
+    return manifest, None
 
 
 def _sample(build: Build, segments: Segments, size: int, labelled: bool) -> Pending:

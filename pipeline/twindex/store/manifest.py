@@ -96,6 +96,7 @@ class Manifest(Record):
     recall: float  # recall@10 of a sample that took no part in training or tuning
     scanned: float  # share of the items that those queries scanned
     tuned_recall: float | None = None  # the recall when `efforts` were tuned; format 1 does not say
+    tuned_scanned: float | None = None  # the share scanned then
     neighbours: KnownNeighbours | None = None
 
     def groups(self) -> list[ArrayGroup]:
