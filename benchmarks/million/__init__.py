@@ -1,1 +1,1 @@
-"""twindex beside its peers at a million items: python -m benchmarks.million"""
+"""twindex at a million items: python -m benchmarks.million"""

@@ -1,4 +1,4 @@
-"""twindex beside its peers at a million items. Prints Markdown tables, and keeps JSON and a plot in OUT.
+"""twindex at a million items. Prints Markdown tables, and keeps JSON in OUT.
 
 It needs TWINDEX_DATA, about 12 GB of disk and 8 GB of memory, and a machine that is doing nothing else.
 """
@@ -10,18 +10,16 @@ import sys
 from pathlib import Path
 
 from benchmarks.measuring import command, data_folder, show
-from benchmarks.million import curves, data, images, vectors
+from benchmarks.million import data, images
 from twindex.cluster.local import default_workers
 
-PARTS = ("hamming", "extraction", "digits", "jpegs", "cold", "jpeg-vectors", "duplicates")
+PARTS = ("hamming", "extraction", "jpegs", "cold", "duplicates")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--items", type=int, default=1_000_000)
-    parser.add_argument(
-        "--only", nargs="+", choices=PARTS, default=PARTS, help="the last three follow `jpegs`"
-    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the last two follow `jpegs`")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/out/million"))
     parser.add_argument(
         "--against", type=Path, help="the `pipeline` folder of another release, to compare `jpegs` with"
@@ -36,9 +34,7 @@ def main() -> None:
             extra = [folder, "--descriptors=classic"] if part == "extraction" else [f"--rows={options.items}"]
             subprocess.run([sys.executable, "-m", f"benchmarks.{part}", *extra], check=True)
             continue
-        if part == "digits":
-            result = vectors.compare(part, *data.digits(folder, out, options.items), out, cores)
-        elif part == "duplicates":
+        if part == "duplicates":
             found = command("duplicates", out / "jpegs.twx", "--format=json", memory=True)
             result = {
                 "Seconds": round(found.seconds, 1),
@@ -53,15 +49,9 @@ def main() -> None:
                 result = images.against_release(shards, out, cores, options.against.resolve())
             elif part == "jpegs":
                 result = images.scaling(shards, out, cores)
-            elif part == "cold":
-                result = images.cold_search(shards[0], queries, out)
             else:
-                result = vectors.compare(part, *images.vectors(out, queries), out, cores)
+                result = images.cold_search(shards[0], queries, out)
         (out / f"{part}.json").write_text(json.dumps(result, indent=1))
-
-    compared = [out / f"{part}.json" for part in ("digits", "jpeg-vectors")]
-    if results := {path.stem: json.loads(path.read_text()) for path in compared if path.exists()}:
-        curves.plot(results, out / "recall-speed.png")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The benchmark's data, made once from MNIST and CIFAR-10. Queries come from the test images alone."""
+"""The benchmark's data, made once from CIFAR-10. Queries come from the test images alone."""
 
 import io
 import tarfile
@@ -8,10 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from twindex.numerics.linear import principal_axes
-
 QUERIES = 5000
-WIDTH = 128
 SHARD = 10_000
 
 
@@ -24,32 +21,13 @@ def moved(images: np.ndarray, variant: int) -> np.ndarray:
     return shifted[:, :, ::-1] if variant % 18 >= 9 else shifted
 
 
-def digits(data: Path, out: Path, items: int) -> tuple[Path, np.ndarray]:
-    """Shifted and mirrored training digits after PCA, as a file, and test digits moved alike, as queries."""
-    path, query_path = out / f"digits-{items}.npy", out / f"digit-queries-{items}.npy"
-    if not query_path.exists():
-        images, rng = np.load(data / "mnist.npz")["images"], np.random.default_rng(0)
-
-        def flat(some: np.ndarray, variant: int) -> np.ndarray:
-            return moved(some, variant).reshape(len(some), -1).astype(np.float32)
-
-        sample = np.vstack([flat(images[variant:60_000:60], variant) for variant in range(18)])
-        centre = sample.mean(axis=0)
-        axes = principal_axes(sample - centre, WIDTH)[0]
-        rows = np.vstack([(flat(images[:60_000], variant) - centre) @ axes for variant in range(18)])
-        np.save(path, rows[rng.permutation(len(rows))[:items]])
-        unseen = np.vstack([flat(images[60_000 + variant :: 18], variant) for variant in range(18)])
-        np.save(query_path, (unseen[rng.permutation(len(unseen))[:QUERIES]] - centre) @ axes)
-    return path, np.load(query_path)
-
-
 def jpegs(data: Path, out: Path, items: int) -> tuple[list[Path], Path]:
     """Tar shards of moved and re-lit CIFAR-10 training images, and one of test images for queries."""
     folder, query_path = out / "jpegs", out / "jpeg-queries.tar"
     shards = [folder / f"{number:04}.tar" for number in range(items // SHARD)]
     if not (query_path.exists() and all(shard.exists() for shard in shards)):
         folder.mkdir(exist_ok=True)
-        train, test = _cifar(data)
+        train, test = cifar(data)
         parts = len(train) // SHARD
         with ProcessPoolExecutor() as pool:
             jobs = [pool.submit(_write, query_path, test[:: len(test) // QUERIES], 4)] + [
@@ -61,7 +39,8 @@ def jpegs(data: Path, out: Path, items: int) -> tuple[list[Path], Path]:
     return shards, query_path
 
 
-def _cifar(data: Path) -> tuple[np.ndarray, np.ndarray]:
+def cifar(data: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The (50,000, 32, 32, 3) training images and the 10,000 test images, each sorted by class."""
     sets: dict[bool, list[np.ndarray]] = {False: [], True: []}
     with tarfile.open(data / "cifar10.tar.gz", "r|gz") as archive:
         for member in archive:

@@ -10,7 +10,6 @@ import numpy as np
 import twindex
 from benchmarks.measuring import Outcome, command, show, stage_seconds
 from benchmarks.million.data import SHARD
-from twindex.search.queries import QueryReader
 from twindex.store.local import LocalFiles
 
 _FIXED_STAGES = ("start", "reduce", "network", "fitness")  # start-up and training
@@ -120,13 +119,3 @@ def bytes_read(index: Path, query: Path) -> int:
     with patch.multiple(LocalFiles, read=counted_read, read_ranges=counted_ranges):
         twindex.open(index).search(query)
     return sum(sizes)
-
-
-def vectors(out: Path, query_archive: Path) -> tuple[Path, np.ndarray]:
-    """The JPEG index's own vectors, as a file, and those of unseen images: a harder set than the digits."""
-    snapshot = twindex.open(out / "jpegs.twx").snapshot
-    np.save(out / "jpeg-vectors.npy", snapshot.columns.read("vectors"))
-    features = QueryReader(snapshot).read(query_archive).features
-    return out / "jpeg-vectors.npy", snapshot.models.vectors(features)[
-        np.random.default_rng(0).permutation(len(features))
-    ]

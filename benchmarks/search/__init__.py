@@ -1,0 +1,1 @@
+"""Search recall and speed, beside other libraries: python -m benchmarks.search"""
