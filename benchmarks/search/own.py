@@ -94,6 +94,8 @@ def _cluster() -> Client:
 def _stop_cluster() -> None:
     global _client
     if _client is not None:
+        # The scheduler tells a closed client that it has closed, and logs the failure as critical.
+        logging.getLogger("distributed.scheduler").disabled = True
         cluster = _client.cluster
         _client.close()
         cluster.close()
