@@ -107,7 +107,8 @@ def plain_bounds(table, point, entries, margin):
 def plain_clearance(minima, kth):
     recent = minima[min(len(minima) // 2, len(minima) - 3) :]
     unit = min(kth, 15 * recent.std() * (1 + 30 / len(recent) ** 2))
-    return np.minimum((recent - kth) / unit, 0.4).mean() - 0.15 / max(1, (minima <= kth).sum()) ** 0.5
+    excess = np.minimum((recent - kth) / unit, 0.4).mean() * (2 if (recent > 4 * kth).all() else 1)
+    return excess - 0.15 / max(1, (minima <= kth).sum()) ** 0.5
 
 
 def plain_search(table, entries, query, k, rule):

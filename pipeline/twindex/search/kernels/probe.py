@@ -19,6 +19,7 @@ _SPREADS = 15.0  # standard deviations of the minima that count as a clearance o
 _FEW_SAMPLES = 30.0  # widens a standard deviation that is taken from few
 _CONCENTRATION = 0.15  # clearance that is withheld if all the results come from one list
 _MOST_EXCESS = 0.4  # that one sample counts for. A far list says little about those after it
+_ISOLATION = 4.0  # times the k-th: if all the samples lie beyond it, the results are a cluster of their own
 _RECEDING, _SAMPLED = 0.15, 0.03
 
 
@@ -82,9 +83,12 @@ def clearance(minima: Array, kth: float, squared: bool) -> float:
         squares += (recent[at] - total / count) ** 2
     unit = _SPREADS * math.sqrt(squares / count) * (1 + _FEW_SAMPLES / count**2)
     unit = max(min(unit, kth) if squared else unit, 1e-30)
-    excess, sources = 0.0, 0
+    excess, sources, isolated = 0.0, 0, squared
     for at in range(count):
         excess += min(recent[at] - kth, _MOST_EXCESS * unit)
+        isolated &= recent[at] > _ISOLATION * kth
+    if isolated:
+        excess *= 2
     for at in range(len(minima)):
         sources += minima[at] <= kth
     return excess / (count * unit) - _CONCENTRATION / math.sqrt(max(sources, 1))
