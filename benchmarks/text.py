@@ -1,20 +1,20 @@
 """Text queries beside plain transformers, and the work that they take. Needs the neural extra.
 
-    python -m benchmarks.text DATA [--every 2] [--items 100000] [--cache FILE.npy]
+    python -m benchmarks.text DATA [--every 2] [--indexed 500] [--cache FOLDER]
 
-DATA holds `corel1k/<class>/*.jpg`, `cifar10.tar.gz` and `mnist.npz`. SigLIP describes every second picture of
-COREL twice, in twindex and in plain transformers, at about two a second each. `--cache` keeps plain
-transformers' embeddings, and `--indexed` limits the pictures that twindex describes: 0 leaves that part out.
+DATA holds `corel1k/<class>/*.jpg` and `cifar10.tar.gz`. SigLIP describes every second picture of COREL twice,
+in twindex and in plain transformers, at about two a second each. `--indexed` limits the pictures that twindex
+describes: 0 leaves that part out. `--cache` keeps plain transformers' embeddings.
 
-A large collection would take days, so a stand-in is drawn around the real embeddings: clusters that vary as
-neighbouring pictures do. The phrases are real, and lie as far from it as from the real pictures. CIFAR-10 and
-MNIST give real structure, with synthetic queries: see `with_a_gap`.
+So few pictures are scanned exactly. To test the IVF lists, plain transformers also describes a quarter of
+CIFAR-10, at 96 pixels and in bfloat16, which is 15 times as fast. Those embeddings are indexed as features.
 
 "Scanned" is list entries and "Measured" is vectors, as shares of the items, for the median phrase. Times are
 mean CPU time on one thread, for one phrase a call, with the vectors in memory and without the text model.
 """
 
 import argparse
+import copy
 import shutil
 import tarfile
 import tempfile
@@ -30,7 +30,6 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 import twindex
-from twindex.numerics.scaling import unit_rows
 
 MODEL = "google/siglip-base-patch16-224"
 K = 10
@@ -43,59 +42,44 @@ SUBJECTS = (
 PHRASES = [start + subject for start in ("", "a photo of ") for subject in SUBJECTS.split(", ")]
 
 
-def plain_embeddings(paths: list[Path], cache: Path | None) -> tuple[np.ndarray, np.ndarray]:
-    """Of the pictures and of the phrases, at length 1, with no code of twindex."""
-    model = transformers.AutoModel.from_pretrained(MODEL).eval()
-    processor = transformers.AutoProcessor.from_pretrained(MODEL)
+class PlainSiglip:
+    """Embeddings at length 1, with no code of twindex."""
 
-    def embed(tower: Callable, **inputs: object) -> np.ndarray:
-        with torch.inference_mode():
-            output = tower(**processor(**inputs, return_tensors="pt")).pooler_output
-        return torch.nn.functional.normalize(output).numpy()
+    def __init__(self) -> None:
+        self.model = transformers.AutoModel.from_pretrained(MODEL).eval()
+        self.processor = transformers.AutoProcessor.from_pretrained(MODEL)
 
-    if cache and cache.exists():
-        pictures = np.load(cache)
-    else:
-        pictures = np.vstack([embed(model.get_image_features, images=Image.open(path)) for path in paths])
-        if cache:
-            np.save(cache, pictures)
-    return pictures, embed(model.get_text_features, text=PHRASES, padding="max_length")
+    def phrases(self) -> np.ndarray:
+        inputs = self.processor(text=PHRASES, padding="max_length", return_tensors="pt")
+        return _embed(self.model.get_text_features, **inputs)
 
+    def photos(self, paths: list[Path]) -> np.ndarray:
+        inputs = (self.processor(images=Image.open(path), return_tensors="pt") for path in paths)
+        return np.vstack([_embed(self.model.get_image_features, **each) for each in inputs])
 
-def stand_in(pictures: np.ndarray, items: int) -> np.ndarray:
-    """(items, width) unit vectors, in clusters of about 20 around the real ones."""
-    rng, (count, width) = np.random.default_rng(0), pictures.shape
-    neighbours = np.argsort(-pictures @ pictures.T)[np.arange(count), rng.integers(1, 6, count)]
-    steps = (pictures - pictures[neighbours]) / count**0.5
-
-    def around(centres: np.ndarray, rows: int, spread: float) -> np.ndarray:
-        drawn = centres[rng.integers(len(centres), size=rows)]
-        drawn += spread * rng.standard_normal((rows, count), np.float32) @ steps
-        drawn += 0.15 / width**0.5 * rng.standard_normal((rows, width), np.float32)
-        return unit_rows(drawn).astype(np.float32)
-
-    return around(around(pictures, items // 20, 0.6), items, 0.5)
+    def tiny_pictures(self, archive: Path) -> np.ndarray:
+        """Of every fourth picture in a tar."""
+        with tarfile.open(archive) as members:
+            images = [Image.open(members.extractfile(member)).convert("RGB") for member in members][::4]
+        tower, parts = copy.deepcopy(self.model.vision_model).bfloat16(), []
+        for start in range(0, len(images), 50):
+            pixels = self.processor.image_processor(
+                images[start : start + 50], size={"height": 96, "width": 96}, return_tensors="pt"
+            ).pixel_values
+            parts.append(_embed(tower, pixel_values=pixels.bfloat16(), interpolate_pos_encoding=True))
+        return np.vstack(parts)
 
 
-def with_a_gap(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Unit vectors of real structure, and 100 queries that lie as far from them as phrases do from pictures.
-
-    Items are half-whitened pixels, which leaves much outside the first 256 axes, plus a common direction. A
-    query is a held-out image, with as much noise, plus another direction.
-    """
-    rng, rows = np.random.default_rng(0), images.reshape(len(images), -1).astype(np.float32)
-    rows = rows[rng.permutation(len(rows))] - rows.mean(axis=0)
-    variances, axes = np.linalg.eigh(np.cov(rows[:10_000].T))
-    rows = unit_rows(rows @ (axes / (variances + variances.mean() / 100) ** 0.25).astype(np.float32))
-    directions = unit_rows(rng.standard_normal((102, rows.shape[1])))
-    items, queries = rows[100:] + directions[100], rows[:100] + directions[:100] + 3 * directions[101]
-    return unit_rows(items).astype(np.float32), unit_rows(queries).astype(np.float32)
+def _embed(tower: Callable, **inputs: object) -> np.ndarray:
+    with torch.inference_mode():
+        return torch.nn.functional.normalize(tower(**inputs).pooler_output.float()).numpy()
 
 
-def small_cifar(data: Path) -> np.ndarray:
-    """(60,000, 16, 16, 3) pixels."""
-    with tarfile.open(data / "cifar10.tar.gz") as archive:
-        return np.array([Image.open(archive.extractfile(member)).reduce(2) for member in archive])
+def cached(path: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        np.save(path, make())
+    return np.load(path)
 
 
 def agreement(found: np.ndarray, phrases: np.ndarray, items: np.ndarray) -> str:
@@ -144,21 +128,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--every", type=int, default=2, help="take every Nth picture")
     parser.add_argument("--indexed", type=int, default=500, help="about how many of those twindex describes")
-    parser.add_argument("--items", type=int, default=100_000, help="size of the stand-in")
-    parser.add_argument("--cache", type=Path, help="an .npy file, for one value of --every")
+    parser.add_argument("--cache", type=Path, default=Path("benchmarks/out/text"))
     options = parser.parse_args()
-    paths = sorted((options.data / "corel1k").rglob("*.jpg"))[:: options.every]
-    pictures, phrases = plain_embeddings(paths, options.cache)
+    paths, plain = sorted((options.data / "corel1k").rglob("*.jpg"))[:: options.every], PlainSiglip()
+    phrases = plain.phrases()
+    photos = cached(options.cache / f"corel-{options.every}.npy", partial(plain.photos, paths))
+    tiny = cached(options.cache / "cifar.npy", partial(plain.tiny_pictures, options.data / "cifar10.tar.gz"))
     print("| Collection | Search | Found | Worst phrase | Scanned | Measured | ms |")
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as name:
         if options.indexed:
             some = slice(None, None, max(1, len(paths) // options.indexed))
-            end_to_end(Path(name), paths[some], pictures[some], phrases)
-        by_vectors(Path(name), "embeddings", pictures, phrases)
-        by_vectors(Path(name), "stand-ins", stand_in(pictures, options.items), phrases)
-        by_vectors(Path(name), "CIFAR-10", *with_a_gap(small_cifar(options.data)))
-        by_vectors(Path(name), "MNIST", *with_a_gap(np.load(options.data / "mnist.npz")["images"]))
+            end_to_end(Path(name), paths[some], photos[some], phrases)
+        by_vectors(Path(name), "embeddings", tiny, phrases)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from benchmarks.search.catalogue import FILTERED, LARGE, Catalogue
 from benchmarks.search.datasets import FILTERS
 from benchmarks.search.own import Builder
 from benchmarks.search.peers import FORMS, SELECTOR_FORMS
-from benchmarks.search.sweeps import sweeps
+from benchmarks.search.sweeps import is_built, sweeps
 
 PARTS = (*LARGE, *(f"{name}-filters" for name in FILTERED), *recalls.CASES)
 
@@ -37,6 +37,9 @@ def main() -> None:
     parser.add_argument(
         "--prepare", action="store_true", help="only make what is kept; no idle machine needed"
     )
+    parser.add_argument(
+        "--built-only", action="store_true", help="leave out the forms that are not built yet"
+    )
     parser.add_argument("--reuse", action="store_true", help="keep twindex's indexes of the last run")
     parser.add_argument("--rounds", type=int, default=3, help="of timing, of which the best counts")
     options = parser.parse_args()
@@ -52,6 +55,10 @@ def main() -> None:
     # The contenders' processes inherit this.
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"))
     catalogue = Catalogue(options.out.resolve(), options.million.resolve())
+    if options.built_only:
+        for forms in (FORMS, SELECTOR_FORMS):
+            for name in forms:
+                forms[name] = tuple(form for form in forms[name] if is_built(form, catalogue[name]))
     with ExitStack() as stack:
         builders = {speed.OWN: stack.enter_context(Builder(reuse=options.reuse))}
         if options.against:

@@ -25,6 +25,10 @@ Series = list[tuple[Setting, Timing]]
 """Settings with one shortlist, in order of breadth."""
 
 
+def is_built(form: Form, dataset: DataSet) -> bool:
+    return (form.folder(dataset) / "build.json").exists()
+
+
 def build_seconds(form: Form, dataset: DataSet) -> float:
     """The CPU time that the form's index took to build. It is built now if it is not on disk."""
     if not (note := form.folder(dataset) / "build.json").exists():
