@@ -58,8 +58,7 @@ class LabelFilters:
     """The filter for a label, or for any of several. Those used last are kept."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._kept = lru_cache(_KEPT_FILTERS)(self._filter)
+        self._kept = lru_cache(_KEPT_FILTERS)(_Labels(snapshot).filter)
 
     def __getitem__(self, label: str | Iterable[str]) -> RowFilter:
         """Each label must be in use."""
@@ -68,7 +67,14 @@ class LabelFilters:
         several = isinstance(label, list | tuple | Iterable) and not isinstance(label, bytes)
         return self._kept(*map(str, label if several else [label]))
 
-    def _filter(self, *wanted: str) -> RowFilter:
+
+class _Labels:
+    """Makes label filters. It does not refer to the cache of them, so they are freed with their index."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def filter(self, *wanted: str) -> RowFilter:
         if not wanted:
             raise InputError("the list of labels is empty; name one, or pass None to search all items")
         numbers, items = self._numbered

@@ -1,5 +1,6 @@
 """An open index."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,7 +59,7 @@ class Index:
 
     def __init__(self, files: Files, manifest: Manifest, cache_bytes: int | None = None) -> None:
         self.snapshot = Snapshot(files, manifest)
-        self.rankings = Rankings(self.snapshot, default_cache_bytes() if cache_bytes is None else cache_bytes)
+        self.rankings = Rankings(self.snapshot, _cache_size(cache_bytes))
         self.version, self.recall, self.bits = manifest.version, manifest.recall, self.snapshot.settings.bits
         self._queries, self._label_filters = QueryReader(self.snapshot), LabelFilters(self.snapshot)
         self._default_rank: Rank = "hamming" if self.snapshot.settings.supervised else "distance"
@@ -212,3 +213,12 @@ class Index:
     @cached_property
     def _keys(self) -> TextCache:
         return TextCache(self.snapshot.columns, "keys")
+
+
+def _cache_size(given: float | None) -> int:
+    """`cache_bytes` as an integer. It may be written as 2e9."""
+    if given is None:
+        return default_cache_bytes()
+    if not (isinstance(given, int | float | np.number) and given >= 0):
+        raise InputError(f"cache_bytes must be a number of bytes, 0 or more, not {given!r}")
+    return int(min(given, sys.maxsize))

@@ -1,6 +1,6 @@
 """The default search: run the kernel, and load the pages that its queries stall for."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from twindex.numerics.aligned import aligned_copy
 from twindex.numerics.scaling import unit_rows
 from twindex.search.kernels.bytewise import copy_bytes, copy_rows
 from twindex.search.kernels.ivf import DONE, REFUSED, search
-from twindex.search.kernels.nearest import INNER_PRODUCT, L2
+from twindex.search.kernels.nearest import INNER_PRODUCT, L2, Space
 from twindex.search.kernels.product import Layer, apply_layer, layer_of
 from twindex.search.kernels.state import (
     IDLE,
@@ -35,10 +35,7 @@ NO_TRACE = Trace(
 )
 
 _TILE_VALUES = 1 << 19  # of the queries in one call of the kernel
-_STATE_BYTES, _MOST_SLOTS = (
-    32 << 20,
-    256,
-)  # of stalled queries, whose pages are read together
+_STATE_BYTES, _MOST_SLOTS = 32 << 20, 256  # of stalled queries, whose pages are read together
 _USUAL_WATCHED = 128  # a single query's workspace is at least this large, so that it serves most k
 _VECTORS_AHEAD = 64  # that a stalled query reads, to spare it further stalls
 _FEWEST_SORTED, _LANDMARKS = 64, 64
@@ -73,7 +70,7 @@ class IvfSearcher:
             snapshot.columns.firsts.tolist(),
             snapshot.vector_type,
             cache_bytes * 3 // 4,
-            self._copy_vectors if copies else None,
+            partial(_copy_vectors, snapshot.space) if copies else None,
             copies,
             as_bytes=True,
         )
@@ -202,9 +199,10 @@ class IvfSearcher:
         query, work = np.empty((1, self.snapshot.width)), np.empty((1, 3), np.int64)
         return _Workspace(states, scratch_for(arrays, longest, watched), query, work, watched)
 
-    def _copy_vectors(self, _segment: int, vectors: Array, copies: Array) -> None:
-        width = self.snapshot.width
-        copy_rows(self.snapshot.space, vectors, np.empty(width), np.empty(width, np.float32), copies)
+
+def _copy_vectors(space: Space, _segment: int, vectors: Array, copies: Array) -> None:
+    width = len(space.centre)
+    copy_rows(space, vectors, np.empty(width), np.empty(width, np.float32), copies)
 
 
 def _empty_found(queries: int, k: int) -> Found:

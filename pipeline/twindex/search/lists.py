@@ -1,5 +1,7 @@
 """Reading one version's IVF lists, through a cache of pages. `surrogate.lists` describes their layout."""
 
+from functools import partial
+
 import numpy as np
 
 from twindex.numerics import Array
@@ -24,7 +26,8 @@ class ListReader:
         starts = np.column_stack([reader.read() for reader in columns.readers("list_starts")]) + first_blocks
         self.starts, self.count = starts, len(starts) - 1
         self.longest = int(np.diff(starts, axis=0).sum(axis=1).max())
-        self.pages = Pages(self._readers, first_blocks.tolist(), np.uint32, cache_bytes, self._prepare)
+        prepare = partial(_prepare, snapshot)
+        self.pages = Pages(self._readers, first_blocks.tolist(), np.uint32, cache_bytes, prepare)
 
     def pages_of(self, lists: Array) -> Array:
         """The numbers of the pages that hold any block of these lists, with repeats."""
@@ -53,9 +56,10 @@ class ListReader:
         )
         return radii
 
-    def _prepare(self, segment: int, blocks: Array, _derived: Array) -> None:
-        """Lay out the codes for the scan, and make deleted rows' entries vacant so that it need not check."""
-        interleave_codes(blocks)
-        columns = self._snapshot.columns
-        if self._snapshot.manifest.segments[segment].deleted:
-            blocks[:, RADIUS][~columns.alive[columns.firsts[segment] + blocks[:, ROW]]] = VACANT
+
+def _prepare(snapshot: Snapshot, segment: int, blocks: Array, _derived: Array) -> None:
+    """Lay out the codes for the scan, and make deleted rows' entries vacant so that it need not check."""
+    interleave_codes(blocks)
+    columns = snapshot.columns
+    if snapshot.manifest.segments[segment].deleted:
+        blocks[:, RADIUS][~columns.alive[columns.firsts[segment] + blocks[:, ROW]]] = VACANT

@@ -39,7 +39,8 @@ class Rankings:
 
     def __init__(self, snapshot: Snapshot, cache_bytes: int) -> None:
         self._snapshot, self._cache_bytes = snapshot, cache_bytes
-        self.rule = lru_cache(_KEPT_RULES)(self._rule)
+        # Not a bound method: that cycle would keep the caches in memory after their index is dropped.
+        self.rule = lru_cache(_KEPT_RULES)(partial(_rule, snapshot))
 
     def exact(self, vectors: Array, k: int, among: RowFilter | None = None) -> tuple[Array, Array]:
         """Measure the distance to every item."""
@@ -119,21 +120,9 @@ class Rankings:
     def lists(self) -> ListReader:
         return self.searcher.lists
 
-    def _rule(self, k: int, allowed: int | None = None) -> StoppingRule | None:
-        """How IVF search stops for k neighbours among so many `allowed` items. None to search exactly."""
-        snapshot = self._snapshot
-        if searches_exactly(snapshot, k, allowed) or (allowed and self._can_hold(allowed)):
-            return None
-        return stopping_rule(
-            snapshot, calibrated(snapshot, k), allowed / snapshot.manifest.items if allowed else 1
-        )
-
-    def _can_hold(self, items: int) -> bool:
-        return items <= _HELD_ITEMS and items * self._snapshot.width <= _HELD_VALUES
-
     def _held(self, among: RowFilter | None) -> HeldItems | None:
         among = among or self._everything
-        return among.held if self._can_hold(among.count) else None
+        return among.held if _can_hold(self._snapshot, among.count) else None
 
     def _scan(
         self, search: Callable[[Array], tuple[Array, Array] | None], among: RowFilter | None, vectors: Array
@@ -153,3 +142,15 @@ class Rankings:
 
     def _codes_of(self, among: RowFilter | None) -> Array:
         return self.codes[among.allowed[self._snapshot.columns.alive]] if among else self.codes
+
+
+def _rule(snapshot: Snapshot, k: int, allowed: int | None = None) -> StoppingRule | None:
+    """How IVF search stops for k neighbours among so many `allowed` items. None to search exactly."""
+    if searches_exactly(snapshot, k, allowed) or (allowed and _can_hold(snapshot, allowed)):
+        return None
+    share = allowed / snapshot.manifest.items if allowed else 1
+    return stopping_rule(snapshot, calibrated(snapshot, k), share)
+
+
+def _can_hold(snapshot: Snapshot, items: int) -> bool:
+    return items <= _HELD_ITEMS and items * snapshot.width <= _HELD_VALUES

@@ -45,12 +45,8 @@ class Pages:
 
         `budget` is in bytes. Rows are converted to `dtype`. With `as_bytes`, the pool shows them as uint8.
         """
-        self._readers, self._dtype, self._prepare, self._derived_bytes = (
-            readers,
-            dtype,
-            prepare,
-            derived_bytes,
-        )
+        self._readers, self._dtype = readers, dtype
+        self._prepare, self._derived_bytes = prepare, derived_bytes
         self._seen_as = np.uint8 if as_bytes else dtype
         self._rows = max(reader.array.chunk_rows for reader in readers)
         self._row_shape = readers[0].array.shape[1:]
@@ -65,14 +61,12 @@ class Pages:
         self.view = self._empty_view(self._capacity, self.evicts)
         self._changed = threading.Condition()
         self._free = np.arange(self._capacity)
-        self._recency: Array = np.zeros(
-            len(self.view.used), np.uint8
-        )  # a bit for each of the last 8 evictions
+        # For each page, a bit for each of the last 8 evictions: whether it was used before that one.
+        self._recency: Array = np.zeros(len(self.view.used), np.uint8)
         self._evictions = 0
         self._retired: deque[tuple[int, Array]] = deque()  # frames, with the evictions before theirs
-        self._holders: Counter[int] = (
-            Counter()
-        )  # views that are held, by the evictions before they were taken
+        # The views that are held, counted by the number of evictions before they were taken.
+        self._holders: Counter[int] = Counter()
 
     @contextmanager
     def holding(self, needs: Sequence[Array] = ()) -> Iterator[PageView]:
