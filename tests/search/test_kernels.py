@@ -123,6 +123,7 @@ def plain_search(table, entries, query, k, rule):
         if len(uppers) >= 4:
             kth = np.sort(np.concatenate(uppers))[rule.watched - 1]
             bonus = 0.15 * min(squares[list_id] / squares[order[0]] - 1, 1) + 0.03 * np.log(len(uppers))
+            bonus -= 0.25 * max(0, 1 - np.square(point).sum() / (0.6 * kth))
             if plain_clearance(np.array([each.min() for each in uppers]), kth) + bonus >= rule.clearance:
                 break
     found = {}
@@ -163,7 +164,7 @@ def assert_same(hits, expected, span=slice(None)):
     np.testing.assert_array_equal(hits.distances, expected.distances[span])
 
 
-@pytest.mark.parametrize("cache_bytes", [0, 300_000, None])
+@pytest.mark.parametrize("cache_bytes", [0, 3e5, None])
 def test_the_cache_the_threads_and_the_batch_change_nothing(index, cache_bytes):
     other, queries = (
         twindex.open(index.snapshot.files.location, cache_bytes=cache_bytes),
@@ -174,6 +175,12 @@ def test_the_cache_the_threads_and_the_batch_change_nothing(index, cache_bytes):
         for at, hits in enumerate(pool.map(other.search, queries)):
             assert_same(hits, expected, slice(at, at + 1))
     assert_same(other.search(queries, threads=3), expected)
+
+
+@pytest.mark.parametrize("cache_bytes", [-1, "1G", float("nan")])
+def test_a_cache_size_that_is_no_number_of_bytes_is_refused(index, cache_bytes):
+    with pytest.raises(twindex.TwindexError, match="cache_bytes must be a number of bytes"):
+        twindex.open(index.snapshot.files.location, cache_bytes=cache_bytes)
 
 
 @pytest.mark.parametrize(

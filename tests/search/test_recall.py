@@ -1,5 +1,8 @@
 """True recall for queries that are unlike the items that calibrated the search, against brute force."""
 
+import gc
+import weakref
+
 import h5py
 import numpy as np
 import pytest
@@ -38,6 +41,12 @@ def phrases(rng):
     return unit_rows(clustered(12_000, 288, clusters=150) + pictures), unit_rows(queries)
 
 
+def means_of_unrelated_items(rng):
+    """They lie near the collection's centre, where no item does."""
+    items = clustered(20_000, 24, clusters=200)
+    return items, items[rng.integers(len(items), size=(QUERIES, 30))].mean(axis=1)
+
+
 def lengths_that_differ(rng):
     items = clustered(20_000, 32) * rng.lognormal(0, 1, (20_000, 1))
     return items, np.vstack([clustered(QUERIES // 2, 32, seed=1), rng.normal(size=(QUERIES // 2, 32))])
@@ -56,6 +65,7 @@ def true_rows(items, queries, k, metric="l2"):
         (a_small_hard_cluster, "l2"),
         (new_scenes, "l2"),
         (phrases, "cosine"),
+        (means_of_unrelated_items, "l2"),
         (lengths_that_differ, "ip"),
     ],
 )
@@ -129,6 +139,29 @@ def test_a_label_is_a_mask_in_the_scan(drifted):
     assert np.array_equal(index.search(queries, label=[1], exact=True).keys, true)
     assert 0.95 <= recall_of(hits.keys, true) < 1
     assert np.array_equal(index.search(queries[5], label=["1"]).keys[0], hits.keys[5])
+
+
+def test_a_dropped_index_frees_its_caches_at_once(drifted):
+    index, query = twindex.open(drifted[0].snapshot.files.location), drifted[1][0]
+    gc.disable()
+    try:
+        index.search(query, label="1")
+        searcher = index.rankings.searcher
+        held = searcher.vectors.view.pool, searcher.lists.pages.view.pool, index._labelled("1").allowed
+        references = [weakref.ref(each) for each in held]
+        del index, searcher, held
+        assert [reference() is None for reference in references] == [True] * 3
+    finally:
+        gc.enable()
+
+
+def test_the_largest_products_are_found_among_items_of_any_length(build, tmp_path):
+    items, queries = clustered(3000, 32), clustered(50, 32, seed=1)
+    items[::100] *= 1e30
+    build(saved(tmp_path / "x.npy", items), tmp_path / "x.twx", metric="ip")
+    index, true = twindex.open(tmp_path / "x.twx"), true_rows(items, queries, 3, "ip")
+    assert np.array_equal(index.search(queries, 3, exact=True).keys.astype(int), true)
+    assert recall_of(index.search(queries, 3).keys.astype(int), true) >= 0.95
 
 
 def test_inner_products_are_exact_and_survive_an_update(build, tmp_path):

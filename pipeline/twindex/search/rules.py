@@ -2,8 +2,7 @@
 
 Calibration uses items as queries, and they can be far easier than what users bring: a frame of a video has
 its own scene to find, and a new scene has not. So the clearance and the margin have floors, which were chosen
-on queries that are unlike their collections, and calibration can only raise
-them.
+on queries that are unlike their collections, and calibration can only raise them.
 """
 
 import math
@@ -17,7 +16,7 @@ from twindex.store.manifest import SearchParameters
 CALIBRATED_KS = (10, 1, 30, 100, 300, 1000)
 """The recall of the first is the one that a build reports."""
 
-EVERY_LIST = 1.0
+EVERY_LIST = 1.3
 """A clearance that no query can show."""
 
 WIDEST_MARGIN = 6.0

@@ -17,6 +17,7 @@ SUM = {"reassoc", "contract"}
 NO_ROW = np.iinfo(np.int64).max
 """An empty place in a heap, whose distance is infinite."""
 
+_UNCLIPPED = 1e-6 * CLIP  # clipping shrinks a product, so no item is ruled out by a limit beyond this
 _SAFE = (1e-280, 1e280)  # sums of squares in this range discarded nothing to underflow or overflow
 
 
@@ -105,6 +106,8 @@ def limit_key(length: float, metric: int, shift: float, unit: float) -> int:
     """The key of the largest scaled distance that could still tie with a distance of `length`."""
     if metric == INNER_PRODUCT:
         scaled = 2 * (length + shift + 1e-13 * abs(shift)) / unit
+        if scaled < -_UNCLIPPED:
+            scaled = -_UNCLIPPED
     else:
         scaled = ((math.sqrt(2 * length) + 1e-14 if metric == COSINE else length) / unit) ** 2 + 1e-30
     return int(key_of(np.float32(scaled))) + 1 if abs(scaled) < 1e38 else NEVER - 1

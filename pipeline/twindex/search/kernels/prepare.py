@@ -50,8 +50,8 @@ def start(ivf: IvfArrays, scratch: Scratch, row: int, query: int, watched: int, 
     now["clearance"], now["discarded"], now["rounding"] = -math.inf, 0, 0
     now["pending_least"], now["floor"] = NEVER, -NEVER - 1
     now["cutoff"] = now["limit"] = NEVER - 1
+    whole = now["length"] = squared_length(state.scaled)
     if len(ivf.axes.panels):
-        whole = squared_length(state.scaled)
         now["discarded"], now["rounding"] = max(whole - squared_length(state.point), 0), _ROUNDING * whole
 
 

@@ -21,6 +21,8 @@ _CONCENTRATION = 0.15  # clearance that is withheld if all the results come from
 _MOST_EXCESS = 0.4  # that one sample counts for. A far list says little about those after it
 _ISOLATION = 4.0  # times the k-th: if all the samples lie beyond it, the results are a cluster of their own
 _RECEDING, _SAMPLED = 0.15, 0.03
+_CENTRAL = 0.6  # times the k-th: a query within it of the collection's centre is nearer than items come
+_CENTRALITY = 0.25  # clearance that is withheld from a query at the very centre
 
 
 @helper(forceinline=True)
@@ -53,9 +55,13 @@ def weigh_list(
     count = now["samples"]
     # A long search looks at the evidence less often, which keeps that from growing with the square.
     if count >= _FEWEST_SAMPLES and state.best[0] < NEVER - 1 and count % (1 + count // 32) == 0:
-        shown = clearance(state.minima[:count], value_of(state.best[0]), metric != INNER_PRODUCT)
+        kth = value_of(state.best[0])
+        shown = clearance(state.minima[:count], kth, metric != INNER_PRODUCT)
         # Misses also grow rarer as the centroids fall behind the first, and as the samples add up.
         shown += _RECEDING * min(square / now["nearest"] - 1, 1.0) + _SAMPLED * math.log(count)
+        # All centroids are about as far from a central query, such as a mean, so their order says little.
+        if metric != INNER_PRODUCT and now["length"] < _CENTRAL * kth:
+            shown -= _CENTRALITY * (1 - now["length"] / (_CENTRAL * kth))
         now["clearance"] = max(now["clearance"], shown)
 
 

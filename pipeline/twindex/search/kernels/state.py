@@ -85,6 +85,7 @@ PROGRESS = np.dtype(
         ("unit", "f8"),
         ("clearance", "f8"),  # the most that the evidence has shown so far
         ("nearest", "f8"),  # the squared distance from the centroid of the first list scanned
+        ("length", "f4"),  # the squared distance from the collection's centre
         ("discarded", "f4"),  # the squared length that the projection dropped
         ("rounding", "f4"),  # the most by which that may be off
         ("pending_least", "i4"),  # the least upper bound since the last sample
