@@ -21,7 +21,7 @@ class TableSettings(Settings):
     """How many lists hold each item."""
 
     probed: int | None = Field(default=None, ge=1, le=MAX_LISTS)
-    """How many lists a query scans: faiss's nprobe. None calibrates it to reach the recall."""
+    """How many lists a query scans: faiss's nprobe. None lets each query decide."""
 
     steps: int | None = Field(default=None, ge=0)
     """Steps of fine-tuning after k-means, or the cap on the paper's training. None is 0, or its cap."""
