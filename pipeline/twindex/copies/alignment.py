@@ -17,15 +17,11 @@ _SAME_SHAPE = 0.015
 
 
 def agreement(first: Array, second: Array, warp: Array) -> float:
-    """The correlation of the two pictures' detail under a warp: near 1 for copies, near 0 by chance.
-
-    Something is taken off for tiny pictures, as some warp makes any two of those agree a little.
-    """
+    """The correlation of the two pictures' detail under a warp: near 1 for copies, near 0 by chance."""
     if (both := overlay(first, second, warp, _JUDGED_PIXELS)) is None:
         return 0.0
     shared = both.shared > 0
-    chance = min(max(12 / int(shared.sum()) ** 0.5 - 0.22, 0), 0.2)
-    return float(correlation(relief(both.first)[shared], relief(both.second)[shared]) - chance)
+    return correlation(relief(both.first)[shared], relief(both.second)[shared])
 
 
 def fitted(first: Array, second: Array, warp: Array) -> Array | None:

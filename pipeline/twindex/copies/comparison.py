@@ -24,7 +24,7 @@ cv2.setNumThreads(1)  # a worker has one core
 _MOST_PIXELS = 2_100_000
 _LEAST_SCORE = 0.6  # of the thumbnails' best match, for it to be refined
 _LIKELY_WHOLE = 0.95
-_LEAST_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.95
+_LEAST_AGREEMENT, _LEAST_TINY_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.8, 0.95
 _CLEARLY_WORSE = (
     1.5  # an excess; at 1, noise alone might leave the worse of two copies as the only one to cover the other
 )
@@ -138,7 +138,9 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
         )
         excesses = np.maximum(excesses, 1.5 if stretched else _unseen_excess(first, second, warp))
     distance = min(FARTHEST, NEAR * float(excesses.min()))
-    if distance > NEAR and agreement(*_greys(one, other), warp) < _LEAST_AGREEMENT:
+    # Some warp makes almost any two tiny pictures agree a little, and they are no edits of each other.
+    least = _LEAST_TINY_AGREEMENT if fit.both.shared.size < 48 * 48 else _LEAST_AGREEMENT
+    if distance > NEAR and agreement(*_greys(one, other), warp) < least:
         return None
     margins = margin_of(one, warp), margin_of(other, np.linalg.inv(warp))
     wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
