@@ -10,7 +10,7 @@ import numpy as np
 from twindex.copies.alignment import agreement, fitted, keeps_shape, keypoint_warps, tracked
 from twindex.copies.differences import differences
 from twindex.copies.margins import Margin, margin_of
-from twindex.copies.overlay import Overlay, overlay, shrunk
+from twindex.copies.overlay import Overlay, in_pixels, overlay, shrunk
 from twindex.copies.pictures import DecodedFile, flattened
 from twindex.copies.quality import compare_quality
 from twindex.copies.thumbnails import SYMMETRIES, Box, inner_boxes, match_crop, match_whole, onto
@@ -186,18 +186,22 @@ def _fit(first: Array, second: Array, warp: Array) -> _Fit | None:
     # Most copies have their original's tones, and a curve that was fitted to them could only add errors.
     means = np.array([cv2.mean(each, both.shared)[:3] for each in both[:2]])
     greys = is_grey(both.first), is_grey(both.second)
+    matrix = in_pixels(warp, first.shape, second.shape)
+    resampled = bool(
+        np.abs(matrix - np.rint(matrix)).max() > 0.1 or abs(abs(np.linalg.det(matrix)) - 1) > 0.01
+    )
     found = []
     if np.ptp(means, axis=0).max() < _SAME_MEAN and greys[0] == greys[1]:
-        found.append(differences(both.first, both.second, both.shared, False))
+        found.append(differences(both.first, both.second, both.shared, False, resampled))
         if found[0].worst <= 1:
             return _Fit((found[0].worst,) * 2, False, both, found[0].excess)
     forward, retoned = toned(both.first, both.second, both.shared)
     if retoned or not found:
-        found = [differences(forward, both.second, both.shared, retoned)]
+        found = [differences(forward, both.second, both.shared, retoned, resampled)]
     if retoned or greys[0] != greys[1]:
         # Brightening clips, and making grey loses colour, so often only one of the two explains the other.
         backward, changed = toned(both.second, both.first, both.shared)
-        found.append(differences(both.first, backward, both.shared, changed))
+        found.append(differences(both.first, backward, both.shared, changed, resampled))
     best = min(found, key=lambda each: each.worst)
     return _Fit((found[0].worst, found[-1].worst), retoned, both, best.excess)
 
@@ -212,7 +216,7 @@ def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array) -> floa
             np.asarray(layer.getchannel("A").convert("RGB")) for layer in (first.layer, second.layer)
         )
         if both := overlay(one, other, warp, _MOST_PIXELS):
-            worst = float(differences(*both[:3], False).excess.max())
+            worst = float(differences(*both[:3], False, True).excess.max())
     try:
         for frames in (
             zip(first.later_frames(), second.later_frames(), strict=True) if first.header.frames > 1 else ()

@@ -25,6 +25,7 @@ _FINE = _Bounds((10, 28), (0.11, 0.46))
 _COARSE = _Bounds((5, 11), (0.10, 0.24))
 _COLOUR = _Bounds((8, 16), (0.25, 0.55))
 _MARGIN = 3.5  # how many times the upper quartile of the differences is tolerated
+_RESAMPLED = 1.35  # times the tolerance
 _FLAT = 4  # levels of contrast, below which a pixel says nothing of the noise
 _BLURS = (0.6, 0.85, 1.15, 1.5, 1.9, 2.4, 3.0)  # pixels
 _SAMPLES = 2500
@@ -37,10 +38,11 @@ class Differences(NamedTuple):
     worst: float  # the greatest of those, or of the tests on the whole picture
 
 
-def differences(first: Array, second: Array, shared: Array, retoned: bool) -> Differences:
+def differences(first: Array, second: Array, shared: Array, retoned: bool, resampled: bool) -> Differences:
     """Compare two (height, width, 3) RGB pictures where `shared` is 1. One may be blurrier than the other.
 
     `retoned` says that one was given the tones of the other, so that agreeing in them proves nothing.
+    `resampled` says that their pixels did not coincide, which leaves larger errors along edges.
     """
     pair = [cv2.cvtColor(each, cv2.COLOR_RGB2YCrCb) for each in (first, second)]
     sharp = [cv2.extractChannel(each, 0).astype(np.float32) for each in pair]
@@ -65,6 +67,7 @@ def differences(first: Array, second: Array, shared: Array, retoned: bool) -> Di
         coarse = np.maximum(coarse, _excess(*planes, _COLOUR)[0])
     excess = np.maximum(excess, cv2.resize(coarse, shared.shape[::-1], interpolation=cv2.INTER_NEAREST))
 
+    excess /= _RESAMPLED if resampled else 1
     worst = max(float(excess.max()), _overall(small[0], small[1], retoned))
     if worst <= 1 and not _same_exposure(sharp, fine, contrast, shared, retoned, blur):
         worst = 1.5

@@ -83,7 +83,7 @@ class Grouping:
         # Items that are linked only through others now meet the best of those that they are linked to.
         for _ in range(_SETTLING_ROUNDS):
             ranking = _Ranking(self)
-            wanted = [(root, item) for item, root in ranking.roots.items()]
+            wanted = [(root, item) for item, root in ranking.roots.items()] + self._lifted(ranking.roots)
             for links in ([pair for pair in self._verdicts if any(self._covers(pair))], list(self._verdicts)):
                 labels, heads = self._components(links), {}
                 wanted += [(heads.setdefault(labels[item], item), item) for item in ranking.order]
@@ -109,6 +109,19 @@ class Grouping:
                     found[item] = min(kept, key=places.__getitem__)
                     break
         return copies, edits
+
+    def _lifted(self, roots: dict[int, int]) -> list[Pair]:
+        """For each root, one more pair: a candidate of any of its copies, with their roots in their place."""
+        lifted, busy = [], set[int]()
+        for first, second in self._candidates.pairs[
+            np.isin(self._candidates.pairs, list(roots)).all(axis=1)
+        ].tolist():
+            pair = roots[first], roots[second]
+            untried = pair not in ((first, second), pair[::-1]) and _sorted(pair) not in self._compared
+            if untried and not busy.issuperset(pair):
+                busy.update(pair)
+                lifted.append(pair)
+        return lifted
 
     def _covers(self, pair: Pair) -> tuple[bool, bool]:
         verdict = self._verdicts[pair]

@@ -37,7 +37,7 @@ class Quality(NamedTuple):
 
     detail: int  # by so much that the other cannot stand in for it
     clear: int  # by some more pixels, or by far less compression
-    slight: int = 0  # by a little less compression
+    slight: int = 0  # by a little less compression, or by pixels that may be empty
 
 
 def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
@@ -78,7 +78,9 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
     )
     if (damped and empty) or _repeats_pixels(_cut(first, moved(box, warp)), scale):
         return Quality(min(blurred, 0), -1)
-    real = not damped and finer > _NOISE and (not empty or their_damping[0] > 1)
+    if damped:  # enlarged and noisy, or the smaller was sharpened
+        return Quality(0, 0, 1)
+    real = finer > _NOISE and (not empty or their_damping[0] > 1)
     return Quality(int(real and scale > _CLEARLY_LARGER), 1)
 
 
@@ -143,9 +145,9 @@ def _repeats_pixels(patch: Array, scale: float) -> bool:
     steps = np.square(np.diff(patch.astype(np.float32), axis=1)).mean(axis=0)
     around = cv2.dilate(steps[None], np.ones((1, 2 * int(np.ceil(scale)) - 1), np.uint8))[0]
     busy = around > around.mean() / 4
-    share = ((steps < 0.1 * around) & busy).sum() / max(1, int(busy.sum()))
+    share = ((steps < 0.25 * around) & busy).sum() / max(1, int(busy.sum()))
     # In a drawing that is truly sharp, columns repeat too, but not all the way across and not so evenly.
-    return bool(busy.mean() > 0.7 and scale > 1.1 and 0.75 < share / (1 - 1 / scale) < 1.15)
+    return bool(busy.mean() > 0.7 and scale > 1.1 and 0.7 < share / (1 - 1 / scale) < 1.2)
 
 
 def _coefficients(image: Array, box: Box) -> float:
