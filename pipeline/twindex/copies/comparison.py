@@ -186,10 +186,9 @@ def _fit(first: Array, second: Array, warp: Array) -> _Fit | None:
     # Most copies have their original's tones, and a curve that was fitted to them could only add errors.
     means = np.array([cv2.mean(each, both.shared)[:3] for each in both[:2]])
     greys = is_grey(both.first), is_grey(both.second)
-    matrix = in_pixels(warp, first.shape, second.shape)
-    resampled = bool(
-        np.abs(matrix - np.rint(matrix)).max() > 0.1 or abs(abs(np.linalg.det(matrix)) - 1) > 0.01
-    )
+    # Only another scale or angle counts. A slight shift may be the aligner's answer to an edit.
+    linear = np.abs(in_pixels(warp, first.shape, second.shape)[:2, :2])
+    resampled = bool(min(np.abs(linear - way).max() for way in (np.eye(2), 1 - np.eye(2))) > 0.04)
     found = []
     if np.ptp(means, axis=0).max() < _SAME_MEAN and greys[0] == greys[1]:
         found.append(differences(both.first, both.second, both.shared, False, resampled))

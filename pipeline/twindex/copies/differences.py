@@ -42,7 +42,7 @@ def differences(first: Array, second: Array, shared: Array, retoned: bool, resam
     """Compare two (height, width, 3) RGB pictures where `shared` is 1. One may be blurrier than the other.
 
     `retoned` says that one was given the tones of the other, so that agreeing in them proves nothing.
-    `resampled` says that their pixels did not coincide, which leaves larger errors along edges.
+    `resampled` says that they differ in scale or angle, which leaves larger errors along edges.
     """
     pair = [cv2.cvtColor(each, cv2.COLOR_RGB2YCrCb) for each in (first, second)]
     sharp = [cv2.extractChannel(each, 0).astype(np.float32) for each in pair]
