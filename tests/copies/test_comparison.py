@@ -56,8 +56,9 @@ def test_one_figure_on_a_form_shows_and_is_located():
 def test_pictures_with_little_texture_match_their_copies_and_no_others(rng, kind):
     first, second = (LOOK_ALIKES[kind](rng) for _ in range(2))
     assert compare(saved(first, quality=90), saved(first.reduce(2), quality=90)).covers[0]
-    verdict = compare(saved(first, quality=90), saved(second, quality=90))
-    assert verdict is None or verdict.covers == (False, False)
+    for other in (second, second.reduce(2), ImageOps.scale(second, 0.5, Image.Resampling.NEAREST)):
+        verdict = compare(saved(first, quality=90), saved(other, quality=90))
+        assert verdict is None or verdict.covers == (False, False)
 
 
 @pytest.mark.parametrize("colours", [("#141414", "#808080"), ("#c81e1e", "#202020"), ("#c81e1e", "#1e6e1e")])

@@ -26,6 +26,7 @@ _COARSE = _Bounds((5, 11), (0.10, 0.24))
 _COLOUR = _Bounds((8, 16), (0.25, 0.55))
 _MARGIN = 3.5  # how many times the upper quartile of the differences is tolerated
 _RESAMPLED = 1.35  # times the tolerance
+_MOST_USUAL = 0.17  # of the contrast at edges; two pages of other words differ by more, if nowhere by much
 _FLAT = 4  # levels of contrast, below which a pixel says nothing of the noise
 _BLURS = (0.6, 0.85, 1.15, 1.5, 1.9, 2.4, 3.0)  # pixels
 _SAMPLES = 2500
@@ -55,7 +56,7 @@ def differences(first: Array, second: Array, shared: Array, retoned: bool, resam
     if (reach := round(1 + abs(blur))) > 1 or len(shared) >= 64:  # blurring draws in what lies beyond
         shared = cv2.erode(shared, np.ones((2 * reach + 1,) * 2, np.uint8))
     fine[0] = cv2.copyTo(fine[0], shared, fine[1].copy())
-    excess, contrast = _excess(fine[0], fine[1], _FINE)
+    excess, contrast, usual = _excess(fine[0], fine[1], _FINE)
 
     small = [cv2.copyTo(pair[0], shared, pair[1].copy()), pair[1]]
     for _ in range(2 if min(shared.shape) >= 48 else 1):
@@ -68,7 +69,7 @@ def differences(first: Array, second: Array, shared: Array, retoned: bool, resam
     excess = np.maximum(excess, cv2.resize(coarse, shared.shape[::-1], interpolation=cv2.INTER_NEAREST))
 
     excess /= _RESAMPLED if resampled else 1
-    worst = max(float(excess.max()), _overall(small[0], small[1], retoned))
+    worst = max(float(excess.max()), usual / _MOST_USUAL, _overall(small[0], small[1], retoned))
     if worst <= 1 and not _same_exposure(sharp, fine, contrast, shared, retoned, blur):
         worst = 1.5
     return Differences(excess, worst)
@@ -91,8 +92,9 @@ def _blur_between(first: Array, second: Array, shared: Array) -> float:
     return sign * best
 
 
-def _excess(first: Array, second: Array, bounds: _Bounds) -> tuple[Array, Array]:
-    """Each pixel's difference over its tolerance, and the contrast around it, for two float32 planes.
+def _excess(first: Array, second: Array, bounds: _Bounds) -> tuple[Array, Array, float]:
+    """For two float32 planes: each pixel's difference over its tolerance, the contrast around it, and the
+    share of the contrast by which they usually differ at edges.
 
     The contrast is that of the calmer picture, so that a caption does not raise its own tolerance.
     """
@@ -105,15 +107,15 @@ def _excess(first: Array, second: Array, bounds: _Bounds) -> tuple[Array, Array]
     )
     step = max(1, round(np.sqrt(gap.size / _SAMPLES)))
     gaps, contrasts = gap[::step, ::step].ravel(), contrast[::step, ::step].ravel()
-    floor = share = 0.0
+    floor = usual = 0.0
     if len(busy := np.flatnonzero(contrasts > _FLAT)) >= 16:
         calm, bold = np.array_split(busy[np.argsort(contrasts[busy], kind="stable")], 2)
-        floor, share = _upper_quartile(gaps[calm]), _upper_quartile(gaps[bold] / contrasts[bold])
+        floor, usual = _upper_quartile(gaps[calm]), _upper_quartile(gaps[bold] / contrasts[bold])
     floor = min(max(_MARGIN * floor, bounds.floor[0]), bounds.floor[1])
-    share = min(max(_MARGIN * share, bounds.share[0]), bounds.share[1])
+    share = min(max(_MARGIN * usual, bounds.share[0]), bounds.share[1])
     tolerance = cv2.LUT(contrast, floor + share * np.arange(256, dtype=np.float32))
     tolerance = cv2.scaleAdd(cv2.dilate(contrast, _BLOCK).astype(np.float32), _RINGING, tolerance)
-    return cv2.divide(gap, tolerance), contrast
+    return cv2.divide(gap, tolerance), contrast, usual
 
 
 def _upper_quartile(values: Array) -> float:
@@ -139,7 +141,7 @@ def _same_exposure(
 ) -> bool:
     """Whether the grain in their flat parts is the same. It alone tells two skies or blank scans apart.
 
-    A copy may have lost its grain, but then it needs edges, or very nearly the same shading, to show.
+    A sky may have lost its grain, but then it needs very nearly the same shading to count as a copy.
     """
     featureless = np.count_nonzero(contrast > 4 * _FLAT) < 8
     flat = cv2.bitwise_and((contrast < 2 * _FLAT).view(np.uint8), shared)
@@ -152,6 +154,8 @@ def _same_exposure(
     grains = [(blurred(each, 0.8) - blurred(each, 2))[flat > 0] for each in sharp]
     alike, (weaker, stronger) = correlation(*grains), sorted(float(grain.std()) for grain in grains)
     if weaker > max(0.2, stronger / 1.5) and abs(blur) < 1:
+        return alike > 0.2
+    if not featureless and stronger > 0.3:
         return alike > 0.2
     if not featureless or alike > 0.4:
         return True
