@@ -26,7 +26,7 @@ _COARSE = _Bounds((5, 11), (0.10, 0.24))
 _COLOUR = _Bounds((8, 16), (0.25, 0.55))
 _MARGIN = 3.5  # how many times the upper quartile of the differences is tolerated
 _RESAMPLED = 1.35  # times the tolerance
-_MOST_USUAL = 0.17  # of the contrast at edges; two pages of other words differ by more, if nowhere by much
+_MOST_USUAL = 0.145  # of the contrast at edges; two pages of other words differ by more, if nowhere by much
 _FLAT = 4  # levels of contrast, below which a pixel says nothing of the noise
 _BLURS = (0.6, 0.85, 1.15, 1.5, 1.9, 2.4, 3.0)  # pixels
 _SAMPLES = 2500
@@ -107,12 +107,13 @@ def _excess(first: Array, second: Array, bounds: _Bounds) -> tuple[Array, Array,
     )
     step = max(1, round(np.sqrt(gap.size / _SAMPLES)))
     gaps, contrasts = gap[::step, ::step].ravel(), contrast[::step, ::step].ravel()
-    floor = usual = 0.0
+    floor = share = usual = 0.0
     if len(busy := np.flatnonzero(contrasts > _FLAT)) >= 16:
         calm, bold = np.array_split(busy[np.argsort(contrasts[busy], kind="stable")], 2)
-        floor, usual = _upper_quartile(gaps[calm]), _upper_quartile(gaps[bold] / contrasts[bold])
+        floor, share = _upper_quartile(gaps[calm]), _upper_quartile(gaps[bold] / contrasts[bold])
+        usual = _upper_quartile((gaps[bold] - _FLAT / 2) / contrasts[bold])  # faint edges are mostly noise
     floor = min(max(_MARGIN * floor, bounds.floor[0]), bounds.floor[1])
-    share = min(max(_MARGIN * usual, bounds.share[0]), bounds.share[1])
+    share = min(max(_MARGIN * share, bounds.share[0]), bounds.share[1])
     tolerance = cv2.LUT(contrast, floor + share * np.arange(256, dtype=np.float32))
     tolerance = cv2.scaleAdd(cv2.dilate(contrast, _BLOCK).astype(np.float32), _RINGING, tolerance)
     return cv2.divide(gap, tolerance), contrast, usual

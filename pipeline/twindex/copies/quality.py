@@ -147,7 +147,12 @@ def _repeats_pixels(patch: Array, scale: float) -> bool:
     busy = around > around.mean() / 4
     share = ((steps < 0.25 * around) & busy).sum() / max(1, int(busy.sum()))
     # In a drawing that is truly sharp, columns repeat too, but not all the way across and not so evenly.
-    return bool(busy.mean() > 0.7 and scale > 1.1 and 0.7 < share / (1 - 1 / scale) < 1.2)
+    return bool(
+        busy.mean() > 0.7
+        and scale > _CLEARLY_LARGER
+        and share * len(steps) >= 12
+        and 0.7 < share / (1 - 1 / scale) < 1.2
+    )
 
 
 def _coefficients(image: Array, box: Box) -> float:

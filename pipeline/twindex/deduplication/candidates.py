@@ -21,6 +21,7 @@ NEIGHBOURS = 10
 
 _CLOSE = 0.55  # of the distance to an item's last neighbour
 _LEAST_SCORE = 0.84
+_LEAST_WHOLE = 0.68  # a bold caption lowers the score, and one framing gives chance fewer tries
 _MOST_KEPT = 6  # candidates, of one item's partners
 _AT_ONCE = 32  # views that are matched with a thumbnail's crops
 _COLOUR_COST = 1e-4  # for each level by which mean colours differ: it orders skies and other look-alikes
@@ -130,7 +131,7 @@ def _screen(part: Part, views: _Views, partners: _Partners) -> Array:
         whole, best = _scores(part.thumbnails[first : first + count], theirs)
         tint = np.abs(views.colours[starts] - part.colours[first].astype(np.int16)).sum(axis=1)
         scores = np.maximum.reduceat(best, offsets) - _COLOUR_COST * tint
-        wanted = np.flatnonzero((scores >= _LEAST_SCORE) | close)
+        wanted = np.flatnonzero((scores >= _LEAST_SCORE) | (whole[offsets] >= _LEAST_WHOLE) | close)
         # Among pictures that look the same, the first ties a flood together.
         kept = {
             *wanted[np.argsort(-scores[wanted], kind="stable")[:_MOST_KEPT]].tolist(),
