@@ -330,6 +330,13 @@ def test_another_source_is_checked_whichever_is_the_crop(album, client, tmp_path
     assert "f broken.png" in "".join(listener.heard)
 
 
+def test_a_preferred_item_of_another_source_is_not_dropped(album, client, tmp_path):
+    for name in ("protected.png", "spare.png"):
+        shutil.copyfile(album.parent / "album/flat/0.png", tmp_path / name)
+    found = twindex.duplicates(album, 0, other=tmp_path, prefer="protected*", client=client)
+    assert [(copy.query, copy.drop) for copy in found] == [("protected.png", False), ("spare.png", True)]
+
+
 def test_an_original_whose_crop_is_indexed_is_listed_but_not_dropped(build, client, tmp_path):
     image = scene(np.random.default_rng(5), (192, 128))
     for name, picture in {"indexed": ImageOps.crop(image, 20), "new": image}.items():

@@ -110,8 +110,10 @@ def _of_pictures(executor: Executor, index: Index, other: ImageSource, request: 
     for query, row, key in zip(queries_found, matched.tolist(), keys_of(snapshot, matched), strict=True):
         name, verdict = listing.keys[query], best[query][1]
         if match := _match(verdict, request):
-            drop = match != "edited" and _may_drop(
-                identities(source.root, key), identities(other.root, name), verdict
+            drop = (
+                match != "edited"
+                and request.preference(name) >= request.preference(key)
+                and _may_drop(identities(source.root, key), identities(other.root, name), verdict)
             )
             distance = verdict.distance if verdict else 0.0
             copies.append(Copy(name, key, match, distance, drop, row, bytes(facts.hashes[query]), verdict))
