@@ -1,8 +1,9 @@
 import io
 
+import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
 from benchmarks.copies import COPIES, DISTINCT, LOOK_ALIKES, as_jpeg, scene
 from twindex.copies.comparison import compare
@@ -61,12 +62,77 @@ def test_pictures_with_little_texture_match_their_copies_and_no_others(rng, kind
         assert verdict is None or verdict.covers == (False, False)
 
 
-@pytest.mark.parametrize("colours", [("#141414", "#808080"), ("#c81e1e", "#202020"), ("#c81e1e", "#1e6e1e")])
-def test_a_plain_product_in_another_colour_is_no_copy(colours):
-    shirts = [Image.new("RGB", (240, 240), "white") for _ in colours]
-    for shirt, colour in zip(shirts, colours, strict=True):
-        ImageDraw.Draw(shirt).polygon([(40, 60), (200, 40), (170, 210), (80, 190)], colour)
-    assert compare(*map(saved, shirts)).covers == (False, False)
+def shirt(colour, backdrop="white"):
+    image = Image.new("RGB", (240, 240), backdrop)
+    ImageDraw.Draw(image).polygon([(40, 60), (200, 40), (170, 210), (80, 190)], colour)
+    return image
+
+
+@pytest.mark.parametrize("backdrop", ["white", "#f0f0f0"])
+@pytest.mark.parametrize(
+    "colours",
+    [
+        *(("#141414", "#808080"), ("#c81e1e", "#202020"), ("#c81e1e", "#1e6e1e")),
+        *(("#c81e1e", "#a01818"), ("#141e5a", "#1c2a7d"), ("#5a5a5a", "#6e6e6e")),
+    ],
+)
+def test_a_plain_product_in_another_colour_or_shade_is_no_copy(colours, backdrop):
+    assert compare(*(saved(shirt(colour, backdrop)) for colour in colours)).covers == (False, False)
+
+
+def test_a_product_is_a_brightened_copy_if_its_backdrop_or_several_hues_show_it():
+    striped = shirt("#a01818")
+    ImageDraw.Draw(striped).rectangle((85, 70, 160, 130), "#2050a0")
+    for original in (shirt("#a01818", "#d0d0d0"), striped):
+        brightened = ImageEnhance.Brightness(original).enhance(1.15)
+        assert compare(saved(original, quality=90), saved(brightened, quality=90)).covers[0]
+
+
+def test_a_caption_on_more_of_a_plain_backdrop_is_an_edit_but_a_cut_subject_is_a_crop():
+    original = shirt("#2050a0")
+    captioned = ImageOps.expand(original, (0, 0, 0, 40), "white")
+    ImageDraw.Draw(captioned).text((20, 250), "Now at half the price", "black")
+    verdict = compare(saved(original), saved(captioned))
+    assert (verdict.covers, verdict.better) == ((False, False), 1)
+    assert compare(saved(original), saved(original.crop((0, 0, 240, 192)))).covers == (True, False)
+
+
+@pytest.mark.parametrize("sharpening", [ImageFilter.SHARPEN, ImageFilter.UnsharpMask(1, 60, 0)])
+def test_a_sharpened_copy_does_not_replace_its_original(image, sharpening):
+    verdict = compare(saved(image, quality=92), saved(image.filter(sharpening), quality=92))
+    assert not verdict.covers[1] and verdict.better == 1
+
+
+def test_a_sharpened_enlargement_does_not_replace_its_original(image):
+    enlarged = ImageOps.scale(image, 2, Image.Resampling.LANCZOS).filter(ImageFilter.UnsharpMask(2, 120, 0))
+    verdict = compare(saved(image, quality=92), saved(enlarged, quality=92))
+    assert not verdict.covers[1] and verdict.better == 1
+
+
+def test_a_blurred_copy_is_not_taken_for_the_original_of_a_sharpened_one(image):
+    blurred = image.filter(ImageFilter.GaussianBlur(1.2))
+    assert compare(saved(image, quality=92), saved(blurred, quality=92)).covers == (True, False)
+
+
+@pytest.mark.parametrize("kind", ["WEBP", "GIF"])
+def test_a_jpeg_is_better_than_its_conversion(image, kind):
+    original = saved(image)
+    verdict = compare(original, saved(original.picture.image, kind))
+    assert (verdict.better or verdict.finer) == 1
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_colour_in_16_bits_is_not_covered_by_8(image, suffix):
+    levels = np.asarray(image)[..., ::-1].astype(np.uint16) * 256 + 100
+    deep = DecodedFile(cv2.imencode(suffix, levels)[1].tobytes())
+    assert compare(deep, saved(image, "PNG")).covers == (True, False)
+
+
+def test_a_still_does_not_cover_a_stereo_or_motion_photo(image):
+    stereo = saved(image, "MPO", save_all=True, append_images=[ImageOps.mirror(image)])
+    motion = saved(image, xmp=b'<rdf:Description GCamera:MotionPhoto="1"/>')
+    for photo in (stereo, motion):
+        assert compare(photo, saved(image, quality=95)).covers == (True, False)
 
 
 @pytest.mark.parametrize("background", ["black", "white", "teal"])

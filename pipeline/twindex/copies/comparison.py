@@ -25,9 +25,9 @@ _MOST_PIXELS = 2_100_000
 _LEAST_SCORE = 0.6  # of the thumbnails' best match, for it to be refined
 _LIKELY_WHOLE = 0.95
 _LEAST_AGREEMENT, _LEAST_TINY_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.8, 0.95
-_CLEARLY_WORSE = (
-    1.5  # an excess; at 1, noise alone might leave the worse of two copies as the only one to cover the other
-)
+# An excess. At 1, noise alone might leave the worse of two copies as the only one to cover the other.
+_CLEARLY_WORSE = 1.5
+_POOR_STEP = 80  # a JPEG's mean quantisation step at quality 35
 _MOST_PLACES = 12
 _BORDER_CONTRAST = 25  # levels; more than JPEG's ringing beside a border
 _SAME_MEAN = 1.5  # levels
@@ -143,34 +143,65 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
     if distance > NEAR and agreement(*_greys(one, other), warp) < least:
         return None
     margins = margin_of(one, warp), margin_of(other, np.linalg.inv(warp))
-    wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
-    metadata = _ahead(first.header.metadata, second.header.metadata)
     if distance > NEAR:
+        wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
+        metadata = _ahead(first.header.metadata, second.header.metadata)
         larger = _ahead(abs(np.linalg.det(warp)) < 0.9, abs(np.linalg.det(warp)) > 1.1)
         better = wholeness or metadata or _less_marked(fit)
         return Verdict(warp, distance, (False, False), better or larger, places=_places(fit))
 
+    return _ranked(first, second, warp, fit._replace(excesses=tuple(excesses.tolist())), margins)
+
+
+def _ranked(
+    first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit, margins: tuple[Margin, Margin]
+) -> Verdict:
+    """The verdict on two pictures that agree where they overlap: which covers, and which is better.
+
+    Each measure here is 1 if the first is ahead, -1 if the second is, and otherwise 0.
+    """
+    one, other = first.header, second.header
     quality = compare_quality(first.native, second.native, warp)
-    transparency = _ahead(bool(first.layer), bool(second.layer))
-    depth = _ahead(first.header.deep, second.header.deep)
+    unseen = (
+        _ahead(bool(first.layer), bool(second.layer)),
+        _ahead(one.deep, other.deep),
+        _ahead(one.attached, other.attached),
+    )
     colour = _ahead(not is_grey(fit.both.first), not is_grey(fit.both.second))
+    metadata = _ahead(one.metadata, other.metadata)
+    # Either of the two may be the original, so the crisper covers only what is grey or a crop.
+    crisper = 0 if colour else quality.crisper
     covers = [
-        bool(excesses[at] <= _CLEARLY_WORSE)
+        fit.excesses[at] <= _CLEARLY_WORSE
         and margins[1 - at] is not Margin.PICTURE
         and Margin.ADDITION not in margins
-        and -sign not in (quality.detail, transparency, depth, colour)
+        and (not crisper or (crisper == sign and margins[at] is Margin.PICTURE))
+        and -sign not in (quality.detail, colour, *unseen)
         for at, sign in enumerate((1, -1))
     ]
-    larger = _ahead(abs(np.linalg.det(warp)) < 1, abs(np.linalg.det(warp)) > 1) * (
-        margins[0] is margins[1] is Margin.PICTURE
+    # The noise of converting a JPEG to WebP passes for detail that the JPEG lacks.
+    web = _ahead(one.for_web, other.for_web)
+    converted = web and first.size == second.size and 0 < (other if web > 0 else one).step < _POOR_STEP
+    area, cropped_both = abs(np.linalg.det(warp)), margins[0] is margins[1] is Margin.PICTURE
+    in_order_of_weight = (
+        _ahead(*covers),
+        _ahead(*(_WHOLENESS[margin] for margin in margins)),
+        _ahead(1, area) if cropped_both else 0,
+        colour,
+        (metadata or -crisper) if crisper else quality.detail,
+        # A camera's own file is no enlargement, however soft it is.
+        metadata if metadata == _ahead(math.prod(first.size), math.prod(second.size)) else 0,
+        # A palette suits a drawing. In a photograph, its dithering would pass for detail.
+        0 if has_few_tones(fit.both.first[::4, ::4]) else _ahead(other.palette, one.palette),
+        0 if converted else quality.clear,
+        metadata,
     )
-    # A camera's own file is no enlargement, however soft it is.
-    original = metadata * (metadata * _ahead(math.prod(first.size), math.prod(second.size)) > 0)
-    better = _ahead(*covers) or wholeness or larger or colour or quality.detail or original or quality.clear
-    better = better or metadata
-    plain = not fit.retoned and np.abs(warp - np.eye(3)).max() < 0.01
-    finer = (quality.slight or _ahead(second.header.step, first.header.step)) if plain else 0
-    return Verdict(warp, distance, (covers[0], covers[1]), better, bool(plain), finer)
+    plain = not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
+    finer = -web or quality.slight or _ahead(other.step, one.step)
+    better = next(filter(None, in_order_of_weight), 0)
+    return Verdict(
+        warp, NEAR * min(fit.excesses), (covers[0], covers[1]), better, plain, finer if plain else 0
+    )
 
 
 _WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}

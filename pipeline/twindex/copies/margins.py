@@ -19,7 +19,7 @@ class Margin(Enum):
     NONE = auto()
     BLANK = auto()  # more of the same plain background
     BORDER = auto()  # one colour, beyond a sharp edge: padding, a frame or a phone's screen
-    ADDITION = auto()  # something else beyond a sharp edge: a caption, or the rest of a collage
+    ADDITION = auto()  # something apart from the picture: a caption, or the rest of a collage
     PICTURE = auto()  # the picture goes on, so the other is a crop of it
 
 
@@ -42,9 +42,12 @@ def margin_of(outer: Array, warp: Array) -> Margin:
     gaps = cv2.absdiff(smooth, np.append(colour, 0))
     gap = cv2.cvtColor(gaps, cv2.COLOR_RGB2GRAY)
     if not _is_framed(image, corners.T * size - 0.5, sliver):
-        return (
-            Margin.BLANK if np.mean(gap[outside] > 3) < 0.02 and gap[outside].max() < 16 else Margin.PICTURE
-        )
+        if np.mean(gap[outside] > 3) < 0.02 and gap[outside].max() < 16:
+            return Margin.BLANK
+        # If only plain background crosses the edge, what lies beyond may as well have been added as cut off.
+        seam = outside & (_grown(covered, sliver + 2) > 0)
+        apart = np.median(gap[outside]) <= 2 and np.mean(gap[seam] > 6) < 0.02 and gap[outside].max() > 32
+        return Margin.ADDITION if apart else Margin.PICTURE
     marks = (gap > np.where(far, 12, 32)) & outside
     if _PHONE_SHAPES[0] < size[1] / size[0] < _PHONE_SHAPES[1]:  # its clock and buttons are no loss
         bar = round(_PHONE_BARS * size[1])

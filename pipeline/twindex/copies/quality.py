@@ -24,6 +24,8 @@ _LOW, _ABOVE = (0.03, 0.13), (1.25, 1.8)
 _BANDS = (0.6, 0.92), (0.3, 0.6), (0.15, 0.3)
 _ENLARGED = 1.06, 1.1, 1.1  # damping of each band that only enlarging explains; shrinking never raises one
 _BLURRED = 1.4
+_SHARPENED, _SHARPENED_LOW = 1.15, 1.12  # gains in the middle band, and in the lowest
+_LEAST_UNBLURRED = 0.2  # of the top band; a blur leaves less, while sharpening seldom raises it fivefold
 _NOISE = 2.0  # grey levels
 _EMPTY = 0.03  # of the top band's power
 _ROUNDING = 0.05  # the power of the noise in 8 bits
@@ -38,6 +40,7 @@ class Quality(NamedTuple):
     detail: int  # by so much that the other cannot stand in for it
     clear: int  # by some more pixels, or by far less compression
     slight: int = 0  # by a little less compression, or by pixels that may be empty
+    crisper: int = 0  # by what may as well be its own sharpening as the other's softening
 
 
 def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
@@ -67,6 +70,14 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
     our_damping, their_damping = (shared - 2 * error) / our_power, (shared - 2 * error) / their_power
     blurred = int(their_damping[1:].max() > _BLURRED) - int(our_damping[1:].max() > _BLURRED)
     if scale <= _SAME_SCALE:
+        linear = in_pixels(warp, first.shape, second.shape)[:2, :2]
+        if np.abs(linear - np.rint(linear)).max() < 0.004:  # so resampling has softened neither
+            ahead, behind = (
+                bool(gain[1] > _SHARPENED and shared[0] > _LEAST_UNBLURRED * own[0])
+                for gain, own in ((their_damping, our_power), (our_damping, their_power))
+            )
+            if ahead != behind:
+                return Quality(blurred, 0, crisper=ahead - behind)
         kept = _coefficients(first, moved(box, warp)) / _coefficients(second, box)
         return Quality(blurred, *(int(kept > ratio) - int(kept < 1 / ratio) for ratio in (1.6, 1.15)))
     # Resampling damps the smaller picture's top frequencies, in whichever of the two was made from the other.
@@ -80,6 +91,9 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
         return Quality(min(blurred, 0), -1)
     if damped:  # enlarged and noisy, or the smaller was sharpened
         return Quality(0, 0, 1)
+    # No filter that shrinks a picture damps its lowest band, but sharpening an enlargement raises that.
+    if their_damping[2] > _SHARPENED_LOW and shared[0] > _LEAST_UNBLURRED * our_power[0]:
+        return Quality(0, 0, crisper=1)
     real = finer > _NOISE and (not empty or their_damping[0] > 1)
     return Quality(int(real and scale > _CLEARLY_LARGER), 1)
 

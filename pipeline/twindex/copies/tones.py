@@ -14,6 +14,8 @@ _STIFFNESS = np.diag([1e-7, 2e-5, 1e-6, 2e-5])  # where the samples leave it ope
 _GREYS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3, 1 / 3, 1 / 3]])
 _GREY_SPREAD = 3  # levels between the channels of a pixel that still counts as grey
 _UNCHANGED = 2.5  # levels
+_BACKDROP_SPREAD, _SUBJECT_CONTRAST = 6, 20  # levels from a plain backdrop's colour
+_ONE_HUE = 12  # levels by which a colour may lie off the shades of another
 
 
 def has_few_tones(colours: Array) -> bool:
@@ -34,7 +36,8 @@ def toned(source: Array, target: Array, shared: Array) -> tuple[Array, bool]:
     """Fit one smooth curve from the levels of `source` to those of `target`, where `shared` is 1.
 
     The curve is the same for red, green and blue, so it cannot explain another colour. If only the target is
-    grey, the source is made grey first. A curve that goes further than brightening would is not applied.
+    grey, the source is made grey first. A curve is not applied if it goes further than brightening would, or
+    if it would only give a plain product another shade.
     Returns the source with its new tones, and whether they differ noticeably from the old.
     """
     before, after = _samples(source, target, shared)
@@ -50,10 +53,32 @@ def toned(source: Array, target: Array, shared: Array) -> tuple[Array, bool]:
     change = curve[levels] - levels
     # With few tones, any curve fits: it would turn a black shirt into a grey one, or a red one into either.
     limit = np.maximum(60, 0.6 * levels) if not few_tones else 12 if greyed else np.maximum(42, 0.3 * levels)
-    if (np.abs(change) > limit).any():
+    if (np.abs(change) > limit).any() or _is_another_shade(source, target):
         return source, greyed
     changed = greyed or bool(np.abs(change).mean() > _UNCHANGED)
     return cv2.LUT(source, np.rint(curve).astype(np.uint8)), changed
+
+
+def _is_another_shade(source: Array, target: Array) -> bool:
+    """Whether a subject of one hue is lighter or darker in one picture, while its backdrop is the same.
+
+    Brightening leaves a white or black backdrop alone too, but only a subject of several hues can prove it.
+    """
+    step = max(1, round(np.sqrt(source.size / 3 / _SAMPLED_PIXELS)))
+    pair = np.array([each[step // 2 :: step, step // 2 :: step] for each in (source, target)], np.float32)
+    rims = np.concatenate([pair[:, 0], pair[:, -1], pair[:, :, 0], pair[:, :, -1]], axis=1)
+    backdrop = np.median(rims[0], axis=0)
+    if np.mean(np.abs(rims - backdrop).max(axis=(0, 2)) <= _BACKDROP_SPREAD) < 0.7:
+        return False
+    if np.abs(np.median(rims[1], axis=0) - backdrop).max() > _UNCHANGED:
+        return False
+    standing_out = np.abs(pair - backdrop).max(axis=(0, 3)) > _SUBJECT_CONTRAST
+    before, after = pair[:, cv2.erode(standing_out.view(np.uint8), np.ones((3, 3), np.uint8)) > 0]
+    if len(before) < 16 or abs(np.median((after - before).mean(axis=1))) <= _UNCHANGED:
+        return False
+    hue = before.mean(axis=0) + 1
+    off_hue = np.linalg.norm(before - np.outer(before @ hue, hue) / (hue @ hue), axis=1)
+    return bool(np.mean(off_hue > _ONE_HUE) < 0.15)
 
 
 def _samples(source: Array, target: Array, shared: Array) -> tuple[Array, Array]:

@@ -1,5 +1,6 @@
 """What `decode` leaves out: a file's later frames, its transparency, and how it was saved."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,7 +20,10 @@ from twindex.limits import MAX_PIXELS
 
 _LEAST_METADATA = 32  # bytes; EXIF with only an orientation takes no more
 _TIFF_METADATA = (270, 271, 272, 306, 315, 700, 34665)  # description, camera, date, artist, XMP and EXIF
+_BITS_PER_SAMPLE = 258  # a TIFF tag
 _LOSSY = ("WEBP", "AVIF", "HEIF", "GIF")
+_MOTION_PHOTO = re.compile(rb"Camera:(MotionPhoto|MicroVideo)")  # in XMP
+_FOR_WEB = ("WEBP", "AVIF")
 _USUAL_STEP = 20.0  # a JPEG's at quality 83, for lossy formats that do not tell theirs
 
 
@@ -27,9 +31,12 @@ _USUAL_STEP = 20.0  # a JPEG's at quality 83, for lossy formats that do not tell
 class Header:
     frames: int
     transparent: bool  # it has an alpha channel or a transparent colour, which may be unused
-    deep: bool  # it is decoded with more than 8 bits a sample
+    deep: bool  # it has more than 8 bits a sample
     metadata: bool  # it has EXIF or XMP that says more than which way is up
     step: float  # the mean quantisation step of a JPEG's brightness; 0 if the format is lossless
+    palette: bool  # it has 256 colours at most
+    for_web: bool  # its format is one that pictures are converted to, and that no camera writes
+    attached: bool  # it carries a second view, a gain map or a film clip, none of which is decoded
 
 
 def read_header(file: BinaryIO) -> Header:
@@ -39,8 +46,18 @@ def read_header(file: BinaryIO) -> Header:
         step = sum(tables[min(tables)]) / 64 if tables else _USUAL_STEP * (image.format in _LOSSY)
         metadata = any(len(image.info.get(name) or b"") > _LEAST_METADATA for name in ("exif", "xmp"))
         metadata = metadata or any(tag in getattr(image, "tag_v2", ()) for tag in _TIFF_METADATA)
-        transparent, deep = image.has_transparency_data, image.mode in DEEP_MODES
-        return Header(getattr(image, "n_frames", 1), transparent, deep, metadata, step)
+        deep, palette, for_web = _is_deep(image), image.mode == "P", image.format in _FOR_WEB
+        attached = "mp" in image.info or bool(_MOTION_PHOTO.search(image.info.get("xmp") or b""))
+        frames = getattr(image, "n_frames", 1)
+        return Header(frames, image.has_transparency_data, deep, metadata, step, palette, for_web, attached)
+
+
+def _is_deep(image: ImageFile) -> bool:
+    """Pillow gives colour 8 bits whatever the file holds, so the mode alone does not tell."""
+    if image.format == "PNG":
+        return any(";16" in str(tile.args) for tile in image.tile)
+    bits = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE) or (image.info.get("bit_depth", 8),)
+    return image.mode in DEEP_MODES or max(bits) > 8
 
 
 def decode_frame_by_frame(file: BinaryIO, side: int) -> Iterator[Image.Image]:
