@@ -16,6 +16,7 @@ from tests.support import clustered, contents, noise_picture, saved
 from twindex.copies.comparison import compare
 from twindex.copies.pictures import DecodedFile
 from twindex.deduplication import confirming, sketching
+from twindex.deduplication.paths import KeptFiles
 from twindex.errors import InputError
 from twindex.progress import Progress
 
@@ -328,6 +329,25 @@ def test_another_source_is_checked_whichever_is_the_crop(album, client, tmp_path
         ("c crop.png", "links/c.jpg", "near", True),
     ]
     assert "f broken.png" in "".join(listener.heard)
+
+
+@pytest.mark.parametrize(("changed", "dropped"), [("with it", False), ("unknown", False), ("later", True)])
+def test_a_second_mount_with_its_own_inodes_is_told_from_a_backup(
+    album, tmp_path, monkeypatch, changed, dropped
+):
+    folder, real_stat = album.parent / "album/flat", Path.stat
+    shutil.copy2(folder / "0.png", tmp_path)
+    own = (folder / "0.png").stat()
+    modified = own.st_ctime - 1000
+    times = {"with it": own.st_ctime, "unknown": modified, "later": own.st_ctime + 1000}
+
+    def stat(path, **options):
+        found = real_stat(path, **options)
+        device, time = (-1, times[changed]) if path.parent == tmp_path else (found.st_dev, found.st_ctime)
+        return os.stat_result((*found[:2], device, *found[3:8], modified, time))
+
+    monkeypatch.setattr(Path, "stat", stat)
+    assert KeptFiles(str(folder), ["0.png"]).allow_dropping(str(tmp_path), "0.png") == dropped
 
 
 def test_a_preferred_item_of_another_source_is_not_dropped(album, client, tmp_path):

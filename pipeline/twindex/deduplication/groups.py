@@ -13,7 +13,7 @@ from twindex.deduplication.candidates import NEIGHBOURS, Neighbours, Numbering, 
 from twindex.deduplication.confirming import Confirmer
 from twindex.deduplication.features import near_repeats
 from twindex.deduplication.originals import archive_of, warn_of_unconfirmed
-from twindex.deduplication.paths import identities, is_link
+from twindex.deduplication.paths import KeptFiles, is_link
 from twindex.deduplication.results import Group, Match, Request
 from twindex.deduplication.shared import (
     SharedIndex,
@@ -194,7 +194,9 @@ def _groups(collection: _Collection, groups: list[list[_Member]], source: ImageS
             for match, own in zip(matches, preference, strict=True)
         ]
         if source:
-            drop = _sparing_kept_files(source.root, keys[span], drop)
+            items_dropped = list(zip(keys[span], drop, strict=True))
+            kept = KeptFiles(source.root, [key for key, dropped in items_dropped if not dropped])
+            drop = [dropped and kept.allow_dropping(source.root, key) for key, dropped in items_dropped]
             for at, key in enumerate(keys[span]):
                 if (
                     matches[at] in ("identical", "near")
@@ -218,13 +220,3 @@ def _groups(collection: _Collection, groups: list[list[_Member]], source: ImageS
             )
         )
     return found
-
-
-def _sparing_kept_files(root: str, keys: list[str], drop: list[bool]) -> list[bool]:
-    """Another name for a file that is kept frees nothing, and may be the only real one. So it stays too."""
-    files = [identities(root, key) for key in keys]
-    kept = set().union(*(file for file, dropped in zip(files, drop, strict=True) if not dropped))
-    return [
-        dropped and bool(file and files[0]) and kept.isdisjoint(file)
-        for file, dropped in zip(files, drop, strict=True)
-    ]

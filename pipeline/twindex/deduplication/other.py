@@ -1,7 +1,5 @@
 """The items of another source that have a copy in an index."""
 
-from collections.abc import Hashable
-
 import numpy as np
 
 from twindex.cluster.executor import Executor
@@ -11,7 +9,7 @@ from twindex.deduplication.candidates import NEIGHBOURS, Numbering, find_candida
 from twindex.deduplication.confirming import Confirmer
 from twindex.deduplication.groups import indexed_source
 from twindex.deduplication.originals import Item, warn_of_unconfirmed
-from twindex.deduplication.paths import identities
+from twindex.deduplication.paths import KeptFiles
 from twindex.deduplication.results import Copy, Match, Request
 from twindex.deduplication.shared import best_of_each, column, content_numbers, nearest, share_index
 from twindex.deduplication.sketching import Parts, keys_of, search_part
@@ -113,7 +111,8 @@ def _of_pictures(executor: Executor, index: Index, other: ImageSource, request: 
             drop = (
                 match != "edited"
                 and request.preference(name) >= request.preference(key)
-                and _may_drop(identities(source.root, key), identities(other.root, name), verdict)
+                and (verdict is None or (verdict.covers[0] and verdict.better >= 0))
+                and KeptFiles(source.root, [key]).allow_dropping(other.root, name)
             )
             distance = verdict.distance if verdict else 0.0
             copies.append(Copy(name, key, match, distance, drop, row, bytes(facts.hashes[query]), verdict))
@@ -137,12 +136,6 @@ def _match(verdict: Verdict | None, request: Request) -> Match | None:
     if _is_near(verdict, min(request.threshold, NEAR)):
         return "near"
     return "edited" if request.lists_edit(verdict) else None
-
-
-def _may_drop(indexed: set[Hashable], query: set[Hashable], verdict: Verdict | None) -> bool:
-    """Whether the indexed file is another file than the query's, and at least as good a copy."""
-    covered = verdict is None or (verdict.covers[0] and verdict.better >= 0)
-    return covered and bool(indexed and query) and indexed.isdisjoint(query)
 
 
 def _is_near(verdict: Verdict, limit: float) -> bool:
@@ -171,7 +164,10 @@ def _best_matches(
 
 
 def _of_features(executor: Executor, index: Index, other: FeatureSource, request: Request) -> list[Copy]:
-    snapshot, listing = index.snapshot, other.scan(labelled=False)
+    snapshot, listing = (
+        index.snapshot,
+        other.scan(labelled=False, allow_zeros=index.snapshot.settings.allow_zeros),
+    )
     width = snapshot.manifest.segments[0].array("features").shape[1]
     if other.row_type[0] != width:
         raise InputError(

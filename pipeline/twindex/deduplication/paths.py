@@ -2,8 +2,10 @@
 
 import os
 import posixpath
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from twindex.deduplication.originals import archive_of
 from twindex.locations import is_s3
@@ -20,20 +22,59 @@ def is_link(root: str, key: str) -> bool:
     return not is_s3(root) and os.path.islink(path_of(root, key))  # noqa: PTH114
 
 
-def identities(root: str, key: str) -> set[Hashable]:
-    """Values of which two items share one if they are the same file. Empty if the file cannot be examined.
+class KeptFiles:
+    """Items that stay. Another name for one of their files frees nothing, and may be the only real one."""
 
-    Symbolic links show in the real path. Hard links, and a folder that is mounted twice, show in the inode
+    def __init__(self, root: str, keys: Sequence[str]) -> None:
+        """The first of the `keys` is the keeper."""
+        files = [_examine(root, key) for key in keys]
+        self._has_keeper = files[0] is not None
+        self._identities = {each for file in files if file for each in file.identities}
+        self._by_looks: dict[Hashable, list[os.stat_result]] = defaultdict(list)
+        for file in files:
+            if file and file.status:
+                self._by_looks[file.looks].append(file.status)
+
+    def allow_dropping(self, root: str, key: str) -> bool:
+        """Whether the keeper is there, and this item is surely a file of its own."""
+        file = _examine(root, key)
+        if not (self._has_keeper and file and self._identities.isdisjoint(file.identities)):
+            return False
+        alike = self._by_looks.get(file.looks, ())
+        return not any(file.status and _may_be_mounted_twice(file.status, kept) for kept in alike)
+
+
+class _File(NamedTuple):
+    identities: set[Hashable]  # two items that share one are the same file
+    looks: Hashable = None  # its name, size and time, which any mount shows alike
+    status: os.stat_result | None = None
+
+
+def _examine(root: str, key: str) -> _File | None:
+    """None if the file cannot be examined.
+
+    Symbolic links show in the real path. Hard links, and most second mounts of a folder, show in the inode
     number. The device is left out, as two mounts of one network folder differ in it.
     """
     if is_s3(root):
-        return {path_of(root, key)}
+        return _File({path_of(root, key)})
     path = Path(path_of(root, key))
     member = ""
     if (archive := archive_of(key)) and Path(path_of(root, archive)).is_file():
         path, member = Path(path_of(root, archive)), key[len(archive) :]
     try:
-        status = path.stat()
-        return {(path.resolve(), member), (status.st_ino, status.st_size, member)}
+        status, real = path.stat(), path.resolve()
     except OSError:
-        return set()
+        return None
+    identities: set[Hashable] = {(real, member), (status.st_ino, status.st_size, member)}
+    return _File(identities, (real.name, member, status.st_size, int(status.st_mtime)), status)
+
+
+def _may_be_mounted_twice(one: os.stat_result, other: os.stat_result) -> bool:
+    """For two files that look alike. Some network and FUSE mounts make up their inode numbers.
+
+    A real copy has a change time of its own, even if it kept the modification time. A mount that knows no
+    change time repeats the modification time, and so proves nothing.
+    """
+    changed = {int(one.st_ctime), int(other.st_ctime)}
+    return one.st_dev != other.st_dev and (len(changed) == 1 or int(one.st_mtime) in changed)
