@@ -456,3 +456,15 @@ def test_a_resume_with_another_kind_of_features_copies_the_right_rows(build, tmp
     report = build(tmp_path / "x.npy", tmp_path / "x.twx")
     assert (report.resumed, report.extracted) == (20_000, 0)
     np.testing.assert_array_equal(twindex.open(tmp_path / "x.twx").snapshot.columns.read("features"), rows)
+
+
+@pytest.mark.parametrize("repeated", [b"a", b"new"])
+def test_an_update_refuses_a_repeated_id_whether_or_not_it_is_indexed(build, tmp_path, repeated):
+    def write(ids):
+        with h5py.File(tmp_path / "x.h5", "w") as file:
+            file["x"], file["ids"] = clustered(len(ids)), np.array(ids)
+        return tmp_path / "x.h5"
+
+    build(write([b"a", b"b", b"c"]), tmp_path / "x.twx")
+    with pytest.raises(InputError, match=f"repeated ids: '{repeated.decode()}' occurs 2 times"):
+        build(write([b"a", b"b", b"c", b"new", repeated]), tmp_path / "x.twx")

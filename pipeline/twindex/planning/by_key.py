@@ -36,8 +36,11 @@ def compare_keys(
     `unfinished` is what unfinished runs stored. `blocked` holds the keys of what the scan could not read:
     items, folders and archives. With `rewrite`, even the items that are the same count as different.
     """
-    _refuse_repeated_keys(listed, source)
     match = pc.index_in(listed["key"], items["key"].combine_chunks())
+    times_listed = np.bincount(match.drop_null().to_numpy(), minlength=len(items))
+    # That shows repeats among the stored keys, so only the new ones need the slower test.
+    repeated = times_listed.max(initial=0) > 1
+    _refuse_repeated_keys(listed["key"] if repeated else listed["key"].filter(match.is_null()), source)
     old = items.drop_columns("key").take(match)  # a row of nulls for each new key
     same_stamp = pc.and_(pc.equal(listed["stamp"], old["stamp"]), pc.not_equal(listed["stamp"], _UNKNOWN))
     same_stamp = same_stamp.fill_null(False)
@@ -57,9 +60,7 @@ def compare_keys(
     if not rewrite:
         present = present.filter(pc.or_(pc.invert(same_stamp), relabelled))
 
-    is_missing = np.ones(len(items), bool)
-    is_missing[match.drop_null().to_numpy()] = False
-    differences = concatenated([present, _missing(items.filter(is_missing), blocked)], DIFFERENCES)
+    differences = concatenated([present, _missing(items.filter(times_listed == 0), blocked)], DIFFERENCES)
     had_label = pc.not_equal(old["label"], "").fill_null(False)
     counts = ComparisonCounts(
         differences=len(differences),
@@ -71,9 +72,9 @@ def compare_keys(
     return with_summary(differences, **asdict(counts))
 
 
-def _refuse_repeated_keys(listed: pa.Table, location: str) -> None:
-    if len(pc.unique(listed["key"])) < len(listed):
-        key, count = pc.value_counts(listed["key"]).sort("descending", by="counts")[0].as_py().values()
+def _refuse_repeated_keys(keys: pa.ChunkedArray, location: str) -> None:
+    if len(pc.unique(keys)) < len(keys):
+        key, count = pc.value_counts(keys).sort("descending", by="counts")[0].as_py().values()
         raise InputError(f"{location} has repeated ids: {key!r} occurs {count} times; ids must differ")
 
 

@@ -94,6 +94,10 @@ def _lacking_id(ids: Column, row: int, reason: str) -> InputError:
 
 
 def _texts(values: Array) -> list[str]:
+    if values.dtype.kind == "S":  # decoding them all at once is much faster
+        texts = b"\0".join(values.tolist()).decode(errors="backslashreplace").split("\0")
+        if len(texts) == len(values):
+            return texts
     if values.dtype.kind in "SO":
         # HDF5's own strings cannot hold a NUL, so an export could not write one.
         return [
