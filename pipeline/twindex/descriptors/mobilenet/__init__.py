@@ -56,8 +56,9 @@ class MobileNet:
     def describe(self, pictures: Sequence[Picture]) -> Floats:
         """(n, 1280) features: whole numbers from 0 to 255, in rows about `FEATURE_LENGTH` long."""
         features = np.empty((len(pictures), WIDTH), np.float32)
+        session = _session(self.model)  # once: the lookup may compare all of the model's bytes
         for row, picture in zip(features, pictures, strict=True):
-            embedding = self.embed(picture.image).astype(np.float64)
+            embedding = _embed(session, picture.image).astype(np.float64)
             # Should a component not fit after all, the row is shortened, which keeps its direction.
             unit = max(np.sqrt(np.square(embedding).sum()) / FEATURE_LENGTH, embedding.max() / 255)
             row[:] = np.rint(embedding / (unit or 1))
@@ -69,10 +70,14 @@ class MobileNet:
         Pictures go through one at a time. On one thread that is as fast as a batch, and no picture's
         result can depend on another's.
         """
-        square = image.resize((INPUT_SIDE, INPUT_SIDE), Image.Resampling.BICUBIC)
-        (outputs,) = _session(self.model).run(None, {"pixels": np.asarray(square)[None]})
-        embedding: Floats = outputs[0]
-        return embedding
+        return _embed(_session(self.model), image)
+
+
+def _embed(session: Any, image: Image.Image) -> Floats:
+    square = image.resize((INPUT_SIDE, INPUT_SIDE), Image.Resampling.BICUBIC)
+    (outputs,) = session.run(None, {"pixels": np.asarray(square)[None]})
+    embedding: Floats = outputs[0]
+    return embedding
 
 
 @lru_cache(maxsize=1)
