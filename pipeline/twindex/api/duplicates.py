@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
 from twindex.api.indexes import open as open_index
 from twindex.errors import InputError
+from twindex.limits import MAX_PICTURE_THRESHOLD
 from twindex.locations import Location
 from twindex.progress import Progress
 
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
     from twindex.cluster.base import Client
     from twindex.deduplication.results import Copy, Group
     from twindex.search.index import Index
-
-_MOST_THRESHOLD = 0.5  # for pictures
 
 
 class DuplicatesOptions(TypedDict, total=False):
@@ -101,10 +100,10 @@ def _checked_threshold(threshold: float | None, index: "Index") -> float:
         return NEAR if pictures else 0.0
     if isinstance(threshold, str | os.PathLike):
         raise InputError(f"the threshold must be a number; to check another source, pass other={threshold!r}")
-    if pictures and not 0 <= threshold <= _MOST_THRESHOLD:
+    if pictures and not 0 <= threshold <= MAX_PICTURE_THRESHOLD:
         raise InputError(
-            f"the threshold is {threshold:g}, but must be from 0 (identical files only) to {_MOST_THRESHOLD} "
-            f"for pictures. Leave it out for the default, {NEAR}"
+            f"the threshold is {threshold:g}, but must be from 0 (identical files only) to "
+            f"{MAX_PICTURE_THRESHOLD} for pictures. Leave it out for the default, {NEAR}"
         )
     if not 0 <= threshold < math.inf:
         raise InputError(f"the threshold is {threshold:g}, but must be a distance of 0 or more")

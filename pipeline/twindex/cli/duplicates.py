@@ -18,6 +18,7 @@ from twindex.cli.options import (
 )
 from twindex.cli.text import show, show_csv, show_json, show_table, tell
 from twindex.errors import InputError
+from twindex.limits import MAX_PICTURE_THRESHOLD
 from twindex.wording import counted, quoted
 
 if TYPE_CHECKING:
@@ -78,8 +79,10 @@ def duplicates(
     if other is not None:
         check_order(index, other, "duplicates INDEX OTHER")
     opened, progress = api.open(index), progress_display()
-    if opened.snapshot.manifest.descriptor and (threshold or 0) > 0.5:
-        raise typer.BadParameter("for pictures it is 0.5 at most", param_hint="--threshold")
+    if opened.snapshot.manifest.descriptor and (threshold or 0) > MAX_PICTURE_THRESHOLD:
+        raise typer.BadParameter(
+            f"for pictures it is {MAX_PICTURE_THRESHOLD} at most", param_hint="--threshold"
+        )
     if html is not None:
         check_target(html)
     options: DuplicatesOptions = {"edited": edited, "prefer": prefer or (), "progress": progress}
