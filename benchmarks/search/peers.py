@@ -1,6 +1,7 @@
 """The other libraries: how each form of index is built, saved, opened and called. All use one thread."""
 
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -15,16 +16,16 @@ _POINTS_PER_LIST = 64  # for k-means
 
 
 @dataclass(frozen=True)
-class Form:
+class Form(ABC):
     """One way to build a peer's index. The fields of a subclass are what the library is told."""
 
     module: ClassVar[str]
     shortlists: ClassVar[tuple[int, ...]] = SHORTLISTS
 
     @property
+    @abstractmethod
     def peer(self) -> str:
         """Its row in the tables, which the fastest of that row's forms fills."""
-        raise NotImplementedError
 
     @property
     def name(self) -> str:
@@ -33,14 +34,16 @@ class Form:
     def folder(self, dataset: DataSet) -> Path:
         return dataset.folder / "peers" / re.sub(r"\W+", "-", f"{self.module} {self.name}")
 
+    @abstractmethod
     def build(self, items: np.ndarray) -> object:
-        raise NotImplementedError
+        """The library's index of (n, d) float32 items."""
 
     def save(self, index, folder: Path) -> None:
         index.save(str(folder / "index"))
 
+    @abstractmethod
     def open(self, dataset: DataSet) -> Searcher:
-        raise NotImplementedError
+        """Load the index that was saved for this data set."""
 
 
 @dataclass(frozen=True)
