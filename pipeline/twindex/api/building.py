@@ -109,6 +109,8 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
     given = {name: value for name, value in given.items() if value is not None}
     if "labels" in given and str(given["labels"]) != FOLDERS:
         given["labels"] = absolute(given["labels"]) if str(given["labels"]) != "none" else None
+    for name in {"metadata", "ids"} & given.keys():
+        given[name] = absolute(given[name]) if str(given[name]) != "none" else None
     if isinstance(given.get("descriptor"), str):
         given["descriptor"] = descriptors.anchored(given["descriptor"])
     settings = MethodSettings.checked(**stored | given | _label_columns(stored, given))
@@ -127,7 +129,7 @@ def _label_columns(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, A
     """The stored columns carry over to another label file, and go when no file is used. "" drops one."""
 
     merged, names = stored | given, ("key_column", "label_column")
-    if merged.get("labels") not in (None, FOLDERS):
+    if merged.get("labels") not in (None, FOLDERS) or merged.get("metadata") or merged.get("ids"):
         return {name: None for name in names if merged.get(name) == ""}
     for name in names:
         if given.get(name):

@@ -63,11 +63,24 @@ def index(
         list[str] | None,
         typer.Option(metavar="folders|FILE|none", help="Label items by folder, or from a CSV file."),
     ] = None,
+    metadata: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE|none", help="A CSV or Parquet file of columns to filter by, joined by key."
+        ),
+    ] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE|none", help="The keys of a .npy source's rows, in order."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Leave out the keys that match. May be repeated.")
+    ] = None,
     key_column: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="The label file's column that names the items.")
+        list[str] | None, typer.Option(metavar="NAME", help="The column that names the items.")
     ] = None,
     label_column: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="The label file's column that holds the labels.")
+        list[str] | None, typer.Option(metavar="NAME", help="The column that holds the labels.")
     ] = None,
     allow_zeros: Annotated[
         bool | None,
@@ -109,6 +122,9 @@ def index(
             bits=bits,
             metric=metric,
             labels=_once("--labels", labels),
+            metadata=_once("--metadata", metadata),
+            ids=_once("--ids", ids),
+            exclude=tuple(exclude) if exclude else None,
             key_column=_once("--key-column", key_column),
             label_column=_once("--label-column", label_column),
             allow_zeros=allow_zeros,
@@ -128,7 +144,7 @@ def index(
 def _once(option: str, values: list[str] | None) -> str | None:
     """The value of an option that one might repeat in the hope of using several."""
     if values and len(set(values)) > 1:
-        raise typer.BadParameter(f"give {option} once: an item has one label, from one column of one file")
+        raise typer.BadParameter(f"give {option} once: an index takes only one")
     return values[0] if values else None
 
 

@@ -13,6 +13,7 @@ from twindex.settings.method import MethodSettings
 from twindex.store.columns import Columns
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
+from twindex.store.metadata import Metadata
 from twindex.store.reading import Reader
 
 _SLAB_BYTES = 8 << 20
@@ -27,6 +28,7 @@ class Snapshot:
         self.settings = MethodSettings.checked(**manifest.settings)
         self.models = Models(files, manifest.model, self.settings)
         self.columns = Columns(files, manifest.segments)
+        self.metadata = Metadata(manifest, self.columns)
         self.cosine = self.settings.metric == "cosine"
 
     @cached_property

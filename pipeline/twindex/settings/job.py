@@ -88,6 +88,7 @@ def _anchor(values: dict[str, Any], file: Path) -> None:
     paths = [(values, "source"), (values, "index"), (slurm, "folder")]
     paths += [(values.get("cluster", {}), "dask_report")]
     paths += [] if method.get("labels") in _LABEL_WORDS else [(method, "labels")]
+    paths += [(method, name) for name in ("metadata", "ids") if method.get(name) != "none"]
     paths += [(slurm, "python")] if "/" in slurm.get("python", "") else []
     for table, key in paths:
         if table.get(key) and "://" not in table[key]:

@@ -23,8 +23,14 @@ class MethodSettings(Settings):
     metric: Metric = "l2"
     labels: str | None = None
     """`folders`, or the path of a CSV file. Without it, a feature file's own labels are used."""
+    metadata: str | None = None
+    """The path of a CSV or Parquet file, whose columns are joined to the items by key."""
+    ids: str | None = None
+    """The path of a file that gives the rows of a .npy source their keys."""
+    exclude: tuple[str, ...] = ()
+    """Patterns of the keys to leave out."""
     key_column: str | None = None
-    """The title of the label file's column that names the items. Without it, the file must make it plain."""
+    """The title of the column that names the items. Without it, each table must make that plain."""
     label_column: str | None = None
     """The same for the column of labels."""
     allow_zeros: bool = False
@@ -39,6 +45,7 @@ class MethodSettings(Settings):
         """Whether a model trained under `other` is one that these settings could give."""
         free: dict[str, bool | set[str]] = {"recall": True, "table": {"probed"}}
         free |= {"key_column": True, "label_column": True, "allow_zeros": True}
+        free |= {"metadata": True, "ids": True, "exclude": True}
         if not self.supervised:
             free["labels"] = True
         return self.model_dump(exclude=free) == other.model_dump(exclude=free)

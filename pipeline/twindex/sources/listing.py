@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from xxhash import xxh3_64_intdigest
 
 from twindex.numerics import Array
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 UNKNOWN_STAMP = 0
 """The stamp of an item whose content must be hashed again next time."""
@@ -47,6 +50,7 @@ class Listing:
     stamps: Array  # uint64: while it stays the same, so does the item's content
     links: Array  # bool: reached through a symbolic link
     labels: list[str] | None = None  # "" where an item has none
+    metadata: "pa.Table | None" = None  # a row for each key: the source's other scalar columns
     streams: Array | None = None  # uint64: identifies the compressed tar that holds the item, or is 0
     refused: list[Problem] = field(default_factory=list)  # named like items, but none
     unreadable: list[Problem] = field(default_factory=list)  # for now; a key ending in "/" is a whole folder

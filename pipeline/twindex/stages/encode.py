@@ -92,7 +92,7 @@ def _seal(
 ) -> Segment:
     arrays = arrays | {name: array for written, _ in lists for name, array in written.items()}
     encoded = seal_group(run.files, path, arrays, [sums for _, sums in lists])
-    return Segment(items=segment.items, deleted=segment.deleted, encoded=encoded)
+    return Segment(items=segment.items, deleted=segment.deleted, metadata=segment.metadata, encoded=encoded)
 
 
 def _replaced(segments: list[RawSegment], encoded: dict[int, Segment]) -> list[RawSegment]:

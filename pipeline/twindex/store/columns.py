@@ -8,7 +8,7 @@ import numpy as np
 from twindex.numerics import Array
 from twindex.store.files import Files
 from twindex.store.manifest import RawSegment
-from twindex.store.reading import Reader
+from twindex.store.reading import BlankReader, Reader
 
 _ALIGNMENT = 1 << 14  # no chunk has more rows, so none straddles two segments
 _FEW_ROWS = 256
@@ -32,6 +32,15 @@ def live_rows(files: Files, segment: RawSegment, span: slice = slice(None)) -> A
     deleted = tombstones(files, segment)
     low, high = np.searchsorted(deleted, [start, stop])
     return np.delete(np.arange(start, stop), deleted[low:high] - start)
+
+
+def reader_of(files: Files, segment: RawSegment, name: str) -> Reader:
+    """A reader of one of a segment's arrays, which may be the metadata's `records`."""
+    if name != "records":
+        return Reader(files, segment.array(name))
+    if segment.metadata is None:
+        return BlankReader(files, segment.array("keys"))
+    return Reader(files, segment.metadata.arrays[name])
 
 
 class Columns:
@@ -58,7 +67,7 @@ class Columns:
 
     def readers(self, name: str) -> list[Reader]:
         """A reader of that array in each segment."""
-        return [Reader(self._files, segment.array(name)) for segment in self._segments]
+        return [reader_of(self._files, segment, name) for segment in self._segments]
 
     def read(self, name: str) -> Array:
         """That array's value for every item, in the order of `rows`."""

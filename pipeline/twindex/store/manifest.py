@@ -14,6 +14,7 @@ class RawSegment(Record):
 
     items: ArrayGroup  # keys, stamps, hashes, labels, links and features; for images also sizes
     deleted: ArrayGroup | None = None  # tombstones: the `rows` that were skipped, removed or replaced
+    metadata: ArrayGroup | None = None  # the `records`: see `store.metadata`. None if no row has any
 
     @property
     def rows(self) -> int:
@@ -92,6 +93,7 @@ class Manifest(Record):
     descriptor: ArrayGroup | None  # None for supplied features
     model: Model
     segments: list[Segment]
+    columns: dict[str, str] = {}  # the metadata's names, each with one of `column_types.ARROW_TYPES`
     efforts: list[SearchParameters]
     recall: float  # recall@10 of a sample that took no part in training or tuning
     scanned: float  # share of the items that those queries scanned
@@ -104,5 +106,5 @@ class Manifest(Record):
         groups = [self.descriptor, model.hasher, model.table, model.network, model.reduction]
         groups.append(self.neighbours.group if self.neighbours else None)
         for segment in self.segments:
-            groups += [segment.items, segment.encoded, segment.deleted]
+            groups += [segment.items, segment.encoded, segment.deleted, segment.metadata]
         return list(filter(None, groups))

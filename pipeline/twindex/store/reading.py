@@ -105,5 +105,13 @@ class Reader:
         return body
 
 
+class BlankReader(Reader):
+    """Stands in for a text array that a segment does not store, as all its rows would be empty."""
+
+    def chunks(self, numbers: Array) -> Iterator[tuple[int, Array]]:
+        blank = np.full(self.array.chunk_rows, "", object)
+        return ((number, blank) for number in numbers.tolist())
+
+
 def read_group(files: Files, group: ArrayGroup) -> dict[str, Array]:
     return {name: Reader(files, array).read() for name, array in group.arrays.items()}
