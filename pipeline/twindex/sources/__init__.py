@@ -9,12 +9,13 @@ from twindex.sources.candidates import if_image, may_hold_images, relevant
 from twindex.sources.features import FeatureSource, is_feature_file
 from twindex.sources.files import DANGLING, Entry, Fault, File
 from twindex.sources.kinds import suffix_of
+from twindex.sources.options import NO_OPTIONS, SourceOptions
 from twindex.sources.pathlists import is_path_list
 from twindex.sources.pictures import ImageSource
 from twindex.sources.protocol import Source
 from twindex.sources.trees import open_tree
 
-__all__ = ["FeatureSource", "ImageSource", "Source", "find_source", "open_source"]
+__all__ = ["FeatureSource", "ImageSource", "Source", "SourceOptions", "find_source", "open_source"]
 
 # A dangling link with any other name may have led to a folder of parts: `shards`, but also `shards.v2`.
 _SIDE_FILE_SUFFIX = re.compile(
@@ -23,9 +24,9 @@ _SIDE_FILE_SUFFIX = re.compile(
 )
 
 
-def open_source(location: Location) -> ImageSource | FeatureSource:
+def open_source(location: Location, options: SourceOptions = NO_OPTIONS) -> ImageSource | FeatureSource:
     """The source at a path or an `s3://` URL, of whichever kind it is."""
-    if source := find_source(location):
+    if source := find_source(location, options=options):
         return source
     raise InputError(
         f"{absolute(location)} is not a source. Give a folder of images, a tar or zip archive, "
@@ -33,7 +34,9 @@ def open_source(location: Location) -> ImageSource | FeatureSource:
     )
 
 
-def find_source(location: Location, one_row: bool = False) -> ImageSource | FeatureSource | None:
+def find_source(
+    location: Location, one_row: bool = False, options: SourceOptions = NO_OPTIONS
+) -> ImageSource | FeatureSource | None:
     """None for a file of no known kind. `one_row` lets a 1-D array stand for one row of features."""
     path, dataset = absolute(location), None
     try:
