@@ -62,7 +62,7 @@ def to_records(table: pa.Table) -> tuple[pa.Array, ColumnTypes]:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_dictionary(column.type):
             column = column.cast(column.type.value_type)
-        if kind := _type_name(column):
+        if kind := type_name(column.type):
             while name in _RESERVED or name in types:
                 name += "_"
             types[name] = kind if column.null_count < len(column) or kind != "string" else "empty"
@@ -95,9 +95,11 @@ def from_records(records: Sequence[str], types: Mapping[str, str]) -> pa.Table:
     ).cast(schema)
 
 
-def _type_name(column: pa.ChunkedArray) -> str | None:
+def type_name(kind: pa.DataType) -> str | None:
     """The type as which a column is stored. None if its values are no scalars."""
-    kind, types = column.type, pa.types
+    types = pa.types
+    if types.is_dictionary(kind):
+        return type_name(kind.value_type)
     if types.is_timestamp(kind):
         return "timestamp_utc" if kind.tz else "timestamp"
     if types.is_decimal(kind):
@@ -107,10 +109,10 @@ def _type_name(column: pa.ChunkedArray) -> str | None:
         "bool": [types.is_boolean],
         "uint64": [types.is_uint64],
         "int64": [types.is_integer],
-        "float64": [types.is_float64],
+        "float64": [types.is_float64, types.is_duration],
         "float32": [types.is_floating],
         "date": [types.is_date],
-        "string": [types.is_string, types.is_large_string, types.is_string_view, types.is_temporal],
+        "string": [types.is_string, types.is_large_string, types.is_string_view, types.is_time],
     }
     return next((name for name, some in tests.items() if any(test(kind) for test in some)), None)
 
@@ -122,6 +124,8 @@ def _members(name: str, column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
         escaped = pa.array(map(json.encoder.encode_basestring, distinct.dictionary.to_pylist()), _TEXT)
         quoted = pa.chunked_array([escaped.take(distinct.indices)])
     else:
+        if pa.types.is_duration(column.type):
+            column = pc.divide(column, pa.scalar(1, pa.duration("s")))
         values = column.cast(ARROW_TYPES[kind], safe=False)  # which drops nanoseconds
         if pa.types.is_floating(values.type):
             values = pc.if_else(pc.is_nan(values), None, values)

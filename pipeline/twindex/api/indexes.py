@@ -60,7 +60,7 @@ def gc(
 def export(
     index: Location, file: Location, *, overwrite: bool = False, progress: Progress | None = None
 ) -> int:
-    """Write the current version's keys, labels, codes and features as HDF5, and return the item count."""
+    """Write the current version's items to a `.parquet` or `.h5` file, and return how many there are."""
     from twindex.store.export import export
 
     if is_s3(target := absolute(file)):

@@ -11,12 +11,12 @@ from twindex.cli.text import counted, show
 
 def export(
     index: IndexPath,
-    file: Annotated[str, typer.Argument(metavar="FILE.h5", help="The HDF5 file to write.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The .parquet or .h5 file to write.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write the keys, labels, codes and features to an HDF5 file, which can itself be indexed."""
+    """Write every item's key, label, code, vector and features to a file; to Parquet, its metadata too."""
     from twindex.api import export
 
-    check_order(index, file, "export INDEX FILE.h5")
+    check_order(index, file, "export INDEX FILE")
     items = export(index, file, overwrite=overwrite, progress=progress_display())
     show(f"Wrote {counted(items, 'item')} to {file}.")

@@ -26,5 +26,7 @@ def info(index: IndexPath, as_json: AsJson = False) -> None:
         "Segments": str(facts["segments"]),
         "Size": megabytes(facts["bytes"]),
     }
+    if facts["columns"]:
+        lines["Metadata"] = ", ".join(f"{name} ({kind})" for name, kind in facts["columns"].items())
     for title, value in lines.items():
         show(f"{title:<10} {value}")

@@ -15,6 +15,7 @@ _TITLES = {
     "download": "Downloading weights, kB",
     "vocabulary": "Fitting the descriptor",
     "labelling": "Matching labels",
+    "metadata": "Matching metadata",
     "compare": "Comparing keys",
     "fingerprint": "Comparing content",
     "plan": "Planning",

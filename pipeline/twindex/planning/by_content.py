@@ -33,6 +33,7 @@ class PlanCounts:
     changed: int
     renamed: int
     removed: int
+    annotated: int  # items of which only the metadata changes; they are not among the changed
     rows: int  # of the plan
     new_rows: int  # to be written
     to_extract: int  # new rows whose features must be made
@@ -70,6 +71,7 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
         Action.ADD: ~indexed,
         Action.CHANGE: ~unreadable & (~same_content | items["relabelled"].to_numpy()),
         Action.REWRITE: np.full(len(items), stored.rewrite),
+        Action.ANNOTATE: items["new_metadata"].to_numpy(),
     }
     action = np.select(list(rules.values()), list(rules), Action.RESTAMP).astype(np.int8)
     renamed, originals = _renames(items, action == Action.ADD, (action == Action.REMOVE) & ~unreadable)
@@ -95,6 +97,7 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
         changed=total[Action.CHANGE],
         renamed=len(renamed),
         removed=total[Action.REMOVE] - len(renamed),
+        annotated=total[Action.ANNOTATE],
         rows=len(items),
         new_rows=len(sources),
         to_extract=int((sources == NO_ROW).sum()),

@@ -21,6 +21,8 @@ class ComparisonCounts:
     labels: list[str]  # up to two different ones from each partition
     labelled_before: int  # items that stay and had a label
     labels_lost: int  # those of them that now have none
+    had_metadata: int  # likewise for metadata
+    metadata_lost: int
 
 
 def compare_keys(
@@ -48,28 +50,40 @@ def compare_keys(
         pc.not_equal(listed["label"], old["label"]), pc.not_equal(listed["link"], old["link"])
     )
     relabelled = relabelled.fill_null(False)
+    new_metadata = pc.not_equal(listed["metadata"], old["metadata"]).fill_null(False)
     columns = [
         *listed.columns,
         pc.if_else(same_stamp, old["hash"], _hashes_from_unfinished(listed, unfinished)),
         old["hash"],
         old["row"].fill_null(NO_ROW),
         relabelled,
+        new_metadata,
         np.zeros(len(listed), bool),
     ]
     present = pa.table(columns, DIFFERENCES)
     if not rewrite:
-        present = present.filter(pc.or_(pc.invert(same_stamp), relabelled))
+        present = present.filter(pc.or_(pc.invert(same_stamp), pc.or_(relabelled, new_metadata)))
 
     differences = concatenated([present, _missing(items.filter(times_listed == 0), blocked)], DIFFERENCES)
-    had_label = pc.not_equal(old["label"], "").fill_null(False)
     counts = ComparisonCounts(
         differences=len(differences),
         unhashed=present["hash"].null_count,
         labels=[label for label in pc.unique(listed["label"])[:3].to_pylist() if label][:2],
-        labelled_before=pc.sum(had_label, min_count=0).as_py(),
-        labels_lost=pc.sum(pc.and_(had_label, pc.equal(listed["label"], "")), min_count=0).as_py(),
+        labelled_before=_count(pc.not_equal(old["label"], "")),
+        labels_lost=_count_lost(old["label"], listed["label"]),
+        had_metadata=_count(pc.not_equal(old["metadata"], "")),
+        metadata_lost=_count_lost(old["metadata"], listed["metadata"]),
     )
     return with_summary(differences, **asdict(counts))
+
+
+def _count(marked: pa.ChunkedArray) -> int:
+    return int(pc.sum(marked, min_count=0).as_py())
+
+
+def _count_lost(old: pa.ChunkedArray, new: pa.ChunkedArray) -> int:
+    """How many texts have become empty."""
+    return _count(pc.and_(pc.not_equal(old, ""), pc.equal(new, "")))
 
 
 def _refuse_repeated_keys(keys: pa.ChunkedArray, location: str) -> None:
@@ -100,7 +114,7 @@ def _missing(items: pa.Table, blocked: Collection[str]) -> pa.Table:
         return bool(key)
 
     count = len(items)
-    columns = {name: items[name] for name in ("key", "label", "link", "hash")} | {
+    columns = {name: items[name] for name in ("key", "label", "metadata", "link", "hash")} | {
         "stamp": np.full(count, UNKNOWN_STAMP, np.uint64),
         "place": pa.nulls(count, pa.large_binary()),
         "stream": np.zeros(count, np.uint64),
@@ -108,6 +122,7 @@ def _missing(items: pa.Table, blocked: Collection[str]) -> pa.Table:
         "old_hash": items["hash"],
         "old_row": items["row"],
         "relabelled": np.zeros(count, bool),
+        "new_metadata": np.zeros(count, bool),
         "unreadable": [is_blocked(key) for key in items["key"].to_pylist()]
         if blocked
         else np.zeros(count, bool),

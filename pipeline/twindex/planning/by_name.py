@@ -1,4 +1,4 @@
-"""Joining a label file's rows to the items, which must first be in the same partition as their rows.
+"""Joining the rows of a label or metadata file to the items, which must be in the same partition as they.
 
 A row's name fits only items with the same file name, or `name_group`. If it names a folder too, the item lies
 in a folder of that name. So partitions go by both, which spreads a collection of `1/cover.png`, `2/cover.png`
@@ -10,10 +10,14 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from twindex.column_types import merged_record
 from twindex.numerics import Array
 from twindex.planning.tables import text_hashes, with_columns, with_summary
 from twindex.sources.labels import LabelRow, match_labels, name_group
+from twindex.sources.metadata import match_rows
+from twindex.sources.names import spelled
 
 LABEL_ROWS = pa.schema({"line": pa.int64(), "key": pa.large_string(), "label": pa.large_string()})
 
@@ -54,6 +58,26 @@ def label_items(listed: pa.Table, rows: pa.Table, path: str, root: str) -> pa.Ta
         labelled=any(labels),
         unmatched=len(unmatched),
         first_unmatched=unmatched[:1],
+        first_items=[(listed["position"][0].as_py(), keys[0])] if keys else [],
+    )
+
+
+def annotate_items(listed: pa.Table, rows: pa.Table, path: str, root: str) -> pa.Table:
+    """The LISTED items with the values of their METADATA_ROWS, which win over those that the source gave."""
+    listed, rows = listed.sort_by("position"), rows.sort_by("line")
+    keys = listed["key"].to_pylist()
+    row_of_key, unmatched = match_rows(rows, keys, path, root)
+    given = rows.select(["label", "metadata"]).take(pa.array(row_of_key, mask=row_of_key < 0))
+    labels, records = given["label"].fill_null(""), given["metadata"].fill_null("")
+    if pc.any(pc.not_equal(listed["metadata"], "")).as_py():
+        records = list(map(merged_record, listed["metadata"].to_pylist(), records.to_pylist()))
+    return with_summary(
+        with_columns(
+            listed, label=pc.if_else(pc.equal(labels, ""), listed["label"], labels), metadata=records
+        ),
+        matched=len(rows) - len(unmatched),
+        unmatched=len(unmatched),
+        first_unmatched=[(row["line"], spelled(row["key"])) for row in rows.take(unmatched[:1]).to_pylist()],
         first_items=[(listed["position"][0].as_py(), keys[0])] if keys else [],
     )
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from twindex.errors import DamageError
 from twindex.numerics import Array
-from twindex.planning.tables import CONTENTS, STORED, concatenated, hash_column
-from twindex.store.columns import first_rows, live_rows, take_rows
+from twindex.planning.tables import CONTENTS, STORED, blanks, concatenated, hash_column
+from twindex.store.columns import first_rows, live_rows, reader_of, take_rows
 from twindex.store.files import Files
 from twindex.store.leftovers import UnfinishedSegment
 from twindex.store.manifest import RawSegment
@@ -93,4 +93,7 @@ def _read_span(stored: StoredRows, number: int, span: slice) -> pa.Table:
         for name in ("keys", "labels", "links", "stamps", "hashes")
     )
     rows = stored.firsts[number] + np.arange(span.start, span.stop)
-    return pa.table([keys, labels, links, stamps, hash_column(hashes), rows], STORED)
+    records = blanks(len(rows))
+    if number < len(stored.segments) and stored.segments[number].metadata:
+        records = reader_of(stored.files, stored.segments[number], "records").read(span)
+    return pa.table([keys, labels, links, stamps, hash_column(hashes), records, rows], STORED)

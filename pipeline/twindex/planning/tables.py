@@ -20,6 +20,7 @@ LISTED = pa.schema(
     {
         "key": pa.large_string(),
         "label": pa.large_string(),  # "" for none
+        "metadata": pa.large_string(),  # a record, as in `twindex.column_types`
         "link": pa.bool_(),  # reached through a symbolic link
         "stamp": pa.uint64(),  # while it stays the same, so does the content
         "place": pa.large_binary(),  # what the source needs to read the item
@@ -36,6 +37,7 @@ STORED = pa.schema(
         "link": pa.bool_(),
         "stamp": pa.uint64(),
         "hash": HASH,
+        "metadata": pa.large_string(),
         "row": pa.int64(),
     }
 )
@@ -51,6 +53,7 @@ DIFFERENCES = pa.schema(
         ("old_hash", HASH),
         ("old_row", pa.int64()),  # in the current version, or NO_ROW
         ("relabelled", pa.bool_()),  # its label differs, or whether it is reached through a link
+        ("new_metadata", pa.bool_()),  # its record differs
         ("unreadable", pa.bool_()),
     ]
 )
@@ -78,9 +81,15 @@ class Action(IntEnum):
     REMOVE = 4
     RESTAMP = 5  # only its stamp has changed
     KEEP = 6  # it cannot be read now, so whatever the index has of it stays
+    ANNOTATE = 7  # only its metadata has changed, and perhaps its stamp
 
 
 WRITES_A_ROW = (Action.ADD, Action.RENAME, Action.CHANGE, Action.REWRITE)
+
+
+def blanks(count: int) -> pa.Array:
+    """A column of empty texts."""
+    return pa.repeat(pa.scalar("", pa.large_string()), count)
 
 
 def with_actions(plan: pa.Table, actions: tuple[Action, ...]) -> pa.Table:
@@ -95,7 +104,8 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
     """The table with some of its columns replaced."""
     for name, values in columns.items():
         field = table.field(name)
-        table = table.set_column(table.column_names.index(name), field, pa.array(values, field.type))
+        column = values if isinstance(values, pa.ChunkedArray) else pa.array(values, field.type)
+        table = table.set_column(table.column_names.index(name), field, column)
     return table
 
 

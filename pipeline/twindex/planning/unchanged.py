@@ -36,13 +36,12 @@ def inputs_digest(source: str, settings: MethodSettings, labels_stamp: int) -> i
     return stamp_of(VERSION, source, settings, labels_stamp)
 
 
-def label_file_stamp(settings: MethodSettings) -> int:
-    """The label file's stamp, or any number that differs from run to run if it cannot be trusted."""
-    if settings.labels in (None, FOLDERS):
-        return 0
+def side_files_stamp(settings: MethodSettings) -> int:
+    """A hash of the label and metadata files' stamps. It differs from run to run if one cannot be trusted."""
+    paths = [path for path in (settings.labels, settings.metadata) if path and path != FOLDERS]
     with suppress(OSError):  # reading it reports that
-        if (stamp := open_tree(str(settings.labels)).file("").stamp) != UNKNOWN_STAMP:
-            return stamp
+        if UNKNOWN_STAMP not in (stamps := [open_tree(path).file("").stamp for path in paths]):
+            return stamp_of(stamps)
     return secrets.randbits(64)
 
 

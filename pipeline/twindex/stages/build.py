@@ -27,11 +27,12 @@ class Build:
     files: Files
     old: Manifest | None  # the version that the run starts from
     settings: MethodSettings
-    labels_stamp: int = 0  # the label file's, from before it was read
+    labels_stamp: int = 0  # of the label and metadata files, from before they were read
     label_groups: set[str] | None = None  # see `sources.labels.probe_groups`; None without a label file
     allow_removals: bool = False
     pretrained: "MobileNet | None" = None  # if the run needs it, and the index does not hold it yet
     upgrade: bool = False  # see `stages.upgrade`
+    metadata_groups: set[str] | None = None  # like `label_groups`, for the metadata file
     writer: Run | None = None  # None in a dry run, which writes nothing
 
     @property

@@ -8,9 +8,8 @@ from twindex.stages.build import Build, Segments
 from twindex.store import manifest
 from twindex.store.compaction import ItemSpan, copy_shard
 from twindex.store.manifest import RawSegment
-from twindex.store.records import FileSums, StoredArray
-from twindex.store.runs import Run
-from twindex.store.writing import seal_group
+from twindex.store.records import StoredArray
+from twindex.store.segments import plan_records, seal_segment
 
 
 def compact(build: Build, segments: Segments, due: list[int]) -> Segments:
@@ -39,6 +38,8 @@ def compact(build: Build, segments: Segments, due: list[int]) -> Segments:
             for name, array in like.items()
             if name != "signatures"  # format 1 stored these thumbnails, and nothing reads them now
         }
+        if any(records[number].metadata for number in due_with_items):
+            arrays |= plan_records(path, rows, step)
         sums = []
         for shard in range(arrays["keys"].shard_count):
             span = arrays["keys"].shard_span(shard)
@@ -46,14 +47,10 @@ def compact(build: Build, segments: Segments, due: list[int]) -> Segments:
             sums.append(
                 executor.submit("compact", copy_shard, build.run, *job, weight=span.stop - span.start)
             )
-        merged.append(executor.submit("compact-seal", _seal, build.run, path, arrays, sums))
+        merged.append(executor.submit("compact-seal", seal_segment, build.files, path, arrays, sums))
     return Segments.of(
         executor.submit("compact-segments", _replaced, segments.pending, set(due), merged), executor
     )
-
-
-def _seal(run: Run, path: str, arrays: dict[str, StoredArray], sums: list[FileSums]) -> RawSegment:
-    return RawSegment(items=seal_group(run.files, path, arrays, sums))
 
 
 def _replaced(segments: list[RawSegment], due: set[int], merged: list[Pending]) -> list[RawSegment]:

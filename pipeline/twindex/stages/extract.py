@@ -31,7 +31,8 @@ from twindex.store.leftovers import ShardReceipt, find_receipt, write_receipt
 from twindex.store.manifest import Changes, RawSegment
 from twindex.store.records import TEXT, FileSums, StoredArray
 from twindex.store.runs import Run
-from twindex.store.writing import Values, seal_group, write_group, write_or_keep_shard, write_shards
+from twindex.store.segments import plan_records, seal_segment
+from twindex.store.writing import Values, write_group, write_or_keep_shard, write_shards
 from twindex.version import VERSION
 
 _NAMING_ARRAYS = {"keys": ((), TEXT), "labels": ((), TEXT), "stamps": ((), "uint64"), "links": ((), "bool")}
@@ -58,6 +59,7 @@ class _Target:
     segment_rows: int
     shard_rows: int
     uses_gpus: bool
+    has_metadata: bool
 
     def path(self, segment: int) -> str:
         return self.run.data(f"items-{segment}" if segment else "items")
@@ -67,7 +69,7 @@ class _Target:
         return {
             name: StoredArray.plan(f"{self.path(segment)}/{name}", (rows, *shape), dtype, self.shard_rows)
             for name, (shape, dtype) in (_NAMING_ARRAYS | self.describer.arrays).items()
-        }
+        } | (plan_records(self.path(segment), rows, self.shard_rows) if self.has_metadata else {})
 
 
 def select_new_rows(build: Build, plan: Plan, rows: Partitions) -> Partitions:
@@ -89,8 +91,9 @@ def extract(build: Build, plan: Plan, new_rows: Partitions) -> tuple[list[Pendin
     step = min(describer.batch_rows(rows), segment_rows)
     batches = cut_batches(executor, "plan", new_rows, step)
     routing = Routing(executor, isinstance(describer.descriptor, Neural) and plan.counts.to_extract > 0)
+    options = routing.uses_gpus, bool(plan.columns)
     target = executor.share(
-        "plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step, routing.uses_gpus)
+        "plan-target", _Target(build.run, describer, cosine, rows, segment_rows, step, *options)
     )
 
     receipts: list[list[Pending]] = [[] for _ in range(0, rows, segment_rows)]  # by segment
@@ -183,6 +186,7 @@ def _write_shard(
     naming = {
         "keys": keys,
         "labels": items["label"].to_pylist(),
+        "records": items["metadata"].to_numpy(),
         "stamps": np.where(failed, np.uint64(UNKNOWN_STAMP), items["stamp"].to_numpy()),
         "links": items["link"].to_numpy(),
     }
@@ -232,12 +236,11 @@ def _seal(target: _Target, segment: int, results: list[list[tuple[int, ShardRece
     run, receipts = target.run, _receipts_of(segment, results)
     skipped = np.array([row for receipt in receipts for row in receipt.skipped], np.int64)
     sums = [receipt.sums for receipt in receipts]
-    return RawSegment(
-        items=seal_group(run.files, target.path(segment), target.arrays(segment), sums),
-        deleted=write_group(run.files, run.data(f"skipped-{segment}"), {"rows": skipped})
-        if len(skipped)
-        else None,
-    )
+    sealed = seal_segment(run.files, target.path(segment), target.arrays(segment), sums)
+    if not len(skipped):
+        return sealed
+    deleted = write_group(run.files, run.data(f"skipped-{segment}"), {"rows": skipped})
+    return sealed.model_copy(update={"deleted": deleted})
 
 
 def _total(segment: int, results: list[list[tuple[int, ShardReceipt]]]) -> Extracted:

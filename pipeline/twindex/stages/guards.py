@@ -16,7 +16,7 @@ _FEWEST_GUARDED = 10
 
 
 def guard_losses(build: Build, plan: Plan, changes: Changes) -> None:
-    """Refuse to remove many of the items, or the labels of many."""
+    """Refuse to remove many of the items, or the labels or metadata of many."""
     old, labels, source = build.old, build.settings.labels, plan.found.source.location
     if old is None or build.allow_removals:
         return
@@ -26,6 +26,7 @@ def guard_losses(build: Build, plan: Plan, changes: Changes) -> None:
             f"changed. Check that {source} is the right source and is mounted; if so, add --allow-removals"
         )
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
+    on_purpose |= labels is None and _drops_metadata_file(build)  # which may have given the labels
     lost = plan.compared.labels_lost + plan.counts.labels_lost
     labelled = plan.compared.labelled_before + plan.counts.labelled_renames
     if not on_purpose and _too_many(lost, labelled):
@@ -33,6 +34,13 @@ def guard_losses(build: Build, plan: Plan, changes: Changes) -> None:
             f"this run would remove the labels of {lost:,} of {labelled:,} "
             f"labelled items, so nothing was changed. Check that {source if labels is None else labels} "
             "is complete; if so, add --allow-removals"
+        )
+    metadata, compared = build.settings.metadata, plan.compared
+    if not _drops_metadata_file(build) and _too_many(compared.metadata_lost, compared.had_metadata):
+        raise InputError(
+            f"this run would remove the metadata of {compared.metadata_lost:,} of the "
+            f"{compared.had_metadata:,} items that have any, so nothing was changed. Check that "
+            f"{metadata or source} is complete; if so, add --allow-removals"
         )
 
 
@@ -71,6 +79,10 @@ def nothing_to_index(found: Scan, problems: list[Problem]) -> InputError:
             f"The first is {problems[0].key}: {problems[0].reason}"
         )
     return InputError(" ".join([f"{message}.", *found.remarks]).rstrip("."))
+
+
+def _drops_metadata_file(build: Build) -> bool:
+    return bool(build.old and build.old.settings.get("metadata") and not build.settings.metadata)
 
 
 def _too_many(lost: int, total: int) -> bool:

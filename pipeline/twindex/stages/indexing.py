@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from twindex.column_types import ColumnTypes
 from twindex.errors import InputError
 from twindex.numerics.tasks import Pending
 from twindex.search.recall import can_reuse_neighbours
@@ -30,6 +31,8 @@ class NextVersion:
     descriptor: ArrayGroup | None
     segments: Segments
     changes: Changes
+    columns: ColumnTypes
+    annotated: int = 0  # items with new metadata alone, which are no reason to train
 
 
 def index_segments(build: Build, version: NextVersion, reason: str | None = None) -> tuple[Manifest, bool]:
@@ -114,7 +117,8 @@ def _draft(
         "source": version.source,
         "settings": build.settings.model_dump(mode="json"),
         "items": version.segments.items,
-        "changes": version.changes,
+        "changes": version.changes + Changes(changed=version.annotated),
+        "columns": version.columns,
         "feature_kind": version.feature_kind,
         "descriptor": version.descriptor,
     }

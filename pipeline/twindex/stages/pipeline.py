@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from twindex.column_types import merged_types
 from twindex.errors import InputError, StoreError
 from twindex.images.isolation import CRASHES
 from twindex.planning.by_content import PlanCounts
@@ -19,6 +20,7 @@ from twindex.stages.fingerprint import fingerprint
 from twindex.stages.guards import check_labels, check_readable, guard_losses, nothing_to_index
 from twindex.stages.indexing import NextVersion, index_segments
 from twindex.stages.labels import count_unmatched, join_labels
+from twindex.stages.metadata import join_metadata
 from twindex.stages.partitions import Partitions, total_summary
 from twindex.stages.plan import Plan, choose_actions
 from twindex.stages.report import Compaction, Report
@@ -54,10 +56,11 @@ def run_build(build: Build, source: Source) -> Report:
     )
     report = _report(build, plan, extracted)
 
-    if extracted.changes != Changes() or _has_new_settings(build, plan):
+    if extracted.changes != Changes() or plan.counts.annotated or _has_new_settings(build, plan):
         segments = compact(build, segments, due_after_update(segments.records))
         descriptor = store_descriptor(build, plan.describer)
-        version = NextVersion(source.location, plan.describer.kind, descriptor, segments, extracted.changes)
+        contents = segments, extracted.changes, plan.columns, plan.counts.annotated
+        version = NextVersion(source.location, plan.describer.kind, descriptor, *contents)
         manifest, trained = index_segments(build, version)  # train, encode, write the lists, calibrate
         _publish(build, manifest)
         report = replace(
@@ -86,6 +89,8 @@ def _plan_update(build: Build, source: Source) -> tuple[Plan, Partitions]:
     if build.label_groups is not None and found.items:
         rows = join_labels(build, found, rows, build.label_groups)
         found.unmatched_labels = count_unmatched(build, found, rows)
+    if build.metadata_groups is not None and found.items:
+        rows = join_metadata(build, found, rows, build.metadata_groups)
     describer = choose_describer(build, found, rows)
     remark_on_model(build, describer.descriptor)
 
@@ -105,7 +110,10 @@ def _plan_update(build: Build, source: Source) -> tuple[Plan, Partitions]:
     rows = choose_actions(build, source, rows, compared.differences, stored)
     summary = total_summary(build.executor, "plan", rows)
     unreadable += map(Problem._make, summary.pop("zeroed"))
-    return Plan(found, describer, stored, compared, PlanCounts(**summary), unreadable), rows
+    counts, columns = PlanCounts(**summary), found.columns
+    if build.old and (counts.hidden or unreadable or not found.items):  # those items keep their values
+        columns = merged_types([columns, build.old.columns])
+    return Plan(found, describer, stored, compared, counts, unreadable, columns), rows
 
 
 def preview_build(build: Build, source: Source) -> Report:
@@ -135,7 +143,7 @@ def run_compaction(build: Build) -> Compaction:
         carry_scan_over(build.files, old, old)  # which erases the names of skipped files
         return Compaction(old.version, old.items, len(records), 0, published=False, trained=False)
     segments = compact(build, Segments(records, build.executor.share("compact-segments", records)), due)
-    version = NextVersion(old.source, old.feature_kind, old.descriptor, segments, Changes())
+    version = NextVersion(old.source, old.feature_kind, old.descriptor, segments, Changes(), old.columns)
     manifest, trained = index_segments(build, version, reason)
     _publish(build, manifest)
     carry_scan_over(build.files, old, manifest)
@@ -145,7 +153,7 @@ def run_compaction(build: Build) -> Compaction:
 
 def _has_new_settings(build: Build, plan: Plan) -> bool:
     """Whether an update needs a new version even if no item has changed."""
-    if drops_reduced_cosine(build):
+    if drops_reduced_cosine(build) or (build.old and build.old.columns != plan.columns):
         return True
     old, new = build.old, (plan.found.source.location, plan.describer.kind, build.settings)
     return old is not None and (old.source, old.feature_kind, build.old_settings) != new
@@ -174,6 +182,7 @@ def _leave_hints(
 
 def _report(build: Build, plan: Plan, extracted: Extracted) -> Report:
     before, changes, found = Report.of(build.old, build.executor.stages), extracted.changes, plan.found
+    changes += Changes(changed=plan.counts.annotated)
     return replace(
         before,
         items=before.items + changes.added - changes.removed,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from twindex.column_types import ColumnTypes
 from twindex.planning.by_content import PlanCounts, decide, wanted_contents
 from twindex.planning.by_key import ComparisonCounts
 from twindex.planning.stored import read_contents
@@ -27,6 +28,7 @@ class Plan:
     compared: ComparisonCounts
     counts: PlanCounts
     unreadable: list[Problem]  # items that were listed, but whose content cannot be had this time
+    columns: ColumnTypes  # of the next version's metadata
 
 
 def choose_actions(

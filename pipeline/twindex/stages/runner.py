@@ -7,7 +7,7 @@ from functools import partial
 
 from twindex.cluster.executor import Executor
 from twindex.errors import StoreError
-from twindex.planning.unchanged import inputs_digest, label_file_stamp, matching_scan
+from twindex.planning.unchanged import inputs_digest, matching_scan, side_files_stamp
 from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.sources import Source
 from twindex.sources.labels import probe_groups
@@ -31,7 +31,7 @@ def build_index(
     upgrade: bool = False,
 ) -> Report:
     """Create an index, or bring it up to date from `old`, its current version."""
-    labels_stamp = label_file_stamp(settings)
+    labels_stamp = side_files_stamp(settings)
     if old and not upgrade:
         with executor.stage("scan"):
             last = matching_scan(files, source, old, inputs_digest(source.location, settings, labels_stamp))
@@ -53,6 +53,11 @@ def build_index(
     label_groups = None
     if settings.labels and settings.labels != FOLDERS:
         label_groups = probe_groups(settings.labels, settings.key_column, settings.label_column)
+    metadata_groups = None
+    if settings.metadata:
+        from twindex.sources import metadata
+
+        metadata_groups = metadata.probe_groups(settings.metadata)
     executor.warm()  # so that the workers start while this process imports the stages
     from twindex.stages.pipeline import preview_build, run_build
     from twindex.stages.pretrained import settle_descriptor
@@ -61,6 +66,7 @@ def build_index(
     build = Build(
         executor, files, old, settings, labels_stamp, label_groups, allow_removals, pretrained, upgrade
     )
+    build = replace(build, metadata_groups=metadata_groups)
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from twindex.column_types import ColumnTypes, merged_types, to_records
 from twindex.numerics.tasks import Pending
-from twindex.planning.tables import LISTED, concatenated, with_columns, with_summary
+from twindex.planning.tables import LISTED, blanks, concatenated, with_columns, with_summary
 from twindex.settings.method import FOLDERS
 from twindex.sources import Source
 from twindex.sources.labels import folder_labels
@@ -36,6 +37,7 @@ class Scan:
     remarks: list[str]  # what the user was told, which a run with no change says again
     stamp_sum: int | None  # see `planning.unchanged`; None if some file's stamp cannot be trusted
     archives: set[str]  # the archive hints that are still of use
+    columns: ColumnTypes  # of the metadata
     unmatched_labels: int = 0  # rows of the label file that name no item
 
 
@@ -81,6 +83,7 @@ def scan(build: Build, source: Source) -> tuple[Scan, Partitions]:
         ],
         stamp_sum=None if total["untrusted"] else total["stamp_sum"] % 2**64,
         archives=set(total["cached"]),
+        columns=merged_types(total["columns"]),
     )
     for remark in found.remarks:
         build.say(remark)
@@ -102,9 +105,11 @@ def _list_part(shared: SharedSource, cursor: Cursor, options: ListingOptions, by
     count = len(listing.keys)
     labels = folder_labels(listing.keys) if by_folder else listing.labels
     places = shared.source.pack_places(listing.places)
+    records, types = to_records(listing.metadata) if listing.metadata else (blanks(count), {})
     columns = {
         "key": listing.keys,
-        "label": labels or pa.repeat(pa.scalar("", pa.large_string()), count),
+        "label": labels or blanks(count),
+        "metadata": records,
         "link": listing.links,
         "stamp": listing.stamps,
         "place": places,
@@ -115,6 +120,7 @@ def _list_part(shared: SharedSource, cursor: Cursor, options: ListingOptions, by
         pa.table(columns, LISTED),
         **{name: getattr(listing, name) for name in _SUMMARY},
         items=count,
+        columns=[types],
         left_out=[listing.left_out],
         untrusted=not listing.stamps_trusted,
         some_files=list(map(shared.source.file_of, places[:: max(1, count // _KNOWN_FILES)])),

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from twindex.store import manifest
-from twindex.store.columns import live_rows
+from twindex.store.columns import live_rows, reader_of
 from twindex.store.manifest import RawSegment, Segment
-from twindex.store.reading import Reader
 from twindex.store.records import FileSums, StoredArray
 from twindex.store.runs import Run
 from twindex.store.stamps import read_newer_stamps
@@ -65,7 +64,7 @@ def copy_shard(
     for piece in pieces:
         segment = segments[piece.segment]
         rows = live_rows(run.files, segment)[piece.items]
-        part = {name: Reader(run.files, segment.array(name)).take(rows) for name in arrays}
+        part = {name: reader_of(run.files, segment, name).take(rows) for name in arrays}
         parts.append(part | {"stamps": read_newer_stamps(run.files, segment).applied(rows, part["stamps"])})
     columns = {name: np.concatenate([part[name] for part in parts]) for name in arrays}
     return write_shards(run.files, arrays, shard, columns)

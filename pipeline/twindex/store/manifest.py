@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from pydantic import Field
+
 from twindex.store.records import ArrayGroup, Record, StoredArray
 
 MAX_SEGMENT_ROWS = 1 << 22
@@ -93,7 +95,7 @@ class Manifest(Record):
     descriptor: ArrayGroup | None  # None for supplied features
     model: Model
     segments: list[Segment]
-    columns: dict[str, str] = {}  # the metadata's names, each with one of `column_types.ARROW_TYPES`
+    columns: dict[str, str] = Field(default_factory=dict)  # the metadata's, as `ColumnTypes`
     efforts: list[SearchParameters]
     recall: float  # recall@10 of a sample that took no part in training or tuning
     scanned: float  # share of the items that those queries scanned

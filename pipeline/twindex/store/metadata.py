@@ -1,7 +1,7 @@
 """Reading a version's metadata.
 
 A segment's metadata is a group of its own with one array, `records`, which has a record for each row (see
-`twindex.column_types`). So new values replace that group alone, and the segment's features stay where they are.
+`twindex.column_types`). So new values replace that group alone, and the features stay where they are.
 """
 
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class Metadata:
         return self._table([], list(self.types)).schema
 
     def read(self, names: Sequence[str]) -> "pa.Table":
-        """Those columns, with a row for each item, in the order of `Columns.rows`. They are kept in memory."""
+        """Those columns, with a row for each item, in the order of `Columns.rows`. They stay in memory."""
         import pyarrow as pa
 
         if missing := [name for name in names if name not in self._whole]:
@@ -47,7 +47,7 @@ class Metadata:
         return pa.table({name: self._whole[name] for name in names})
 
     def take(self, rows: Array, names: Sequence[str]) -> "pa.Table":
-        """Those columns of the (n,) rows, in the given order. The chunks that hold them are kept in memory."""
+        """Those columns of the (n,) rows, in the given order. Their chunks stay in memory."""
         return self._table(self.records[rows] if names else [], names)
 
     def take_once(self, rows: Array, names: Sequence[str]) -> "pa.Table":

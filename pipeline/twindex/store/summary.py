@@ -18,6 +18,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "table_bits": manifest.model.network.arrays["centres"].rows,
         "scanned": manifest.scanned,
         "efforts": [parameters.model_dump() for parameters in manifest.efforts],
+        "columns": manifest.columns,
         "segments": len(manifest.segments),
         "bytes": sum(group.size for group in manifest.groups()),
         "settings": settings,

@@ -1,0 +1,154 @@
+"""Telling the numbers, dates and truth values in a CSV file's cells, as spreadsheets write them.
+
+A column takes a type only if one spelling fits all of its cells. Otherwise it is text, exactly as written.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
+_FIRST_CELLS = 20
+_NEARLY_ALL = 0.9
+
+# A leading zero, a plus sign or more digits than the type holds make a code, not a number.
+_WHOLE = r"^-?(0|[1-9]\d{0,17})(\.0)?$"
+_DECIMAL = r"(?i)^-?(inf|(0|[1-9]\d{0,14}|[1-9]\d{0,2}(GROUP\d{3}){1,4})(POINT\d*)?(e[+-]?\d+)?|POINT\d+)$"
+_SPACES = " \u00a0\u202f'"
+_ISO = r"^\d{4}-\d\d-\d\d"
+_ZONE = r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$"
+_DAYS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y:%m:%d", "%d.%m.%Y"),
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+)
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+
+class Spelling(NamedTuple):
+    name: str
+    parse: Callable[[pa.Array], pa.Array]  # text to values, with null for a cell that does not fit
+
+
+@dataclass
+class CellTypes:
+    """What one column's cells have shown so far. Give it all of them, then ask `choose_spellings`."""
+
+    fitting: list[Spelling] | None = None  # None until a cell has a value
+    has_comma: bool = False
+    misfit: str | None = None  # a cell that spoilt a spelling which fitted nearly all
+
+    def see(self, cells: pa.Array) -> None:
+        if self.fitting == [] or not len(values := _values(cells).drop_null()):
+            return
+        if self.fitting is None:
+            first = values[:_FIRST_CELLS]
+            self.fitting = [each for each in _SPELLINGS if each.parse(first).null_count < len(first)]
+        self.has_comma |= pc.any(pc.match_substring(values, ",")).as_py()
+        for spelling in list(self.fitting):
+            if len(misfits := values.filter(spelling.parse(values).is_null())):
+                self.fitting.remove(spelling)
+                if len(misfits) <= (1 - _NEARLY_ALL) * len(values):
+                    self.misfit = misfits[0].as_py()
+
+
+def choose_spellings(
+    columns: dict[str, CellTypes], separator: str
+) -> tuple[dict[str, Spelling], dict[str, str]]:
+    """The spelling of each column that is not text, and the reason for each that is text against expectation.
+
+    Where two spellings fit a column, another column that fits only one of them decides.
+    """
+    proven = {each.fitting[0].name for each in columns.values() if each.fitting and len(each.fitting) == 1}
+    orders = {name[:2] for name in proven if name[:3] in ("%d/", "%m/", "%d-", "%m-") and "%b" not in name}
+    chosen, reasons = {}, {}
+    for title, column in columns.items():
+        fitting = column.fitting or []
+        names = [each.name for each in fitting]
+        if names == ["decimal point", "decimal comma"]:
+            if "decimal comma" in proven and "decimal point" not in proven:
+                fitting = fitting[1:]
+            elif column.has_comma and separator != "," and "decimal point" not in proven:
+                fitting, reasons[title] = [], "its commas may be decimal marks or may group thousands"
+        elif {name[:2] for name in names} == {"%d", "%m"}:
+            fitting = [each for each in fitting if {each.name[:2]} == orders]
+            if not fitting:
+                reasons[title] = (
+                    "its dates may start with the day or with the month; write them as 2020-12-31"
+                )
+        elif not fitting and column.misfit is not None:
+            reasons[title] = f"{column.misfit[:40]!r} is unlike its other values"
+        if fitting:
+            chosen[title] = fitting[0]
+    return chosen, reasons
+
+
+def typed(cells: pa.Array, spelling: Spelling | None) -> pa.Array:
+    """A column's values. An empty cell is null; in a column that is not text, so are `NA` and the like."""
+    if spelling:
+        return spelling.parse(_values(cells))
+    trimmed = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
+
+
+def _values(cells: pa.Array) -> pa.Array:
+    trimmed = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(pc.utf8_lower(trimmed), _MISSING), None, trimmed)
+
+
+def _matching(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.if_else(pc.match_substring_regex(cells, pattern), cells, None)
+
+
+def _truths(cells: pa.Array) -> pa.Array:
+    return _matching(cells, "(?i)^(true|false)$").cast(pa.bool_())
+
+
+def _whole_numbers(cells: pa.Array) -> pa.Array:
+    """pandas writes `.0` after those of a column that has a gap."""
+    return pc.replace_substring(_matching(cells, _WHOLE), ".0", "").cast(pa.int64())
+
+
+def _decimals(point: str, group: str, cells: pa.Array) -> pa.Array:
+    groups = f"[{group}{_SPACES}]"
+    numbers = _matching(cells, _DECIMAL.replace("POINT", f"[{point}]").replace("GROUP", groups))
+    return pc.replace_substring(pc.replace_substring_regex(numbers, groups, ""), point, ".").cast(
+        pa.float64()
+    )
+
+
+def _times(form: str, kind: pa.DataType, cells: pa.Array) -> pa.Array:
+    import pandas as pd
+
+    times = pd.to_datetime(cells.to_pandas(), format=form, errors="coerce", utc=True)
+    return pa.array(times).cast(pa.timestamp("us"), safe=False).cast(kind)
+
+
+def _iso_times(zoned: bool, cells: pa.Array) -> pa.Array:
+    cells = pc.if_else(pc.equal(pc.match_substring_regex(cells, _ZONE), zoned), _matching(cells, _ISO), None)
+    return _times("ISO8601", pa.timestamp("us", "UTC" if zoned else None), cells)
+
+
+def _formatted_times(form: str, kind: pa.DataType, cells: pa.Array) -> pa.Array:
+    return _times(form, kind, _matching(cells, r"\d"))  # pandas takes `now` and `today` under any format
+
+
+_SPELLINGS = [  # of those that fit, the first is taken
+    Spelling("true or false", _truths),
+    Spelling("whole number", _whole_numbers),
+    Spelling("decimal point", partial(_decimals, ".", ",")),
+    Spelling("decimal comma", partial(_decimals, ",", ".")),
+    *(
+        Spelling(
+            day + time, partial(_formatted_times, day + time, pa.timestamp("us") if time else pa.date32())
+        )
+        for day in _DAYS
+        for time in _TIMES
+    ),
+    Spelling("ISO 8601", partial(_iso_times, False)),
+    Spelling("ISO 8601 with a zone", partial(_iso_times, True)),
+]
