@@ -89,10 +89,7 @@ def test_a_column_has_a_type_only_if_all_its_cells_fit(tmp_path, cells, values):
     assert [row["x"] for row in read(path)[0][:2]] == values
 
 
-def test_doubt_is_named_unless_another_column_settles_it(tmp_path):
-    values, file = read(written(tmp_path, "path;day;size\n1.jpg;01/02/2020;1,234\n"))
-    assert values[0] == {"day": "01/02/2020", "size": "1,234"}
-    assert ["day or with the month" in file.remarks[0], "decimal marks" in file.remarks[1]] == [True, True]
+def test_another_column_settles_a_doubtful_spelling(tmp_path):
     values, file = read(written(tmp_path, "path;day;size;end;x\n1.jpg;01/02/2020;1,234;31/12/2020;0,5\n"))
     assert (values[0]["day"], values[0]["size"], file.remarks) == (dt.date(2020, 2, 1), 1.234, [])
 
@@ -118,6 +115,13 @@ def test_row_numbers_titled_id_do_not_take_the_place_of_file_names(tmp_path):
         ("path,a\n1.jpg,1\ncats/1.jpg,2\n", None, "lines 2 and 3: both are about cats/1.jpg"),
         ("path,a\n1.jpg,1,2\n", None, "line 2: more than the 2 cells"),
         ("path,a\n1.jpg,1\n", "uid", "no column `uid` .* it has `path`, `a`"),
+        (
+            "path,day\n1.jpg,\n2.jpg,01/02/2020\n",
+            None,
+            "line 3: '01/02/2020' under `day` may start with the day",
+        ),
+        ("path;size\n1.jpg;12\n2.jpg;1.234\n", None, "line 3: '1.234' under `size` may have a decimal mark"),
+        ("path\tsize\n1.jpg\t1,234\n", None, "'1,234' under `size` may have a decimal mark"),
         ("left,right\n1.jpg,2.jpg\n", None, "cannot tell which column"),
         ('path,a\n1.jpg,"open\n2.jpg,x\n', None, "quote is never closed"),
     ],

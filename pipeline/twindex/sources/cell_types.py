@@ -11,6 +11,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twindex.errors import InputError
+from twindex.numerics import Array
+
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
 _FIRST_CELLS = 20
 _NEARLY_ALL = 0.9
@@ -19,6 +22,7 @@ _NEARLY_ALL = 0.9
 _WHOLE = r"^-?(0|[1-9]\d{0,17})(\.0)?$"
 _DECIMAL = r"(?i)^-?(inf|(0|[1-9]\d{0,14}|[1-9]\d{0,2}(GROUP\d{3}){1,4})(POINT\d*)?(e[+-]?\d+)?|POINT\d+)$"
 _SPACES = " \u00a0\u202f'"
+_MARK = r"\d[.,/-]\d"
 _ISO = r"^\d{4}-\d\d-\d\d"
 _ZONE = r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$"
 _DAYS = (
@@ -39,16 +43,18 @@ class CellTypes:
     """What one column's cells have shown so far. Give it all of them, then ask `choose_spellings`."""
 
     fitting: list[Spelling] | None = None  # None until a cell has a value
-    has_comma: bool = False
+    example: str = ""  # the first cell with a mark that can be read in two ways
+    example_line: int = 0
     misfit: str | None = None  # a cell that spoilt a spelling which fitted nearly all
 
-    def see(self, cells: pa.Array) -> None:
+    def see(self, cells: pa.Array, lines: Array) -> None:
         if self.fitting == [] or not len(values := _values(cells).drop_null()):
             return
         if self.fitting is None:
             first = values[:_FIRST_CELLS]
             self.fitting = [each for each in _SPELLINGS if each.parse(first).null_count < len(first)]
-        self.has_comma |= pc.any(pc.match_substring(values, ",")).as_py()
+        if not self.example and (at := pc.index(pc.match_substring_regex(cells, _MARK), True).as_py()) >= 0:
+            self.example, self.example_line = cells[at].as_py().strip(), int(lines[at])
         for spelling in list(self.fitting):
             if len(misfits := values.filter(spelling.parse(values).is_null())):
                 self.fitting.remove(spelling)
@@ -56,35 +62,35 @@ class CellTypes:
                     self.misfit = misfits[0].as_py()
 
 
-def choose_spellings(
-    columns: dict[str, CellTypes], separator: str
-) -> tuple[dict[str, Spelling], dict[str, str]]:
-    """The spelling of each column that is not text, and the reason for each that is text against expectation.
+def choose_spellings(path: str, columns: dict[str, CellTypes], separator: str) -> dict[str, Spelling]:
+    """The spelling of each column that is not text, by its title.
 
-    Where two spellings fit a column, another column that fits only one of them decides.
+    Where two spellings fit a column, another column that fits only one of them decides. Raises if none does.
     """
     proven = {each.fitting[0].name for each in columns.values() if each.fitting and len(each.fitting) == 1}
-    orders = {name[:2] for name in proven if name[:3] in ("%d/", "%m/", "%d-", "%m-") and "%b" not in name}
-    chosen, reasons = {}, {}
+    marks = proven & {"decimal point", "decimal comma"}
+    orders = {name[:2] for name in proven if name[:5] in ("%d/%m", "%m/%d", "%d-%m", "%m-%d")}
+    chosen = {}
     for title, column in columns.items():
-        fitting = column.fitting or []
+        fitting, doubt = column.fitting or [], None
         names = [each.name for each in fitting]
-        if names == ["decimal point", "decimal comma"]:
-            if "decimal comma" in proven and "decimal point" not in proven:
-                fitting = fitting[1:]
-            elif column.has_comma and separator != "," and "decimal point" not in proven:
-                fitting, reasons[title] = [], "its commas may be decimal marks or may group thousands"
+        # Where commas separate the cells, the decimal mark is a point. Beside tabs, a point is taken for one.
+        in_doubt = (
+            separator == ";" or (separator != "," and "," in column.example) or marks == {"decimal comma"}
+        )
+        if names == ["decimal point", "decimal comma"] and column.example and in_doubt:
+            fitting = [each for each in fitting if {each.name} == marks]
+            doubt = "may have a decimal mark or a mark for thousands; write numbers as 1234 or 1.2340"
         elif {name[:2] for name in names} == {"%d", "%m"}:
             fitting = [each for each in fitting if {each.name[:2]} == orders]
-            if not fitting:
-                reasons[title] = (
-                    "its dates may start with the day or with the month; write them as 2020-12-31"
-                )
-        elif not fitting and column.misfit is not None:
-            reasons[title] = f"{column.misfit[:40]!r} is unlike its other values"
+            doubt = "may start with the day or with the month; write dates as 2020-12-31"
         if fitting:
             chosen[title] = fitting[0]
-    return chosen, reasons
+        elif doubt:
+            raise InputError(
+                f"{path}, line {column.example_line}: {column.example!r} under `{title}` {doubt}"
+            )
+    return chosen
 
 
 def typed(cells: pa.Array, spelling: Spelling | None) -> pa.Array:

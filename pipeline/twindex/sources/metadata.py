@@ -134,12 +134,16 @@ class MetadataFile:
     def _csv_batches(self) -> Iterator[_Batch]:
         """The file is read twice, as a column's type depends on its last cell too."""
         seen = {at: CellTypes() for at in self._titles if at != self._label}
-        for _, columns in self._cells():
+        for lines, columns in self._cells():
             for at, column in seen.items():
-                column.see(columns[at])
+                column.see(columns[at], lines)
         titled = {self._titles[at]: column for at, column in seen.items()}
-        spellings, reasons = choose_spellings(titled, self._table.separator)
-        self.remarks += [f"`{title}` in {self._path} is text, as {why}." for title, why in reasons.items()]
+        spellings = choose_spellings(self._path, titled, self._table.separator)
+        self.remarks += [
+            f"`{title}` in {self._path} is text, as {column.misfit[:40]!r} is unlike its other values."
+            for title, column in titled.items()
+            if column.misfit and title not in spellings
+        ]
         for lines, columns in self._cells():
             yield lines, columns | {at: typed(columns[at], spellings.get(self._titles[at])) for at in seen}
 
