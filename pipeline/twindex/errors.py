@@ -13,6 +13,10 @@ class BadImageError(InputError):
     """Some bytes are not a usable picture. The message is the reason, without the file's name."""
 
 
+class UnknownKeyError(InputError):
+    """No item of the index has the key that a search was to start from."""
+
+
 class StoreError(TwindexError):
     """The index cannot be opened or written."""
 

@@ -6,7 +6,7 @@ import re
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _MOST_QUOTED = 40
 # 1 - cosine is half a squared distance between float64 unit vectors, so their rounding leaves about 1e-32.
-_COSINE_ROUNDING = 1e-28
+COSINE_ROUNDING = 1e-28
 
 
 def visible(text: str) -> str:
@@ -26,6 +26,6 @@ def distance_text(distance: float, cosine: bool) -> str:
     """`cosine` is whether that is the index's metric. An L2 distance is real however small it is."""
     if isinstance(distance, int):
         return str(distance)
-    if cosine and abs(distance) < _COSINE_ROUNDING:
+    if cosine and abs(distance) < COSINE_ROUNDING:
         distance = 0.0
     return f"{distance:.4f}" if distance == 0 or 1e-3 <= abs(distance) < 1e7 else f"{distance:.2e}"

@@ -1,18 +1,17 @@
 """`twindex search`"""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from twindex.cli.options import IndexPath, JsonFormat, check_order
-from twindex.cli.text import show, show_csv, show_json, show_table, tell
-from twindex.wording import distance_text
+from twindex.cli.results import Format, show_results
+from twindex.cli.text import counted, tell
 
 if TYPE_CHECKING:
-    from twindex.search.index import Hits, Matches
-
-Format = Literal["table", "json", "csv"]
+    from twindex.search.hits import Hits, Matches
+    from twindex.search.index import Index
 
 # Room for the IVF lists that phrases probe. They read few vectors twice, so more would only take memory.
 _TEXT_CACHE_BYTES = 256 << 20
@@ -28,6 +27,12 @@ def search(
         list[str] | None,
         typer.Option(
             metavar="PHRASE", help="Find pictures of this; needs a text model, such as siglip. Repeatable."
+        ),
+    ] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--key", metavar="KEY", help="Find the neighbours of this item of the index. Repeatable."
         ),
     ] = None,
     k: Annotated[
@@ -47,20 +52,91 @@ def search(
             metavar="NAME", help="Search only the items with this label. Repeat it for any of several."
         ),
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CONDITION",
+            help="Search only the items that meet this, such as split=train, 'year>=2020' or 'key=val/*'. "
+            "Repeatable.",
+        ),
+    ] = None,
+    max_distance: Annotated[
+        float | None, typer.Option(metavar="D", help="Leave out results that are farther than this.")
+    ] = None,
     version: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Search an earlier version.")
     ] = None,
-    output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print.")] = "table",
+    show: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Show label, or a column of metadata; '*' for all. Repeatable."),
+    ] = None,
+    form: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="How to print.  [default: table]")
+    ] = None,
     as_json: JsonFormat = False,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE.parquet", help="Write the results here, and print none.")
+    ] = None,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a gallery of the results.")
     ] = None,
 ) -> None:
     """Find the items that are most like each query."""
     from twindex.api import open as open_index
+    from twindex.search.hits import column_titles
 
-    if not (queries or text):
-        raise typer.BadParameter("give a QUERY, such as an image, or --text PHRASE")
+    if not (queries or text or key):
+        raise typer.BadParameter("give a QUERY, such as an image, or --text PHRASE, or --key KEY")
+    _check_ranking(bool(text), rank, exact, radius)
+    if max_distance is not None and math.isnan(max_distance):
+        raise typer.BadParameter("--max-distance must be a number")
+    if queries:
+        check_order(index, queries[-1], "search INDEX QUERY...")
+    _check_files(html, output)
+    opened = open_index(index, version, cache_bytes=None if queries or key else _TEXT_CACHE_BYTES)
+    titles = column_titles(opened.table, show or ())
+    _explain_empty_filter(opened, label, where)
+
+    # Phrases and keys go first, as a refusal of them should not wait for a folder of pictures.
+    among: dict[str, Any] = {"label": label, "where": where}
+    searches: list[Hits | Matches] = [opened.search_text(text, k or 10, **among)] if text else []
+    if key and radius is None:
+        searches.insert(0, opened.search_keys(key, k or 10, rank=rank, exact=exact, **among))
+    elif key:
+        every = k or max(1, len(opened))
+        searches.insert(0, opened.search_keys(key, every, rank="hamming", max_distance=radius, **among))
+    if queries and radius is None:
+        searches.insert(
+            0, opened.search(queries, k or 10, rank=rank, exact=exact, thumbnails=bool(html), **among)
+        )
+    elif queries and radius is not None:
+        near = opened.within(queries, radius, thumbnails=bool(html), **among)
+        searches.insert(0, near.first([k] * len(near.keys)) if k else near)
+    if max_distance is not None:
+        searches = [found.up_to(max_distance) for found in searches]
+    for name, reason in searches[0].skipped:
+        tell(f"Skipped the query {name}: {reason}")
+
+    # Files first, as a reader of the printed results may stop early.
+    if html is not None:
+        from twindex.reports.galleries import write_search
+
+        with opened.reading():
+            write_search(html, opened.snapshot, searches)
+    if output is not None:
+        from twindex.reports.results import write_results
+
+        tell(f"Wrote {counted(write_results(output, searches, show or ['*']), 'result')} to {output}")
+    if form or as_json or output is None:
+        records = [record for found in searches for record in found.records(show or ())]
+        show_results(
+            records, [*titles.values()], "json" if as_json else form or "table", opened.snapshot.cosine
+        )
+    if html is not None:
+        tell(f"Wrote {html}")
+
+
+def _check_ranking(text: bool, rank: str | None, exact: bool, radius: int | None) -> None:
     if text and (radius is not None or rank not in (None, "distance")):
         raise typer.BadParameter(
             f"--text cannot go with {'--radius' if radius is not None else f'--rank {rank}'}: "
@@ -70,59 +146,25 @@ def search(
         raise typer.BadParameter(f"--radius is a Hamming distance, so it cannot go with --rank {rank}")
     if exact and rank == "surrogate":
         raise typer.BadParameter("--rank surrogate has no exact form")
-    if queries:
-        check_order(index, queries[-1], "search INDEX QUERY...")
-    gallery = html is not None
+
+
+def _check_files(html: str | None, output: str | None) -> None:
     if html is not None:
         from twindex.reports.target import check_target
 
         check_target(html)
-    opened = open_index(index, version, cache_bytes=None if queries else _TEXT_CACHE_BYTES)
-    # They go first, as a refusal of them should not wait for a folder of pictures. They are printed last.
-    answers: list[Hits | Matches] = [opened.search_text(text, k or 10, label=label)] if text else []
-    if queries and radius is None:
-        answers.insert(
-            0, opened.search(queries, k or 10, rank=rank, exact=exact, label=label, thumbnails=gallery)
-        )
-    elif queries and radius is not None:
-        near = opened.within(queries, radius, label=label, thumbnails=gallery)
-        cut = {name: [each[:k] for each in getattr(near, name)] for name in ("keys", "distances", "rows")}
-        answers.insert(0, replace(near, **cut))
-    for key, reason in answers[0].skipped:
-        tell(f"Skipped the query {key}: {reason}")
-    results = [
-        (query, list(zip(keys.tolist(), distances.tolist(), strict=True)))
-        for found in answers
-        for query, keys, distances in zip(found.queries or (), found.keys, found.distances, strict=True)
-    ]
-    if html is not None:  # first, as a reader of the results may stop early
-        from twindex.reports.galleries import write_search
+    if output is not None:
+        from twindex.reports.results import check_results_target
 
-        with opened.reading():
-            write_search(html, opened.snapshot, answers)
-    show_results(results, "json" if as_json else output, opened.snapshot.cosine)
-    if gallery:
-        tell(f"Wrote {html}")
+        check_results_target(output)
 
 
-def show_results(results: list[tuple[str, list[tuple[str, float]]]], output: Format, cosine: bool) -> None:
-    if output == "json":
-        show_json(
-            [
-                {"query": query, "results": [{"key": key, "distance": distance} for key, distance in hits]}
-                for query, hits in results
-            ]
-        )
-    elif output == "csv":
-        rows = ((query, place, *hit) for query, hits in results for place, hit in enumerate(hits, 1))
-        show_csv(("query", "rank", "key", "distance"), rows)
+def _explain_empty_filter(index: "Index", label: list[str] | None, where: list[str] | None) -> None:
+    """If no item passes the filter, say so, and name the conditions that none meets even by themselves."""
+    if not where or index.count(label=label, where=where):
+        return
+    unmet = [condition for condition in where if not index.count(where=condition)]
+    if unmet:
+        tell(f"No item matches {' or '.join(map(repr, unmet))}, so there are no results.")
     else:
-        for number, (query, hits) in enumerate(results):
-            if number:
-                show()
-            show(query)
-            lines = [
-                (str(place), distance_text(distance, cosine), key)
-                for place, (key, distance) in enumerate(hits, 1)
-            ]
-            show_table(("rank", "distance", "key"), lines, indent="  ")
+        tell("No item matches all of the filter's conditions together, so there are no results.")

@@ -37,7 +37,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: str
 
 def show_csv(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_MINIMAL)
-    writer.writerow(header)
+    writer.writerow(map(_cell, header))
     writer.writerows([_cell(value) for value in row] for row in rows)
 
 

@@ -2,6 +2,8 @@
 
 import errno
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -45,9 +47,33 @@ def decode(file: BinaryIO, side: int) -> Picture:
     Raises `BadImageError` when the content is at fault. Errors of the disk and of memory pass through.
     """
     stream = _buffered(file)
+    with _decoding():
+        return _decode_or_repair(stream, side)
+
+
+def picture_of(image: Image.Image, side: int) -> Picture:
+    """As `decode`, for the current frame of a caller's own image, whose pixels stay as they are."""
+    waiting = bool(getattr(image, "tile", None))  # its pixels are still in its file
+    file = getattr(image, "fp", None)
+    if waiting and (file is None or getattr(file, "closed", False)):
+        raise BadImageError("its file was closed before its pixels were read; call its load() before that")
+    as_opened = waiting and not (image.tell() or getattr(image, "decoderconfig", None))
+    if as_opened and file and image.format in ("JPEG", "MPO"):
+        return decode(file, side)  # which decodes a JPEG at a smaller scale, to slightly different pixels
+    with _decoding():
+        if not (image.width and image.height):
+            raise BadImageError("it has no pixels")
+        _check_size(image)
+        image.load()
+        return _reduced(image, image.size, side)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """Hold the decoders' settings, and raise `BadImageError` for any failure that the content causes."""
     try:
         with decoder_settings:
-            return _decode_or_repair(stream, side)
+            yield
     except (BadImageError, MemoryError, ImportError):
         raise
     except Image.DecompressionBombError as error:
@@ -92,15 +118,25 @@ def _decode_or_repair(file: BinaryIO, side: int) -> Picture:
 
 def _decode(file: BinaryIO, side: int) -> Picture:
     with open_raster(file) as image:
-        width, height = image.size
-        if width * height > MAX_PIXELS:
-            raise BadImageError(f"{width} x {height} pixels is {_TOO_LARGE}")
+        _check_size(image)
+        size = image.size
         image.draft(None, (side, side))
         image.load()
-        orientation = _orientation(image)
-        factor = max(1, min(image.size) // side)
-        across, down = (max(factor, length // (_MAX_ASPECT * side)) for length in image.size)
-        small = reduced_rgb(image, (across, down))
+        return _reduced(image, size, side)
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise BadImageError(f"{image.width} x {image.height} pixels is {_TOO_LARGE}")
+
+
+def _reduced(image: Image.Image, size: tuple[int, int], side: int) -> Picture:
+    """A loaded image, small and upright. `size` is that of the original, before any turn."""
+    width, height = size
+    orientation = _orientation(image)
+    factor = max(1, min(image.size) // side)
+    across, down = (max(factor, length // (_MAX_ASPECT * side)) for length in image.size)
+    small = reduced_rgb(image, (across, down))
     if orientation in _TURNS:
         small = small.transpose(_TURNS[orientation])
         if orientation >= 5:

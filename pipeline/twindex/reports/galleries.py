@@ -81,10 +81,15 @@ def write_search(
     lists = _fitting(
         chain.from_iterable(map(_List, each.keys, each.rows, each.distances) for each in searches)
     )
-    items, side = _items(snapshot, lists, len(lists), progress or Progress())
+    by_key = [
+        _List([key], [row], [0])
+        for each in searches
+        for key, row in zip(each.queries or (), each.query_rows or (), strict=False)
+    ]
+    items, side = _items(snapshot, lists + by_key[: len(lists)], len(lists), progress or Progress())
 
     def sections() -> Iterator[_Section]:
-        queries = chain.from_iterable(_query_cards(each, side) for each in searches)
+        queries = chain.from_iterable(_query_cards(each, items, side) for each in searches)
         for at, (results, query) in enumerate(zip(lists, queries, strict=False)):
             cards = [
                 _card(items[row], str(rank), distance_text(distance, snapshot.cosine))
@@ -177,11 +182,13 @@ def _bytes_text(size: int) -> str:
     )
 
 
-def _query_cards(found: Hits | Matches, side: int) -> Iterator[_Card]:
-    phrase = isinstance(found, Hits) and found.text
+def _query_cards(found: Hits | Matches, items: dict[int, _Item], side: int) -> Iterator[_Card]:
+    if found.query_rows:
+        yield from (_card(items[row], "Query", "") for row in found.query_rows)
+        return
     for at, image in enumerate(found.thumbnails or [None] * len(found.keys)):
         name = found.queries[at] if found.queries else f"row {at} of the array"
-        yield _Card(name, shrunk(image, side) if image else _NO_PICTURE, "Query", phrase=phrase)
+        yield _Card(name, shrunk(image, side) if image else _NO_PICTURE, "Query", phrase=found.text)
 
 
 def _fitting(lists: Iterable[_List]) -> list[_List]:

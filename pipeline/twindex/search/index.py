@@ -1,57 +1,44 @@
 """An open index."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal, get_args
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from numbers import Real
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 import numpy as np
 
 from twindex.checks import whole_number
-from twindex.errors import DamageError, InputError, StoreError
+from twindex.errors import DamageError, InputError
 from twindex.numerics import Array
 from twindex.numerics.rows import row_problems
-from twindex.search.filters import LabelFilters, RowFilter
-from twindex.search.queries import Queries, QueryReader
+from twindex.search.filters import RowFilter
+from twindex.search.hits import Hits as Hits
+from twindex.search.hits import Matches as Matches
+from twindex.search.items import ItemTable
+from twindex.search.lookup import KeyLookup, Keys, key_texts, without_own
+from twindex.search.queries import Queries, QueryBatch, QueryReader
 from twindex.search.rankings import Rankings, default_cache_bytes
 from twindex.search.snapshot import Snapshot
-from twindex.sources.listing import Problem
-from twindex.store import versions
-from twindex.store.columns import TextCache
+from twindex.search.where import Filters, Label, Where
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 Rank = Literal["distance", "hamming", "surrogate"]
 
-
-@dataclass(frozen=True)
-class Hits:
-    """What `Index.search` found: a row for each query, nearest first. Ties are in the order of `keys()`."""
-
-    keys: Array  # (queries, min(k, items)) strings
-    distances: Array  # the same shape
-    rows: Array  # the same shape: where each item is in the open version
-    queries: list[str] | None  # the name of each query that came from a file, or each phrase
-    skipped: list[Problem]  # bad items of a folder or feature file of queries
-    thumbnails: list["Image | None"]  # of the queries, if they were asked for
-    text: bool = False  # whether the queries are phrases
+_PLAIN_NUMBERS = "fdeBbHhIiLlQq"  # NumPy's codes for the types that need no conversion
 
 
-@dataclass(frozen=True)
-class Matches:
-    """Like `Hits`, but each query has as many results as it found."""
+class _Filter(TypedDict, total=False):
+    label: Label
+    where: Where
 
-    keys: list[Array]
-    distances: list[Array]
-    rows: list[Array]
-    queries: list[str] | None
-    skipped: list[Problem]
-    thumbnails: list["Image | None"]
+
+class _Options(_Filter, total=False):
+    rank: Rank | None
+    exact: bool
+    threads: int | None
+    thumbnails: bool
 
 
 class Index:
@@ -60,8 +47,10 @@ class Index:
     def __init__(self, files: Files, manifest: Manifest, cache_bytes: int | None = None) -> None:
         self.snapshot = Snapshot(files, manifest)
         self.rankings = Rankings(self.snapshot, _cache_size(cache_bytes))
+        self.table = ItemTable(self.snapshot)
         self.version, self.recall, self.bits = manifest.version, manifest.recall, self.snapshot.settings.bits
-        self._queries, self._label_filters = QueryReader(self.snapshot), LabelFilters(self.snapshot)
+        self._queries, self._filters = QueryReader(self.snapshot), Filters(self.table)
+        self._lookup = KeyLookup(self.table)
         self._default_rank: Rank = "hamming" if self.snapshot.settings.supervised else "distance"
         width = manifest.segments[0].array("features").shape[1]
         self._row_shapes = (width,), (1, width)
@@ -89,6 +78,21 @@ class Index:
         with self.reading():
             return self.snapshot.columns.read("labels")
 
+    def count(self, *, label: Label = None, where: Where = None) -> int:
+        """How many items a search with that filter looks among."""
+        with self.reading():
+            return self._size(self._filters.matching(label, where))
+
+    @overload
+    def search(
+        self, queries: Queries, k: int = 10, *, max_distance: None = None, **options: Unpack[_Options]
+    ) -> Hits: ...
+
+    @overload
+    def search(
+        self, queries: Queries, k: int = 10, *, max_distance: float, **options: Unpack[_Options]
+    ) -> Matches: ...
+
     def search(
         self,
         queries: Queries,
@@ -96,123 +100,201 @@ class Index:
         *,
         rank: Rank | None = None,
         exact: bool = False,
-        label: str | Iterable[str] | None = None,
+        label: Label = None,
+        where: Where = None,
+        max_distance: float | None = None,
         threads: int | None = None,
         thumbnails: bool = False,
-    ) -> Hits:
+    ) -> Hits | Matches:
         """The k nearest items to each query.
 
-        `queries` are paths of images, folders or feature files, or an (n, d) array of features. `rank` is
-        "distance" unless the index is supervised, when it is "hamming". `exact` measures the distance to
-        every item. `label` keeps to the items with that label, or with any of several.
-        A large batch uses all cores, unless `threads` says otherwise.
+        `queries` are an (n, d) array or tensor of features; or one or several of: the path of an image, a
+        folder or a feature file, a PIL image, the bytes of an image file, and an open binary file.
+        `rank` is "distance" unless the index is supervised, when it is "hamming". `exact` measures the
+        distance to every item. A large batch uses all cores, unless `threads` says otherwise.
 
-        The result's arrays are (queries, min(k, items)). Distances are in the index's metric: L2,
+        `label` keeps to the items with that label, or with any of several. `where` keeps to those that meet
+        conditions such as `["year>=2020", "key=val/*"]`, a dictionary such as `{"split": ["val", "test"]}`,
+        or a pyarrow expression.
+
+        The result's arrays are (queries, min(k, items)). With `max_distance`, results farther than that are
+        left out, so there is an array for each query instead. Distances are in the index's metric: L2,
         1 - cosine or the negative inner product. For "hamming" they are counts of bits, and for "surrogate"
         1 minus the paper's score.
         """
-        k = whole_number("k", k, 1)
-        if threads is not None:
-            whole_number("threads", threads, 1)
-        if rank is not None and rank not in get_args(Rank):
-            raise InputError(f"there is no rank {rank!r}; choose from {', '.join(get_args(Rank))}")
-        if exact and rank == "surrogate":
-            raise InputError("the surrogate ranking has no exact form; leave out one of the two")
-        rank = rank or ("distance" if exact else self._default_rank)
-        if type(queries) is np.ndarray and queries.shape in self._row_shapes and queries.dtype.kind in "fiu":
-            hits = rank == "distance" and not exact and self._search_one(queries.reshape(1, -1), k, label)
-            if hits:
-                return hits
-        with self.reading():
-            among = self._labelled(label)
-            k = min(k, among.count if among else len(self))
-            batch = self._queries.read(queries, thumbnails)
-            vectors = self.snapshot.models.vectors(batch.features)
-            if not (k and len(vectors)):
-                distances, rows = np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
-            elif rank == "hamming":
-                distances, rows = self.rankings.by_hamming(vectors, k, threads, among)
-            elif rank == "surrogate":
-                distances, rows = self.rankings.by_surrogate(vectors, k, among)
-            elif exact:
-                distances, rows = self.rankings.exact(vectors, k, among)
-            else:
-                distances, rows = self.rankings.by_distance(vectors, k, threads, among)
-            return Hits(self._keys[rows], distances, rows, batch.names, batch.skipped, batch.thumbnails)
+        k, rank = whole_number("k", k, 1), self._checked_rank(rank, exact, threads, max_distance)
+        try:
+            among = None if label is None and where is None else self._filters.matching(label, where)
+            k = min(k, among.count if among else self.snapshot.manifest.items)
+            is_row = type(queries) is np.ndarray and queries.shape in self._row_shapes
+            hits = (
+                self._search_row(queries, k, among) if is_row and rank == "distance" and not exact else None
+            )
+            if hits is None:
+                batch = self._queries.read(queries, thumbnails)
+                vectors = self.snapshot.models.vectors(batch.features)
+                hits = self._hits(batch, *self._nearest(vectors, k, among, rank, exact, threads))
+        except DamageError:  # as entering `reading` would take a microsecond
+            with self.reading():
+                raise
+        return hits if max_distance is None else hits.up_to(max_distance)
+
+    @overload
+    def search_text(
+        self,
+        phrases: str | Iterable[str],
+        k: int = 10,
+        *,
+        max_distance: None = None,
+        **options: Unpack[_Filter],
+    ) -> Hits: ...
+
+    @overload
+    def search_text(
+        self, phrases: str | Iterable[str], k: int = 10, *, max_distance: float, **options: Unpack[_Filter]
+    ) -> Matches: ...
 
     def search_text(
-        self, phrases: str | Iterable[str], k: int = 10, *, label: str | Iterable[str] | None = None
-    ) -> Hits:
+        self,
+        phrases: str | Iterable[str],
+        k: int = 10,
+        *,
+        label: Label = None,
+        where: Where = None,
+        max_distance: float | None = None,
+    ) -> Hits | Matches:
         """The k pictures that best match each phrase, by the index's own text model.
 
-        The ranking is by distance in the model's space, in a supervised index too. `label` and the result
+        The ranking is by distance in the model's space, in a supervised index too. The options and the result
         are as in `search`. A phrase that is empty, or longer than the model reads, is refused.
         """
-        k = whole_number("k", k, 1)
+        k, rank = whole_number("k", k, 1), self._checked_rank("distance", False, None, max_distance)
         with self.reading():
-            among, batch = self._labelled(label), self._queries.read_phrases(phrases)
-            k = min(k, among.count if among else len(self))
-            if k and batch.names:
-                distances, rows = self.rankings.by_distance(batch.features, k, None, among)
-            else:
-                shape = len(batch.features), k
-                distances, rows = np.empty(shape), np.empty(shape, np.int64)
-            return Hits(self._keys[rows], distances, rows, batch.names, [], batch.thumbnails, text=True)
+            among, batch = self._filters.matching(label, where), self._queries.read_phrases(phrases)
+            hits = self._hits(batch, *self._nearest(batch.features, min(k, self._size(among)), among, rank))
+        hits.text = True
+        return hits if max_distance is None else hits.up_to(max_distance)
+
+    def search_keys(
+        self,
+        keys: Keys,
+        k: int = 10,
+        *,
+        rank: Rank | None = None,
+        exact: bool = False,
+        label: Label = None,
+        where: Where = None,
+        max_distance: float | None = None,
+        threads: int | None = None,
+    ) -> Hits | Matches:
+        """The k items nearest to each of these items of the index, apart from that item itself.
+
+        The options and the result are as in `search`, and the filter narrows only the results. If it keeps
+        at most k items, and only some of the queries are among them, those have one result fewer than the
+        others, so the result is `Matches`. An unknown key raises `UnknownKeyError`.
+        """
+        k, rank = whole_number("k", k, 1), self._checked_rank(rank, exact, threads, max_distance)
+        names = key_texts(keys)
+        try:
+            among = None if label is None and where is None else self._filters.matching(label, where)
+            own, wanted = list(map(self._lookup.row, names)), min(k + 1, self._size(among))
+            one = len(own) == 1 and wanted and rank == "distance" and not exact
+            distances, rows = (one and self._nearest_to_item(own[0], wanted, among)) or self._nearest(
+                self.snapshot.vectors(np.array(own, np.int64)), wanted, among, rank, exact, threads
+            )
+            distances, rows, counts = without_own(distances, rows, own, k)
+            hits = Hits(self.table.keys[rows], distances, rows, names, [], [None] * len(names), self.table)
+            hits.query_rows = own
+        except DamageError:
+            with self.reading():
+                raise
+        found = hits if counts is None else hits.first(counts)
+        return found if max_distance is None else found.up_to(max_distance)
 
     def within(
         self,
         queries: Queries,
         radius: int,
         *,
-        label: str | Iterable[str] | None = None,
+        label: Label = None,
+        where: Where = None,
         thumbnails: bool = False,
     ) -> Matches:
         """All items whose public codes differ from each query's in at most `radius` bits, nearest first.
 
-        `queries`, `label` and `thumbnails` are as in `search`.
+        `queries` and the options are as in `search`.
         """
         radius = whole_number("radius", radius, 0)
         with self.reading():
-            among, batch = self._labelled(label), self._queries.read(queries, thumbnails)
+            among, batch = self._filters.matching(label, where), self._queries.read(queries, thumbnails)
             found = self.rankings.within(self.snapshot.models.vectors(batch.features), radius, among)
             distances, rows = [each for each, _ in found], [each for _, each in found]
-            keys = [self._keys[each] for each in rows]
-            return Matches(keys, distances, rows, batch.names, batch.skipped, batch.thumbnails)
+            keys = [self.table.keys[each] for each in rows]
+            return Matches(keys, distances, rows, batch.names, batch.skipped, batch.thumbnails, self.table)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> AbstractContextManager[None]:
         """Wrap reads of the store, so that a version that `gc` has removed is not reported as damage."""
-        try:
-            yield
-        except DamageError:
-            if self.version in versions.collected(self.snapshot.files):
-                raise StoreError(
-                    f"version {self.version} of {self.snapshot.files.location} was removed by gc "
-                    "while it was open; reopen the index"
-                ) from None
-            raise
+        return self.table.reading()
 
-    def _search_one(self, query: Array, k: int, label: str | Iterable[str] | None) -> Hits | None:
-        """`search` by distance for one row of numbers. None leaves it to the general path to refuse."""
-        try:
-            among = self._labelled(label)
-            k = min(k, among.count if among else self.snapshot.manifest.items)
-            models = self.snapshot.models
-            if models.reduction and row_problems(query, self.snapshot.cosine):
-                return None
-            if not (k and (nearest := self.rankings.for_one(models.vectors(query), k, among))):
-                return None
-            return Hits(self._keys[nearest[1]], *nearest, None, [], [None])
-        except DamageError:
-            with self.reading():
-                raise
+    def _checked_rank(self, rank: Rank | None, exact: bool, threads: int | None, limit: object) -> Rank:
+        """Check the options that all searches share, and return the ranking that they ask for."""
+        if threads is not None:
+            whole_number("threads", threads, 1)
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or limit != limit):
+            raise InputError(f"max_distance must be a number, not {limit!r}")
+        if rank is None:
+            return "distance" if exact else self._default_rank
+        if rank not in get_args(Rank):
+            raise InputError(f"there is no rank {rank!r}; choose from {', '.join(get_args(Rank))}")
+        if exact and rank == "surrogate":
+            raise InputError("the surrogate ranking has no exact form; leave out one of the two")
+        return rank
 
-    def _labelled(self, label: str | Iterable[str] | None) -> RowFilter | None:
-        return None if label is None else self._label_filters[label]
+    def _size(self, among: RowFilter | None) -> int:
+        return among.count if among else self.snapshot.manifest.items
 
-    @cached_property
-    def _keys(self) -> TextCache:
-        return TextCache(self.snapshot.columns, "keys")
+    def _nearest(
+        self,
+        vectors: Array,
+        k: int,
+        among: RowFilter | None,
+        rank: Rank,
+        exact: bool = False,
+        threads: int | None = None,
+    ) -> tuple[Array, Array]:
+        """The (q, k) distances and rows for (q, d) vectors. k is at most the number of items searched."""
+        if not (k and len(vectors)):
+            return np.empty((len(vectors), k)), np.empty((len(vectors), k), np.int64)
+        if rank == "hamming":
+            return self.rankings.by_hamming(vectors, k, threads, among)
+        if rank == "surrogate":
+            return self.rankings.by_surrogate(vectors, k, among)
+        if exact:
+            return self.rankings.exact(vectors, k, among)
+        return self.rankings.by_distance(vectors, k, threads, among)
+
+    def _search_row(self, query: Any, k: int, among: RowFilter | None) -> Hits | None:
+        """`search` by distance for an array of one row. None leaves it to the general path."""
+        if not k or query.dtype.char not in _PLAIN_NUMBERS:
+            return None
+        query, models = query.reshape(1, -1), self.snapshot.models
+        if models.reduction and row_problems(query, self.snapshot.cosine):
+            return None
+        if not (nearest := self.rankings.for_one(models.vectors(query), k, among)):
+            return None
+        distances, rows = nearest
+        return Hits(self.table.keys[rows], distances, rows, None, [], [None], self.table)
+
+    def _nearest_to_item(self, row: int, k: int, among: RowFilter | None) -> tuple[Array, Array] | None:
+        """`_nearest` by distance for one stored vector, which an IVF search has in its own cache."""
+        if self.rankings.rule(k, among and among.count):
+            return self.rankings.for_one(self.rankings.searcher.vectors.row(row), k, among)
+        return None
+
+    def _hits(self, batch: QueryBatch, distances: Array, rows: Array) -> Hits:
+        return Hits(
+            self.table.keys[rows], distances, rows, batch.names, batch.skipped, batch.thumbnails, self.table
+        )
 
 
 def _cache_size(given: float | None) -> int:

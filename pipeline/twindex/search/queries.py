@@ -3,10 +3,11 @@
 import io
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,7 +16,7 @@ from PIL.Image import Image
 from twindex import descriptors
 from twindex.descriptors.neural import PREFIX, Neural, is_neural
 from twindex.errors import BadImageError, InputError
-from twindex.images import Picture, decode
+from twindex.images import Picture, decode, picture_of
 from twindex.locations import Location, absolute
 from twindex.numerics import Array
 from twindex.numerics.blas import one_blas_thread
@@ -26,13 +27,16 @@ from twindex.sources.keys import key_of
 from twindex.sources.listing import Problem
 from twindex.sources.trees import open_tree
 from twindex.store.reading import read_group
+from twindex.tensors import as_array
 from twindex.wording import quoted
 
-Queries = Array | Location | Iterable[Location] | Sequence[Sequence[float]]
+ImageInMemory = Image | bytes | bytearray | memoryview | BinaryIO
+Queries = Array | Location | ImageInMemory | Iterable[Location | ImageInMemory] | Sequence[Sequence[float]]
 
 _BATCH = 64
 _THUMBNAIL_SIDE = 192
 _MOST_CHARACTERS = 10_000  # of a phrase; far more than any model reads
+_MIXED = "the queries mix images or paths with other things; search for vectors in a call of their own"
 
 
 @dataclass
@@ -44,6 +48,8 @@ class QueryBatch:
 
 
 class QueryReader:
+    """Turns the queries of one version into features, with its own descriptor."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         stored = snapshot.manifest.segments[0].array("features")
@@ -51,14 +57,21 @@ class QueryReader:
 
     def read(self, queries: Queries, thumbnails: bool = False) -> QueryBatch:
         """An array or a named image must be good. Bad items of a folder or a feature file are left out."""
-        given: Any = [queries] if isinstance(queries, str | os.PathLike) else queries
+        given: Any = [queries] if _is_file_or_image(queries) else queries
         if hasattr(given, "__array__"):
-            given = np.atleast_1d(given)  # a data frame would iterate over its columns' names
+            given = np.atleast_1d(
+                as_array(given, "the queries")
+            )  # or a data frame would give its columns' names
         if isinstance(given, Iterable) and (not isinstance(given, np.ndarray) or given.dtype.kind in "OUT"):
-            given = list(given)
-            if all(isinstance(query, str | os.PathLike) for query in given):
+            rest = iter(given)  # not a list yet, as each query of a generator may hold an open file
+            first = list(islice(rest, 1))
+            if all(map(_is_file_or_image, first)):
                 with one_blas_thread():  # as on a worker, so that an indexed image is at distance 0
-                    return self._joined([self._from_path(os.fspath(query), thumbnails) for query in given])
+                    each = enumerate(chain(first, rest))
+                    return self._joined([self._from_one(query, at, thumbnails) for at, query in each])
+            given = [*first, *rest]
+            if any(map(_is_file_or_image, given)):
+                raise InputError(_MIXED)
         features = self._from_array(given)
         return QueryBatch(None, features, [None] * len(features))
 
@@ -88,25 +101,35 @@ class QueryReader:
 
     def _from_array(self, queries: object) -> Array:
         if not isinstance(queries, list | np.ndarray):
-            raise InputError(f"queries must be paths or an array of numbers, not {type(queries).__name__}")
-        try:
-            features = np.atleast_2d(np.asarray(queries))
-        except ValueError:
-            raise InputError("the queries are not a table of numbers: their rows differ in length") from None
-        if features.dtype.kind not in "biuf" or features.ndim != 2:
             raise InputError(
-                f"queries must be paths or an (n, {self._width}) array of numbers, "
-                f"not {features.dtype} of shape {features.shape}"
+                f"queries must be paths, images or an array of numbers, not {type(queries).__name__}"
+            )
+        features = np.atleast_2d(as_array(queries, "the queries"))
+        if features.dtype.kind not in "biuf" or features.ndim != 2:
+            advice = "; if those are pixels, pass PIL.Image.fromarray of them" if features.ndim > 2 else ""
+            raise InputError(
+                f"queries must be paths, images or an (n, {self._width}) array of numbers, "
+                f"not {features.dtype} of shape {features.shape}{advice}"
             )
         self._check_width(features.shape[1], "the queries")
         for row, reason in row_problems(features, self._snapshot.cosine).items():
             raise InputError(f"query {row} {reason}")
         return features
 
+    def _from_one(self, query: Any, position: int, thumbnails: bool) -> QueryBatch:
+        """A path or an image in memory, at that position among the queries."""
+        if isinstance(query, str | os.PathLike):
+            return self._from_path(os.fspath(query), thumbnails)
+        if not _is_file_or_image(query):
+            raise InputError(_MIXED)
+        path = getattr(query, "filename", None) or getattr(query, "name", None)
+        name = key_of(path) if isinstance(path, str) else f"image {position}"
+        return self._from_picture(name, lambda: nullcontext(_decodable(query)), thumbnails)
+
     def _from_path(self, path: str, thumbnails: bool) -> QueryBatch:
         source = find_source(path, one_row=True)
         if source is None:
-            return self._from_image(path, thumbnails)
+            return self._from_picture(key_of(path), lambda: open_tree(absolute(path)).open(""), thumbnails)
         if isinstance(source, FeatureSource):
             batch = self._from_features(source)
         else:
@@ -117,17 +140,21 @@ class QueryReader:
             raise InputError(f"{path} holds no usable query{reason}; give images or a feature file")
         return batch
 
-    def _from_image(self, path: str, thumbnails: bool) -> QueryBatch:
+    def _from_picture(
+        self, name: str, opener: Callable[[], AbstractContextManager[BinaryIO | Image]], thumbnails: bool
+    ) -> QueryBatch:
         descriptor = self._descriptor
         try:
-            with open_tree(absolute(path)).open("") as opened:
-                file = opened if opened.seekable() else io.BytesIO(opened.read())
-                features = self._describe([decode(file, descriptor.side)])
-                return QueryBatch([key_of(path)], features, [_thumbnail(file) if thumbnails else None])
+            with opener() as opened:
+                whole = (
+                    opened if isinstance(opened, Image) or opened.seekable() else io.BytesIO(opened.read())
+                )
+                features = self._describe([_picture(whole, descriptor.side)])
+                return QueryBatch([name], features, [_thumbnail(whole) if thumbnails else None])
         except OSError as error:
-            raise InputError(f"cannot read the query {path}: {error.strerror}") from None
+            raise InputError(f"cannot read the query {name}: {error.strerror or error}") from None
         except BadImageError as error:
-            raise InputError(f"cannot use the query {path}: {error}") from None
+            raise InputError(f"cannot use the query {name}: {error}") from None
 
     def _from_features(self, source: FeatureSource) -> QueryBatch:
         self._check_width(source.row_type[0], f"the queries in {source.location}")
@@ -216,7 +243,34 @@ def _checked_phrase(phrase: object) -> str:
     return str(phrase)
 
 
-def _thumbnail(file: BinaryIO) -> Image:
-    image = decode(file, _THUMBNAIL_SIDE).image
+def _is_file_or_image(query: object) -> bool:
+    if isinstance(query, memoryview):
+        return query.itemsize == 1 and query.ndim == 1  # any other is a view of numbers
+    return isinstance(query, str | os.PathLike | Image | bytes | bytearray) or hasattr(query, "read")
+
+
+def _decodable(query: Any) -> BinaryIO | Image:
+    """An image as it is, or a copy of a whole file. A caller's file is left open, and where it stood."""
+    if isinstance(query, Image):
+        return query
+    if not hasattr(query, "read"):
+        return io.BytesIO(bytes(query))
+    if isinstance(query, io.TextIOBase) or getattr(query, "closed", False):
+        raise BadImageError("it must be a file that is open for reading bytes, in mode 'rb'")
+    position = query.tell() if hasattr(query, "seekable") and query.seekable() else None
+    if position:
+        query.seek(0)
+    content = query.read()
+    if position is not None:
+        query.seek(position)
+    return io.BytesIO(content)
+
+
+def _picture(source: BinaryIO | Image, side: int) -> Picture:
+    return picture_of(source, side) if isinstance(source, Image) else decode(source, side)
+
+
+def _thumbnail(source: BinaryIO | Image) -> Image:
+    image = _picture(source, _THUMBNAIL_SIDE).image
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     return image

@@ -102,6 +102,10 @@ class TextCache:
         self._texts = np.empty(columns.end, object)
         self._loaded = np.zeros(columns.end // self._step, bool)
 
+    def one(self, row: int) -> str:
+        text: str | None = self._texts[row]
+        return self[np.array([row])][0] if text is None else text
+
     def __getitem__(self, rows: Array) -> Array:
         texts: Array
         # For the results of one query, this test is several times quicker than the one below.

@@ -94,6 +94,16 @@ class Pages:
                 self._holders -= Counter([taken])
                 self._changed.notify_all()
 
+    def row(self, row: int) -> Array:
+        """A (1, ...) copy of one row. Where no page is ever evicted, one in memory is read without a lock."""
+        page, offset = divmod(row, self._rows)
+        if not self.evicts and (slot := self.view.slots.item(page)) >= 0:
+            return self.view.pool[slot + offset : slot + offset + 1].view(self._dtype).copy()
+        while True:
+            with self.holding([np.array([page])]) as view:
+                if (slot := view.slots.item(page)) >= 0:
+                    return view.pool[slot + offset : slot + offset + 1].view(self._dtype).copy()
+
     def _bring_in(self, pages: Array) -> None:
         """Load those of the pages that are absent, and wait for those that another thread is loading."""
         slots = self.view.slots
