@@ -41,7 +41,7 @@ def written(tmp_path, text):
         "cats/2.jpg,val,,1234.25,false,2021-02-03,12\ndogs/3.jpg,NA,1999,,,,\n",
         # A German spreadsheet, with a title, empty rows and an empty column
         "\ufeffMeine Fotos;;;;;;;\r\n\r\nFile;split;year;score;ok;day;code;\r\n"
-        "3.jpg;NA;1999;;;;;\r\n;;;;;;;\r\n"
+        "3.jpg;NA;1999;;;;;\r\n;;;;;;;\r\n;;;EUR\r\n"
         "1.JPG; train ;2020;1,5;TRUE;31.01.2020;007;\r\n2.jpg;val;#N/A;1.234,25;FALSE;3.2.2021;12;\r\n",
         # An American one, whose column of names has no known title
         "split,shot,year,score,ok,day,code\ntrain,cats\\1.jpg,2020,1.50,True,1/31/20,007\n"
@@ -78,6 +78,8 @@ def test_parquet_keeps_its_types_and_leaves_out_lists(tmp_path):
         (["1/31/2020 1:05 PM", "01/31/2020 01:05 PM"], [dt.datetime(2020, 1, 31, 13, 5)] * 2),
         (["123456789012345678901", "1"], ["123456789012345678901", "1"]),
         (["9007199254740993", "-1"], [9007199254740993, -1]),
+        (["\u22121.5", "(\uff12)"], [-1.5, -2]),
+        (["#DIV/0!", "7"], [None, 7]),
         (["+4912345", "12"], ["+4912345", "12"]),
         (["1.250", "2.5"], [1.25, 2.5]),
         (["2020-02-30", "2020-02-01"], ["2020-02-30", "2020-02-01"]),

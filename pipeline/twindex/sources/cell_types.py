@@ -14,14 +14,13 @@ import pyarrow.compute as pc
 from twindex.errors import InputError
 from twindex.numerics import Array
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
+_MISSING = r"(?i)^(|n/?a|<na>|nan|nat|null|none|#n/a|#[a-z/0]+[!?])$"  # the last are a spreadsheet's errors
 _FIRST_CELLS = 20
-_NEARLY_ALL = 0.9
 
 # A leading zero, a plus sign or more digits than the type holds make a code, not a number.
 _WHOLE = r"^-?(0|[1-9]\d{0,17})(\.0)?$"
 _DECIMAL = r"(?i)^-?(inf|(0|[1-9]\d{0,14}|[1-9]\d{0,2}(GROUP\d{3}){1,4})(POINT\d*)?(e[+-]?\d+)?|POINT\d+)$"
-_SPACES = " \u00a0\u202f'"
+_ACCOUNTING_MINUS = r"^\(([\d.,]+)\)$|^([\d.,]+)-$"
 _MARK = r"\d[.,/-]\d"
 _ISO = r"^\d{4}-\d\d-\d\d"
 _ZONE = r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$"
@@ -45,7 +44,7 @@ class CellTypes:
     fitting: list[Spelling] | None = None  # None until a cell has a value
     example: str = ""  # the first cell with a mark that can be read in two ways
     example_line: int = 0
-    misfit: str | None = None  # a cell that spoilt a spelling which fitted nearly all
+    misfit: str | None = None  # a cell that spoilt a spelling which fitted most
 
     def see(self, cells: pa.Array, lines: Array) -> None:
         if self.fitting == [] or not len(values := _values(cells).drop_null()):
@@ -58,7 +57,7 @@ class CellTypes:
         for spelling in list(self.fitting):
             if len(misfits := values.filter(spelling.parse(values).is_null())):
                 self.fitting.remove(spelling)
-                if len(misfits) <= (1 - _NEARLY_ALL) * len(values):
+                if 2 * len(misfits) < len(values):
                     self.misfit = misfits[0].as_py()
 
 
@@ -102,8 +101,10 @@ def typed(cells: pa.Array, spelling: Spelling | None) -> pa.Array:
 
 
 def _values(cells: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(pc.utf8_lower(trimmed), _MISSING), None, trimmed)
+    """The cells with plain digits, spaces and minus signs, and null for those that stand for no value."""
+    plain = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\u2212", "-"))
+    plain = pc.replace_substring_regex(plain, _ACCOUNTING_MINUS, r"-\1\2")
+    return pc.if_else(pc.match_substring_regex(plain, _MISSING), None, plain)
 
 
 def _matching(cells: pa.Array, pattern: str) -> pa.Array:
@@ -120,7 +121,7 @@ def _whole_numbers(cells: pa.Array) -> pa.Array:
 
 
 def _decimals(point: str, group: str, cells: pa.Array) -> pa.Array:
-    groups = f"[{group}{_SPACES}]"
+    groups = f"[{group} ']"
     numbers = _matching(cells, _DECIMAL.replace("POINT", f"[{point}]").replace("GROUP", groups))
     return pc.replace_substring(pc.replace_substring_regex(numbers, groups, ""), point, ".").cast(
         pa.float64()

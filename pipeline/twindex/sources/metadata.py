@@ -135,8 +135,9 @@ class MetadataFile:
         """The file is read twice, as a column's type depends on its last cell too."""
         seen = {at: CellTypes() for at in self._titles if at != self._label}
         for lines, columns in self._cells():
+            named = pc.not_equal(pc.utf8_trim_whitespace(columns[self._key]), "")  # not so a row of units
             for at, column in seen.items():
-                column.see(columns[at], lines)
+                column.see(pc.if_else(named, columns[at], ""), lines)
         titled = {self._titles[at]: column for at, column in seen.items()}
         spellings = choose_spellings(self._path, titled, self._table.separator)
         self.remarks += [
