@@ -1,5 +1,6 @@
 """Creating and updating an index."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from twindex.errors import InputError
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def build(
-    source: Location,
+    source: Location | Sequence[Location],
     index: Location,
     *,
     workers: int | None = None,
@@ -34,6 +35,8 @@ def build(
 ) -> "Report":
     """Create an index, or bring it up to date.
 
+    `source` may be a list of several, whose keys then start with their names.
+
     `method` takes the fields of `MethodSettings`, such as `bits`, `metric` or `recall`. Those left out, or
     None, keep their stored values. The work runs on `workers` new local processes, unless a `scheduler`
     address, a Dask `client` or the fields of `SlurmSettings` as `slurm` are given. The run gives up after
@@ -43,14 +46,21 @@ def build(
     """
     from twindex.cluster.opening import open_executor
     from twindex.descriptors.neural import is_neural
-    from twindex.sources import open_source
+    from twindex.sources.combined import open_sources
+    from twindex.sources.options import SourceOptions
+    from twindex.sources.succession import Succession
     from twindex.stages.runner import build_index
 
-    opened, files = open_source(source), open_files(index)
+    files = open_files(index)
     versions.check_usable(files)
     newest = versions.newest(files)
     old = versions.load(files, newest) if newest else None
     settings = _merged(old.settings if old else {}, method)
+    locations = source if isinstance(source, list | tuple) else [source]
+    opened = open_sources(locations, SourceOptions.of(settings))
+    if old and settings.exclude and method.get("exclude") is None:
+        patterns = Succession.of(old.sources, opened).carried_over(settings.exclude)
+        settings = settings.model_copy(update={"exclude": patterns})
     executor = open_executor(
         workers,
         scheduler,
@@ -111,6 +121,9 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
         given["labels"] = absolute(given["labels"]) if str(given["labels"]) != "none" else None
     for name in {"metadata", "ids"} & given.keys():
         given[name] = absolute(given[name]) if str(given[name]) != "none" else None
+    if isinstance(patterns := given.get("exclude"), str | list | tuple):
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        given["exclude"] = [pattern for pattern in patterns if pattern not in ("none", "")]
     if isinstance(given.get("descriptor"), str):
         given["descriptor"] = descriptors.anchored(given["descriptor"])
     settings = MethodSettings.checked(**stored | given | _label_columns(stored, given))

@@ -29,10 +29,10 @@ _MOST_NAMED = 20
 
 
 def index(
-    source: Annotated[
-        str,
+    sources: Annotated[
+        list[str],
         typer.Argument(
-            metavar="SOURCE",
+            metavar="SOURCE...",
             help="A folder of images, a tar or zip archive, a list of paths, "
             "or features: x.npy, x.h5, x.h5::dataset, or a folder of such parts.",
         ),
@@ -74,7 +74,8 @@ def index(
         typer.Option(metavar="FILE|none", help="The keys of a .npy source's rows, in order."),
     ] = None,
     exclude: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Leave out the keys that match. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="GLOB|none", help="Leave out the keys that match. May be repeated."),
     ] = None,
     key_column: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="The column that names the items.")
@@ -111,9 +112,10 @@ def index(
     from twindex.settings.job import Job
 
     check_one_cluster(workers, scheduler)
-    check_order(index, source, "index SOURCE INDEX")
+    for source in sources:
+        check_order(index, source, "index SOURCE INDEX")
     job = Job.checked(
-        source=source,
+        source=sources,
         index=index,
         allow_removals=allow_removals,
         method=_given(

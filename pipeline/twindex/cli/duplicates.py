@@ -192,9 +192,9 @@ def _show_copies(copies: "list[Copy]", output: Output) -> None:
 
 def _show_paths(index: "Index", other: str | None, dropped: list[str], keep: bool, null: bool) -> None:
     """Print the dropped items of the index or of the other source, or all the rest. Rows go by their keys."""
-    from twindex.deduplication.groups import indexed_source
     from twindex.deduplication.originals import archive_of
     from twindex.deduplication.paths import path_of
+    from twindex.search.originals import indexed_source
     from twindex.sources import open_source
 
     keys, gone = dropped, set(dropped)

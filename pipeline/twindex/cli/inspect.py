@@ -15,7 +15,8 @@ def info(index: IndexPath, as_json: AsJson = False) -> None:
     search = facts["efforts"][0] if facts["efforts"] else None
     lines = {
         "Version": f"{facts['version']}, made {facts['created']}",
-        "Source": facts["source"],
+        "Source": facts["sources"],
+        "Excluded": facts["settings"].get("exclude", []),
         "Items": f"{facts['items']:,}",
         "Features": facts["descriptor"] or "supplied",
         "Distance": f"{facts['metric']} in {facts['dimensions']:,} dimensions",
@@ -29,4 +30,5 @@ def info(index: IndexPath, as_json: AsJson = False) -> None:
     if facts["columns"]:
         lines["Metadata"] = ", ".join(f"{name} ({kind})" for name, kind in facts["columns"].items())
     for title, value in lines.items():
-        show(f"{title:<10} {value}")
+        for number, line in enumerate(value if isinstance(value, list) else [value]):
+            show(f"{'' if number else title:<10} {line}")

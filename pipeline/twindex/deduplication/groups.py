@@ -24,11 +24,12 @@ from twindex.deduplication.shared import (
     share_index,
 )
 from twindex.deduplication.sketching import Parts, keys_of, located, read_part
-from twindex.errors import InputError, TwindexError
+from twindex.errors import TwindexError
 from twindex.numerics import Array
 from twindex.search.index import Index
+from twindex.search.originals import indexed_source
 from twindex.search.snapshot import Snapshot
-from twindex.sources import ImageSource, open_source
+from twindex.sources.combined import SourceSet
 
 _SEARCHED_ITEMS = 8192
 
@@ -97,13 +98,6 @@ def find_groups(executor: Executor, index: Index, request: Request) -> list[Grou
     return _groups(collection, _with_identical(members, collection.stand_ins()), source)
 
 
-def indexed_source(snapshot: Snapshot) -> ImageSource:
-    source = open_source(snapshot.manifest.source)
-    if not isinstance(source, ImageSource):
-        raise InputError(f"{source.location} no longer holds pictures")
-    return source
-
-
 def _collect(snapshot: Snapshot, request: Request) -> _Collection:
     columns, count = snapshot.columns, snapshot.manifest.items
     facts = (
@@ -114,7 +108,7 @@ def _collect(snapshot: Snapshot, request: Request) -> _Collection:
     return _Collection(snapshot, traits, content_numbers(columns.read("hashes")), np.zeros(count, np.int64))
 
 
-def _check_identical(collection: _Collection, source: ImageSource) -> None:
+def _check_identical(collection: _Collection, source: SourceSet) -> None:
     """Read the files that were indexed as identical, in this process, to see that they still are."""
     items = np.flatnonzero(np.bincount(collection.contents)[collection.contents] > 1)
     if len(items):
@@ -125,7 +119,7 @@ def _check_identical(collection: _Collection, source: ImageSource) -> None:
 
 
 def _near_pictures(
-    executor: Executor, collection: _Collection, source: ImageSource, request: Request
+    executor: Executor, collection: _Collection, source: SourceSet, request: Request
 ) -> dict[int, list[_Member]]:
     """By keeper, its near copies and edits. Of items with the same content, only the best appears."""
     snapshot, parts = collection.snapshot, Parts(executor)
@@ -176,7 +170,7 @@ def _with_identical(members: dict[int, list[_Member]], stand_ins: Array) -> list
     return sorted(groups, key=len, reverse=True)
 
 
-def _groups(collection: _Collection, groups: list[list[_Member]], source: ImageSource | None) -> list[Group]:
+def _groups(collection: _Collection, groups: list[list[_Member]], source: SourceSet | None) -> list[Group]:
     if not groups:
         return []
     snapshot, pictures = collection.snapshot, bool(collection.snapshot.manifest.descriptor)

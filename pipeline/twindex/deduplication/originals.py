@@ -11,6 +11,7 @@ from twindex.errors import TwindexError
 from twindex.progress import Progress
 from twindex.sources import ImageSource
 from twindex.sources.archives import Member, is_archive
+from twindex.sources.combined import SourceSet
 from twindex.sources.hashes import hashed
 from twindex.wording import counted
 
@@ -21,9 +22,9 @@ _SPOOLED_BYTES = 64 << 20
 
 
 class Item(NamedTuple):
-    source: ImageSource
+    source: ImageSource | None  # None if no source has it any longer
     key: str
-    place: Any  # None if the source no longer has it
+    place: Any
     digest: bytes  # the content hash to expect; empty for a file that was never indexed
 
     @property
@@ -43,10 +44,14 @@ def archive_of(key: str) -> str:
     return next((key[: end.start()] for end in re.finditer("/", key) if is_archive(key[: end.start()])), "")
 
 
-def locate(source: ImageSource, keys: Sequence[str], digests: Sequence[bytes]) -> list[Item]:
+def locate(source: SourceSet, keys: Sequence[str], digests: Sequence[bytes]) -> list[Item]:
     """The items with those keys. This lists each archive that any of them is in."""
     places = source.places_of(keys)
-    return [Item(source, key, places.get(key), digest) for key, digest in zip(keys, digests, strict=True)]
+    items = []
+    for key, digest in zip(keys, digests, strict=True):
+        own, place = places.get(key, (None, None))
+        items.append(Item(own, key, place, digest))
+    return items
 
 
 @contextmanager
@@ -56,7 +61,7 @@ def reading() -> Iterator[Callable[[Item], Content | str]]:
         openers: dict[ImageSource, Any] = {}
 
         def read(item: Item) -> Content | str:
-            if item.place is None:
+            if item.source is None:
                 return GONE
             if item.source not in openers:
                 openers[item.source] = stack.enter_context(item.source.reading())

@@ -7,7 +7,6 @@ from twindex.copies.grouping import TRIES, Candidates, Pair
 from twindex.copies.verdicts import NEAR, Verdict
 from twindex.deduplication.candidates import NEIGHBOURS, Numbering, find_candidates
 from twindex.deduplication.confirming import Confirmer
-from twindex.deduplication.groups import indexed_source
 from twindex.deduplication.originals import Item, warn_of_unconfirmed
 from twindex.deduplication.paths import KeptFiles
 from twindex.deduplication.results import Copy, Match, Request
@@ -17,6 +16,7 @@ from twindex.errors import InputError, TwindexError
 from twindex.numerics import Array
 from twindex.numerics.rows import row_problems
 from twindex.search.index import Index
+from twindex.search.originals import indexed_source
 from twindex.sources import FeatureSource, ImageSource
 
 # A small delivery should not cost a pass over a huge index. So only each query's nearest items are read, if

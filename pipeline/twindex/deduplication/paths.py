@@ -10,22 +10,24 @@ from typing import NamedTuple
 from twindex.deduplication.originals import archive_of
 from twindex.locations import is_s3
 from twindex.sources.keys import name_of
+from twindex.sources.roots import Root, split_key
 
 
-def path_of(root: str, key: str) -> str:
+def path_of(root: Root, key: str) -> str:
     """An absolute path or an `s3://` URL. A member of an archive is `ARCHIVE/NAME`, never the archive."""
-    return posixpath.join(root, name_of(key))
+    folder, own_key = split_key(root, key)
+    return posixpath.join(folder, name_of(own_key))
 
 
-def is_link(root: str, key: str) -> bool:
+def is_link(root: Root, key: str) -> bool:
     """Whether the item's own name is a symbolic link, and not just that of a folder above it."""
-    return not is_s3(root) and os.path.islink(path_of(root, key))  # noqa: PTH114
+    return not is_s3(path := path_of(root, key)) and os.path.islink(path)  # noqa: PTH114
 
 
 class KeptFiles:
     """Items that stay. Another name for one of their files frees nothing, and may be the only real one."""
 
-    def __init__(self, root: str, keys: Sequence[str]) -> None:
+    def __init__(self, root: Root, keys: Sequence[str]) -> None:
         """The first of the `keys` is the keeper."""
         files = [_examine(root, key) for key in keys]
         self._has_keeper = files[0] is not None
@@ -35,7 +37,7 @@ class KeptFiles:
             if file and file.status:
                 self._by_looks[file.looks].append(file.status)
 
-    def allow_dropping(self, root: str, key: str) -> bool:
+    def allow_dropping(self, root: Root, key: str) -> bool:
         """Whether the keeper is there, and this item is surely a file of its own."""
         file = _examine(root, key)
         if not (self._has_keeper and file and self._identities.isdisjoint(file.identities)):
@@ -50,12 +52,13 @@ class _File(NamedTuple):
     status: os.stat_result | None = None
 
 
-def _examine(root: str, key: str) -> _File | None:
+def _examine(root: Root, key: str) -> _File | None:
     """None if the file cannot be examined.
 
     Symbolic links show in the real path. Hard links, and most second mounts of a folder, show in the inode
     number. The device is left out, as two mounts of one network folder differ in it.
     """
+    root, key = split_key(root, key)
     if is_s3(root):
         return _File({path_of(root, key)})
     path = Path(path_of(root, key))

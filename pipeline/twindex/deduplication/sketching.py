@@ -21,7 +21,8 @@ from twindex.errors import BadImageError
 from twindex.images import decode
 from twindex.numerics import Array
 from twindex.search.snapshot import Snapshot
-from twindex.sources import ImageSource, open_source
+from twindex.sources import open_source
+from twindex.sources.combined import SourceSet
 
 _KEY_ROWS = 1 << 16
 
@@ -55,9 +56,9 @@ class Parts:
     futures: list[Future] = field(default_factory=list)
     firsts: list[int] = field(default_factory=lambda: [0])  # of each part, and then the end of all
 
-    def add_indexed(self, index: Future, snapshot: Snapshot, source: ImageSource, rows: Array) -> None:
+    def add_indexed(self, index: Future, snapshot: Snapshot, source: SourceSet, rows: Array) -> None:
         """Start to read the items at those ascending rows."""
-        self.executor.require(_SourceCheck(source.location))
+        self.executor.require(_SourceCheck([member.source.location for member in source.members]))
         size, done = part_size(len(rows)), 0
         for count, streamed in _runs(keys_of(snapshot, rows), size):
             items = self.executor.submit("read-locate", _locate, index, source, rows[done : done + count])
@@ -97,11 +98,12 @@ class Parts:
 
 @dataclass(frozen=True)
 class _SourceCheck:
-    location: str
+    locations: list[str]
 
     def __call__(self) -> None:
-        """On a worker: fail if it lacks the source, or all its files would be taken to have gone."""
-        open_source(self.location)
+        """On a worker: fail if it lacks a source, or all its files would be taken to have gone."""
+        for location in self.locations:
+            open_source(location)
 
 
 def part_size(items: int) -> int:
@@ -137,11 +139,11 @@ def _runs(keys: Iterable[str], size: int) -> Iterator[tuple[int, bool]]:
         yield held, False
 
 
-def _locate(shared: SharedIndex, source: ImageSource, rows: Array) -> list[Item]:
+def _locate(shared: SharedIndex, source: SourceSet, rows: Array) -> list[Item]:
     return located(shared.index.snapshot, source, rows)
 
 
-def located(snapshot: Snapshot, source: ImageSource, rows: Array) -> list[Item]:
+def located(snapshot: Snapshot, source: SourceSet, rows: Array) -> list[Item]:
     digests = list(map(bytes, column(snapshot, "hashes", rows)))
     return locate(source, column(snapshot, "keys", rows).tolist(), digests)
 

@@ -34,6 +34,8 @@ class PlanCounts:
     renamed: int
     removed: int
     annotated: int  # items of which only the metadata changes; they are not among the changed
+    rekeyed: int  # items whose source has a new name; they are not among the renamed
+    lost: list[list[int]]  # from each partition, the removed items of each source that are not excluded
     rows: int  # of the plan
     new_rows: int  # to be written
     to_extract: int  # new rows whose features must be made
@@ -44,7 +46,8 @@ class PlanCounts:
 
     @property
     def changes(self) -> Changes:
-        return Changes(added=self.added, changed=self.changed, renamed=self.renamed, removed=self.removed)
+        renamed = self.renamed + self.rekeyed
+        return Changes(added=self.added, changed=self.changed, renamed=renamed, removed=self.removed)
 
 
 def wanted_contents(contents: pa.Table, differences: pa.Table | None) -> pa.Table:
@@ -65,11 +68,13 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
     old_row, unreadable = items["old_row"].to_numpy(), items["unreadable"].to_numpy() | zeroed
     listed, indexed = items["position"].to_numpy() != NOT_LISTED, old_row != NO_ROW
     same_content = pc.equal(items["hash"], items["old_hash"]).fill_null(False).to_numpy()
+    rekeyed = stored.rekeyed(items["key"])
     rules = {  # the first that holds decides
         Action.REMOVE: indexed & np.where(unreadable, not stored.reusable, ~listed),
-        Action.KEEP: unreadable & ~(indexed & stored.rewrite),
+        Action.KEEP: unreadable & ~(indexed & (stored.rewrite | rekeyed)),
         Action.ADD: ~indexed,
         Action.CHANGE: ~unreadable & (~same_content | items["relabelled"].to_numpy()),
+        Action.REKEY: rekeyed,
         Action.REWRITE: np.full(len(items), stored.rewrite),
         Action.ANNOTATE: items["new_metadata"].to_numpy(),
     }
@@ -92,11 +97,14 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
     sources = copy_from[np.isin(action, WRITES_A_ROW)]
     total = np.bincount(action, minlength=len(Action)).tolist()
     labelled = pc.not_equal(items["label"], "").to_numpy()
+    removed = np.setdiff1d(np.flatnonzero(action == Action.REMOVE), originals)
     counts = PlanCounts(
         added=total[Action.ADD],
         changed=total[Action.CHANGE],
         renamed=len(renamed),
-        removed=total[Action.REMOVE] - len(renamed),
+        removed=len(removed),
+        rekeyed=total[Action.REKEY],
+        lost=[stored.succession.count(items["key"].take(removed).to_pylist())],
         annotated=total[Action.ANNOTATE],
         rows=len(items),
         new_rows=len(sources),

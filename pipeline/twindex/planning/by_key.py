@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twindex.errors import InputError
+from twindex.planning.stored import StoredRows
 from twindex.planning.tables import DIFFERENCES, HASH, NO_ROW, NOT_LISTED, concatenated, with_summary
 from twindex.sources.listing import UNKNOWN_STAMP
 
@@ -17,6 +18,7 @@ _UNKNOWN = pa.scalar(UNKNOWN_STAMP, pa.uint64())
 @dataclass(frozen=True)
 class ComparisonCounts:
     differences: int
+    indexed: list[list[int]]  # from each partition, how many items each of the version's sources has
     unhashed: int  # differences whose content is unknown
     labels: list[str]  # up to two different ones from each partition
     labelled_before: int  # items that stay and had a label
@@ -31,12 +33,12 @@ def compare_keys(
     items: pa.Table,
     unfinished: pa.Table,
     blocked: Collection[str],
-    rewrite: bool,
+    stored: StoredRows,
 ) -> pa.Table:
     """The DIFFERENCES between LISTED and STORED `items`. Their summary is a `ComparisonCounts`.
 
     `unfinished` is what unfinished runs stored. `blocked` holds the keys of what the scan could not read:
-    items, folders and archives. With `rewrite`, even the items that are the same count as different.
+    items, folders and archives. An item that must be stored again counts as different in any case.
     """
     match = pc.index_in(listed["key"], items["key"].combine_chunks())
     times_listed = np.bincount(match.drop_null().to_numpy(), minlength=len(items))
@@ -61,12 +63,14 @@ def compare_keys(
         np.zeros(len(listed), bool),
     ]
     present = pa.table(columns, DIFFERENCES)
-    if not rewrite:
+    if not stored.rewrite:
+        same_stamp = pc.and_(same_stamp, ~stored.rekeyed(listed["key"]))
         present = present.filter(pc.or_(pc.invert(same_stamp), pc.or_(relabelled, new_metadata)))
 
     differences = concatenated([present, _missing(items.filter(times_listed == 0), blocked)], DIFFERENCES)
     counts = ComparisonCounts(
         differences=len(differences),
+        indexed=[stored.succession.count(items["key"].to_pylist())],
         unhashed=present["hash"].null_count,
         labels=[label for label in pc.unique(listed["label"])[:3].to_pylist() if label][:2],
         labelled_before=_count(pc.not_equal(old["label"], "")),

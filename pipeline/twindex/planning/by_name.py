@@ -18,6 +18,7 @@ from twindex.planning.tables import text_hashes, with_columns, with_summary
 from twindex.sources.labels import LabelRow, match_labels, name_group
 from twindex.sources.metadata import match_rows
 from twindex.sources.names import spelled
+from twindex.sources.roots import Root, split_key
 
 LABEL_ROWS = pa.schema({"line": pa.int64(), "key": pa.large_string(), "label": pa.large_string()})
 
@@ -37,7 +38,7 @@ def any_bare(parts: list[Array]) -> Array:
     return np.logical_or.reduce([np.zeros(_SLOTS, bool), *parts])  # type: ignore[no-any-return]
 
 
-def by_name(bare: Array, root: str, table: pa.Table) -> Array:
+def by_name(bare: Array, root: Root, table: pa.Table) -> Array:
     """A number for each item or row, which is equal for a row and every item that it may name."""
     names = table["key"].to_pylist()
     numbers = text_hashes([name_group(name).encode() for name in names])
@@ -48,7 +49,7 @@ def by_name(bare: Array, root: str, table: pa.Table) -> Array:
     return numbers
 
 
-def label_items(listed: pa.Table, rows: pa.Table, path: str, root: str) -> pa.Table:
+def label_items(listed: pa.Table, rows: pa.Table, path: str, root: Root) -> pa.Table:
     """The LISTED items with their labels. The summary has examples of items and of unmatched rows."""
     listed = listed.sort_by("position")
     keys, columns = listed["key"].to_pylist(), rows.sort_by("line").to_pydict().values()
@@ -62,7 +63,7 @@ def label_items(listed: pa.Table, rows: pa.Table, path: str, root: str) -> pa.Ta
     )
 
 
-def annotate_items(listed: pa.Table, rows: pa.Table, path: str, root: str) -> pa.Table:
+def annotate_items(listed: pa.Table, rows: pa.Table, path: str, root: Root) -> pa.Table:
     """The LISTED items with the values of their METADATA_ROWS, which win over those that the source gave."""
     listed, rows = listed.sort_by("position"), rows.sort_by("line")
     keys = listed["key"].to_pylist()
@@ -88,7 +89,7 @@ def _is_bare(name: str) -> bool:
     return len(folders) > 1 or bool(folders & {".", ".."})
 
 
-def _folder(root: str, name: str) -> str:
+def _folder(root: Root, name: str) -> str:
     """The name of the last folder in a path from `root`, as loosely as a label file may spell it."""
-    path = posixpath.normpath(posixpath.join(root, name.strip()).replace("\\", "/"))
+    path = posixpath.normpath(posixpath.join(*split_key(root, name.strip())).replace("\\", "/"))
     return _folder_group(path.rpartition("/")[0].rpartition("/")[2])

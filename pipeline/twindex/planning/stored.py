@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from twindex.errors import DamageError
 from twindex.numerics import Array
-from twindex.planning.tables import CONTENTS, STORED, blanks, concatenated, hash_column
+from twindex.planning.tables import CONTENTS, STORED, blanks, concatenated, hash_column, with_columns
+from twindex.sources.succession import Succession
 from twindex.store.columns import first_rows, live_rows, reader_of, take_rows
 from twindex.store.files import Files
 from twindex.store.leftovers import UnfinishedSegment
@@ -27,6 +28,7 @@ class StoredRows:
     unfinished: list[UnfinishedSegment]  # only those with the kind of features that this run makes
     reusable: bool  # whether the version's features are of that kind too
     rewrite: bool  # whether every item must be stored again, even one that is as it was
+    succession: Succession  # what becomes of the version's keys
 
     @cached_property
     def arrays(self) -> list[dict[str, StoredArray]]:
@@ -48,6 +50,12 @@ class StoredRows:
             [Reader(self.files, each[name]) for each in self.arrays[parts]], self.firsts[parts], rows
         )
 
+    def rekeyed(self, keys: pa.ChunkedArray) -> Array:
+        """Which of those keys belong to a source that the version has under another name."""
+        if not self.succession.renames:
+            return np.zeros(len(keys), bool)
+        return np.array(self.succession.are_renamed(keys.to_pylist()), bool)
+
     def unfinished_batches(self, rows: int) -> list[tuple[int, list[int]]]:
         """The shards of unfinished runs, about `rows` at a time, each batch with its segment's number."""
         found = []
@@ -62,11 +70,13 @@ def read_stamp_hint(stored: StoredRows, number: int) -> pa.Table:
 
 
 def read_items(stored: StoredRows, number: int, span: slice, stamp_hint: pa.Table) -> pa.Table:
-    """The items in a span of one of the version's segments, as a STORED table."""
+    """The items in a span of one of the version's segments, as a STORED table with translated keys."""
     rows = live_rows(stored.files, stored.segments[number], span)
     newer = NewerStamps(stamp_hint["rows"].to_numpy(), stamp_hint["stamps"].to_numpy())
     table = _read_span(stored, number, span)
     table = table if len(rows) == len(table) else table.take(rows - span.start)
+    if not stored.succession.changes_nothing:
+        table = with_columns(table, key=stored.succession.translated(table["key"].to_pylist()))
     return table.set_column(3, "stamp", [newer.applied(rows, table["stamp"].to_numpy())])
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from enum import IntEnum
+from enum import IntEnum, unique
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,7 @@ PLAN = pa.schema(
 """What to do with each of those."""
 
 
+@unique
 class Action(IntEnum):
     """What a run does with an item. One that is just as it was has no row in the plan."""
 
@@ -82,9 +83,10 @@ class Action(IntEnum):
     RESTAMP = 5  # only its stamp has changed
     KEEP = 6  # it cannot be read now, so whatever the index has of it stays
     ANNOTATE = 7  # only its metadata has changed, and perhaps its stamp
+    REKEY = 8  # the same item, stored again as its source has a new name
 
 
-WRITES_A_ROW = (Action.ADD, Action.RENAME, Action.CHANGE, Action.REWRITE)
+WRITES_A_ROW = (Action.ADD, Action.RENAME, Action.CHANGE, Action.REWRITE, Action.REKEY)
 
 
 def blanks(count: int) -> pa.Array:

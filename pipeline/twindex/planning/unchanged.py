@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from twindex.settings.method import FOLDERS, MethodSettings
-from twindex.sources import Source
-from twindex.sources.listing import UNKNOWN_STAMP, Problem, stamp_digest, stamp_of
+from twindex.sources.combined import SourceSet
+from twindex.sources.listing import UNKNOWN_STAMP, Problem, stamp_of
 from twindex.sources.trees import open_tree
 from twindex.store import hints
 from twindex.store.files import Files
@@ -31,9 +31,9 @@ class LastScan(NamedTuple):
     skipped: list[Problem]  # for their content, so they would be skipped again
 
 
-def inputs_digest(source: str, settings: MethodSettings, labels_stamp: int) -> int:
+def inputs_digest(source: SourceSet, settings: MethodSettings, labels_stamp: int) -> int:
     """A hash of all that decides a run's result, apart from the index and the source's files."""
-    return stamp_of(VERSION, source, settings, labels_stamp)
+    return stamp_of(VERSION, source.recorded, settings, labels_stamp)
 
 
 def side_files_stamp(settings: MethodSettings) -> int:
@@ -58,16 +58,11 @@ def carry_scan_over(files: Files, old: Manifest, compacted: Manifest) -> None:
     _write_scans(files, scans | ({_identity(compacted): last} if last else {}))
 
 
-def matching_scan(files: Files, source: Source, current: Manifest, inputs: int) -> LastScan | None:
+def matching_scan(files: Files, source: SourceSet, current: Manifest, inputs: int) -> LastScan | None:
     """The current version's last scan, if this run would find just the same."""
     if not (last := _read_scans(files).get(_identity(current))) or last.inputs != inputs:
         return None
-    total = 0
-    for path, stamp in source.file_stamps():
-        if stamp == UNKNOWN_STAMP:
-            return None
-        total += stamp_digest(path, stamp)
-    if total % 2**64 != last.stamp_sum:
+    if source.stamp_sum() != last.stamp_sum:
         return None
     return last._replace(skipped=list(map(Problem._make, last.skipped)))
 

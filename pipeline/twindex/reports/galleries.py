@@ -229,7 +229,7 @@ def _items(
     if snapshot.manifest.descriptor:
         sizes = [f"{width} \N{MULTIPLICATION SIGN} {height}" for width, height in column("sizes").tolist()]
         with progress.stage("thumbnails", len(hashes)) as advance:
-            pictures = thumbnails(snapshot.manifest.source, hashes, side, advance)
+            pictures = thumbnails(snapshot, hashes, side, advance)
     # A folder's name is in the key already.
     labels = [""] * len(rows) if snapshot.settings.labels == "folders" else column("labels").tolist()
     return {

@@ -11,7 +11,8 @@ from PIL import Image
 
 from twindex.errors import BadImageError, TwindexError
 from twindex.images import decode
-from twindex.sources import ImageSource, open_source
+from twindex.search.originals import indexed_source
+from twindex.search.snapshot import Snapshot
 from twindex.sources.hashes import hashed
 
 GONE = "File not found"
@@ -44,7 +45,7 @@ def shrunk(image: Image.Image, side: int) -> bytes:
 
 
 def thumbnails(
-    location: str, hashes: Mapping[str, bytes], side: int, advance: Callable[[int], None]
+    snapshot: Snapshot, hashes: Mapping[str, bytes], side: int, advance: Callable[[int], None]
 ) -> dict[str, Thumbnail]:
     """One for each key of `hashes`, which holds the content hashes that the index recorded.
 
@@ -56,7 +57,7 @@ def thumbnails(
     waiting: deque[Future[Thumbnail]] = deque()
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
-        for key, content in _originals(location, hashes):
+        for key, content in _originals(snapshot, hashes):
             advance(1)
             if isinstance(content, str):
                 reasons[key] = content
@@ -70,12 +71,10 @@ def thumbnails(
     return {key: reasons.get(key) or made[digest].result() for key, digest in hashes.items()}
 
 
-def _originals(location: str, hashes: Mapping[str, bytes]) -> Iterator[tuple[str, _Content | str]]:
+def _originals(snapshot: Snapshot, hashes: Mapping[str, bytes]) -> Iterator[tuple[str, _Content | str]]:
     """Each key that the source still has, with its content or the reason why that cannot be used."""
     try:
-        source = open_source(location)
-        if not isinstance(source, ImageSource):
-            return
+        source = indexed_source(snapshot)
         places = source.places_of(list(hashes))
     except (TwindexError, OSError):
         return

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from twindex.errors import InputError
 from twindex.settings.base import Settings
@@ -27,13 +27,21 @@ class GcSettings(Settings):
 
 
 class Job(Settings):
-    source: str = Field(min_length=1)
+    source: str | list[str]
     index: str = Field(min_length=1)
     allow_removals: bool = False
     method: MethodSettings = MethodSettings()
     cluster: ClusterSettings = ClusterSettings()
     gc: GcSettings | None = None
     """If given, old data is collected after the update."""
+
+    @field_validator("source", mode="plain")
+    @classmethod
+    def _one_or_several(cls, source: Any) -> Any:
+        paths = source if isinstance(source, list) else [source]
+        if not (paths and all(isinstance(path, str) and path for path in paths)):
+            raise ValueError("should be a path in quotes, or a list of one or more")
+        return source
 
     @property
     def given_method(self) -> dict[str, Any]:
@@ -85,7 +93,11 @@ def _anchor(values: dict[str, Any], file: Path) -> None:
         return str(file.parent / os.path.expanduser(text))  # noqa: PTH111 (never raises)
 
     method, slurm = values.get("method", {}), values.get("cluster", {}).get("slurm", {})
-    paths = [(values, "source"), (values, "index"), (slurm, "folder")]
+    paths = [(values, "index"), (slurm, "folder")]
+    if isinstance(sources := values["source"], list):
+        values["source"] = [each if "://" in each else beside("source", each) for each in sources]
+    else:
+        paths += [(values, "source")]
     paths += [(values.get("cluster", {}), "dask_report")]
     paths += [] if method.get("labels") in _LABEL_WORDS else [(method, "labels")]
     paths += [(method, name) for name in ("metadata", "ids") if method.get(name) != "none"]

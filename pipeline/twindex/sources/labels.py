@@ -20,6 +20,7 @@ from twindex.sources.columns import Table, table_by_cells, table_by_titles
 from twindex.sources.key_column import check_numbers, choose_keys, is_settled, tie_error
 from twindex.sources.names import Names, name_resolver, spelled
 from twindex.sources.names import name_group as name_group
+from twindex.sources.roots import Root
 from twindex.sources.sheets import SEPARATORS, Row, first_lines, first_rows, parse_rows, read_lines
 
 _SAMPLE_ROWS = 5000
@@ -62,7 +63,7 @@ def probe_groups(path: str, key_column: str | None = None, label_column: str | N
 
 
 def read_labels(
-    path: str, root: str, keys: Sequence[str], key_column: str | None = None, label_column: str | None = None
+    path: str, root: Root, keys: Sequence[str], key_column: str | None = None, label_column: str | None = None
 ) -> Iterator[LabelRow]:
     """The data rows of a label file; none if nothing in it tells the columns.
 
@@ -104,7 +105,7 @@ def read_labels(
 
 
 def match_labels(
-    rows: Iterable[LabelRow], keys: Sequence[str], path: str, root: str
+    rows: Iterable[LabelRow], keys: Sequence[str], path: str, root: Root
 ) -> tuple[list[str], list[LabelRow]]:
     """Each key's label, or "", and the rows that name no key. Raises if an item is given two labels."""
     names = Names(keys, root, path)

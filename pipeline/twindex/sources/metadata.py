@@ -24,6 +24,7 @@ from twindex.sources.cell_types import CellTypes, choose_spellings, typed
 from twindex.sources.columns import Table, table_by_cells, table_by_titles
 from twindex.sources.key_column import choose_keys
 from twindex.sources.names import Names, name_group, name_resolver
+from twindex.sources.roots import Root
 from twindex.sources.sheets import SEPARATORS, Row, first_lines, first_rows, parse_rows, read_lines
 from twindex.sources.trees import open_tree
 
@@ -63,7 +64,7 @@ class MetadataFile:
     def __init__(
         self,
         path: str,
-        root: str,
+        root: Root,
         keys: Sequence[str],
         key_column: str | None,
         shared: bool,
@@ -164,7 +165,7 @@ class MetadataFile:
             yield np.array([row.line for row in batch]), columns
 
 
-def match_rows(rows: pa.Table, keys: Sequence[str], path: str, root: str) -> tuple[Array, Array]:
+def match_rows(rows: pa.Table, keys: Sequence[str], path: str, root: Root) -> tuple[Array, Array]:
     """For each key, the index of its row in METADATA_ROWS or -1; and the indices of rows that name no key.
 
     Raises if two rows give one item different values.

@@ -15,6 +15,7 @@ from pathlib import Path
 from twindex.errors import InputError
 from twindex.sources.archives import is_archive
 from twindex.sources.features import is_feature_file
+from twindex.sources.roots import Root, folders_of, split_key
 from twindex.sources.trees import open_tree
 
 _SEVERAL = -1  # in place of an item's position, for a spelling that fits more than one
@@ -37,39 +38,50 @@ def spelled(name: str) -> str:
     return name.partition("\0")[0]
 
 
-def name_resolver(root: str, label_file: str) -> Callable[[str], str]:
+def name_resolver(root: Root, label_file: str) -> Callable[[str], str]:
     """A function that adds a NUL and the full path to a name whose meaning depends on the file system.
 
-    Such a name enters the source through a link, or starts with the last folders of `root`.
+    Such a name enters the source through a link, or starts with the last folders of its root.
     """
+    finders = [_folder_finder(folder, label_file) for folder in folders_of(root)]
+
+    @lru_cache(4096)
+    def full_folder(folder: str) -> str | None:
+        found = {path for find in finders if (path := find(folder))}
+        return found.pop() if len(found) == 1 else None
+
+    def resolve(name: str) -> str:
+        folder, file = posixpath.split(_clean(name))
+        path = full_folder(folder)
+        return name if path is None else f"{name}\0{posixpath.join(path, file)}"
+
+    return resolve
+
+
+def _folder_finder(root: str, label_file: str) -> Callable[[str], str | None]:
+    """A function that gives the full path of a folder in `root`, if `name_resolver` is needed to find it."""
     here, real_root, parts = posixpath.dirname(label_file), os.path.realpath(root), root.split("/")
     endings = ["/".join(parts[start:]) + "/" for start, part in enumerate(parts) if start and part]
     # `images/0.jpg` is not in the source `val/images` if the label file lies beside another `images`.
     is_here = cache(lambda ending: _is_folder(posixpath.join(here, ending[:-1])))
 
-    @lru_cache(4096)
-    def from_root(folder: str) -> str | None:
+    def find(folder: str) -> str | None:
         path = Path(_joined(here, folder))
         if path.is_absolute() and not path.is_relative_to(root):
             for above in takewhile(os.path.isdir, [*reversed(path.parents), path]):
                 if (real := above.resolve()).is_relative_to(real_root):
-                    return str(real.relative_to(real_root) / path.relative_to(above))
+                    return posixpath.join(root, real.relative_to(real_root) / path.relative_to(above))
         folder = re.sub(r"^[A-Za-z]:/", "", folder) + "/"
         ending = next((each for each in endings if folder.casefold().startswith(each.casefold())), None)
-        return folder[len(ending) :] if ending and not is_here(ending) else None
+        return posixpath.join(root, folder[len(ending) :]) if ending and not is_here(ending) else None
 
-    def resolve(name: str) -> str:
-        folder, file = posixpath.split(_clean(name))
-        inside = from_root(folder)
-        return name if inside is None else f"{name}\0{posixpath.join(root, inside, file)}"
-
-    return resolve
+    return find
 
 
 class Names:
     """Looks up keys, which start at `root`, by the names in one label file. Both are absolute, or URLs."""
 
-    def __init__(self, keys: Sequence[str], root: str, label_file: str) -> None:
+    def __init__(self, keys: Sequence[str], root: Root, label_file: str) -> None:
         self._keys, self._root, self._label_file = keys, root, label_file
         self._groups = list(map(name_group, keys))
         self._table = cache(self._make_table)
@@ -93,9 +105,11 @@ class Names:
             text = _clean(name).casefold()
             number = re.sub(r"^(\d+)\.0$", r"\1", text)  # as pandas writes a column of numbers with a gap
             has_folder = "/" in name or "\\" in name
-            loose = (
+            loose: list[tuple[Callable[[str], str], str]] = (
                 [(_member_path, text)] if has_folder else [(_file_name, text), (_stem, text), (_stem, number)]
             )
+            if not isinstance(self._root, str):  # a key as its source alone would give it
+                loose[:0] = [(self._own_key, _clean(name)), (self._folded_own_key, text)]
             place = look_up(*loose)
         found = [each for each in (place, other) if each is not None and each != _SEVERAL]
         if len(set(found)) > 1:
@@ -107,7 +121,13 @@ class Names:
         return found[0] if found else None
 
     def _path(self, key: str) -> str:
-        return _joined(self._root, key)
+        return _joined(*split_key(self._root, key))
+
+    def _own_key(self, key: str) -> str:
+        return _clean(split_key(self._root, key)[1])
+
+    def _folded_own_key(self, key: str) -> str:
+        return self._own_key(key).casefold()
 
     def _folded_path(self, key: str) -> str:
         return self._path(key).casefold()

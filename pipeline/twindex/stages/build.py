@@ -1,6 +1,6 @@
 """What all the stages of one run share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ from twindex.cluster.executor import Executor
 from twindex.errors import ClusterError
 from twindex.numerics.tasks import Pending
 from twindex.settings.method import MethodSettings
-from twindex.sources import Source
+from twindex.sources.combined import SourceSet
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest, RawSegment
 from twindex.store.runs import Run
@@ -67,17 +67,20 @@ class Build:
 
 @dataclass(frozen=True)
 class SharedSource:
-    """A source as workers get it, with a way to tell a worker that lacks it from files that have gone."""
+    """The sources as workers get them, with a way to tell a worker that lacks one from deleted files."""
 
-    source: Source
-    known_files: list[str]  # a few paths that the source was seen to have
+    source: SourceSet
+    known_files: list[list[str]]  # for each source, a few paths that it was seen to have
 
-    def check_visible(self) -> None:
-        if self.known_files and not any(map(self.source.has_file, self.known_files)):
-            raise ClusterError(
-                f"a worker cannot see the source at {self.source.location}. Check that it is still "
-                "mounted, and at that path on every worker"
-            )
+    def check_visible(self, numbers: Iterable[int] | None = None) -> None:
+        """Raise unless this process sees the sources with those numbers; by default, all."""
+        for number in range(len(self.known_files)) if numbers is None else numbers:
+            source, known = self.source.members[number].source, self.known_files[number]
+            if known and not any(map(source.has_file, known)):
+                raise ClusterError(
+                    f"a worker cannot see the source at {source.location}. Check that it is still "
+                    "mounted, and at that path on every worker"
+                )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from twindex.numerics.tasks import Pending
 from twindex.planning.by_key import compare_keys
 from twindex.planning.stored import StoredRows, read_items, read_stamp_hint, read_unfinished
 from twindex.planning.tables import LISTED, STORED, by_key
+from twindex.sources.combined import SourceSet
+from twindex.sources.succession import Succession
 from twindex.stages import batches
 from twindex.stages.build import Build
 from twindex.stages.partitions import Partitions, partition_count, shuffle
@@ -24,12 +26,13 @@ class Stored:
     receipts: list[str]  # of those runs' shards, to delete once this run has used them
 
 
-def find_stored(build: Build, feature_kind: str) -> Stored:
+def find_stored(build: Build, source: SourceSet, feature_kind: str) -> Stored:
     old, leftovers = build.old, find_leftovers(build.files, VERSION, feature_kind)
     reusable = old is None or old.feature_kind == feature_kind
     # Which rows are valid depends on the metric, so a new one has them all checked again.
     rewrite = old is not None and (not reusable or old.settings["metric"] != build.settings.metric)
-    rows = StoredRows(build.files, build.old_segments, leftovers.segments, reusable, rewrite)
+    succession = Succession.of(old.sources if old else [], source, build.settings.exclude)
+    rows = StoredRows(build.files, build.old_segments, leftovers.segments, reusable, rewrite, succession)
     shared = build.executor.share("compare-stored", rows)
     unfinished = [
         build.submit_once(f"compare-unfinished{number}", read_unfinished, shared, *batch)
@@ -53,7 +56,7 @@ def compare(build: Build, found: Scan, listed: Partitions, stored: Stored) -> Pa
     blocked = executor.share("compare-unreadable", {key.rstrip("/") for key, _ in found.unreadable})
     return [
         executor.submit(
-            "compare-keys", compare_keys, found.source.location, *sides, blocked, stored.rows.rewrite
+            "compare-keys", compare_keys, found.source.location, *sides, blocked, stored.shared_rows
         )
         for sides in zip(
             shuffle(executor, "compare", listed, LISTED, by_key, count),

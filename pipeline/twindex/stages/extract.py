@@ -46,6 +46,7 @@ class Extracted:
     problems: list[Problem] = field(default_factory=list)  # items that were skipped, or could not be read
     unreadable: int = 0
     items: int = 0  # that were described, or read from a feature file
+    lost: list[str] = field(default_factory=list)  # skipped items that were in the index
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _extract(
 def _read_source(
     shared: SharedSource, reader: ItemReader, decoder: Decoder, target: _Target, places: list[bytes]
 ) -> ItemBatch:
-    shared.check_visible()
+    shared.check_visible(shared.source.numbers_of(places))
     if target.uses_gpus:
         return read_with_gpu(reader, places, decoder, target.describer)
     return reader.features(places, decoder, target.describer.describe)
@@ -190,7 +191,8 @@ def _write_shard(
         "stamps": np.where(failed, np.uint64(UNKNOWN_STAMP), items["stamp"].to_numpy()),
         "links": items["link"].to_numpy(),
     }
-    done = np.bincount(items["action"].to_numpy()[~is_skipped & ~failed], minlength=len(Action)).tolist()
+    actions = items["action"].to_numpy()
+    done = np.bincount(actions[~is_skipped & ~failed], minlength=len(Action)).tolist()
     return ShardReceipt(
         twindex=VERSION,
         feature_kind=target.describer.kind,
@@ -203,9 +205,10 @@ def _write_shard(
         changes=Changes(
             added=done[Action.ADD],
             changed=done[Action.CHANGE],
-            renamed=done[Action.RENAME],
+            renamed=done[Action.RENAME] + done[Action.REKEY],
             removed=int((is_skipped & (old_row != NO_ROW)).sum()) - done[Action.RENAME],
         ),
+        lost=tuple(keys[row] for row in sorted(skipped) if actions[row] != Action.ADD),
     )
 
 
@@ -250,6 +253,7 @@ def _total(segment: int, results: list[list[tuple[int, ShardReceipt]]]) -> Extra
         [Problem(*problem) for receipt in receipts for problem in receipt.problems.items()],
         sum(receipt.unreadable for receipt in receipts),
         sum(receipt.extracted for receipt in receipts),
+        [key for receipt in receipts for key in receipt.lost],
     )
 
 

@@ -37,9 +37,10 @@ def _whose_hash_is(table: pa.Table, known: bool) -> pa.Table:
 
 def _hash_items(shared: SharedSource, items: pa.Table) -> pa.Table:
     """A damaged item gets no hash, so extraction meets it too, and reports it."""
-    shared.check_visible()
+    places = items["place"].to_pylist()
+    shared.check_visible(shared.source.numbers_of(places))
     with shared.source.reader() as reader:
-        read = reader.hashes(items["place"].to_pylist())
+        read = reader.hashes(places)
     unreadable = np.zeros(len(items), bool)
     unreadable[list(read.unreadable)] = True
     return with_summary(

@@ -1,9 +1,12 @@
 """Refusing a run whose source looks broken. An unmounted disk looks just like one that was emptied."""
 
+from collections.abc import Sequence
+
 from twindex.errors import InputError
 from twindex.planning.by_key import ComparisonCounts
 from twindex.settings.method import FOLDERS
 from twindex.sources.listing import Problem
+from twindex.sources.succession import Succession
 from twindex.stages.build import Build
 from twindex.stages.plan import Plan
 from twindex.stages.report import Report, UnreadableError
@@ -15,16 +18,12 @@ _MOST_UNREADABLE = 0.25
 _FEWEST_GUARDED = 10
 
 
-def guard_losses(build: Build, plan: Plan, changes: Changes) -> None:
+def guard_losses(build: Build, plan: Plan, changes: Changes, skipped: Sequence[str] = ()) -> None:
     """Refuse to remove many of the items, or the labels or metadata of many."""
     old, labels, source = build.old, build.settings.labels, plan.found.source.location
     if old is None or build.allow_removals:
         return
-    if _too_many(changes.removed, old.items):
-        raise InputError(
-            f"this run would remove {changes.removed:,} of the index's {old.items:,} items, so nothing was "
-            f"changed. Check that {source} is the right source and is mounted; if so, add --allow-removals"
-        )
+    _guard_items(plan, changes, skipped)
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
     on_purpose |= labels is None and _drops_metadata_file(build)  # which may have given the labels
     lost = plan.compared.labels_lost + plan.counts.labels_lost
@@ -42,6 +41,46 @@ def guard_losses(build: Build, plan: Plan, changes: Changes) -> None:
             f"{compared.had_metadata:,} items that have any, so nothing was changed. Check that "
             f"{metadata or source} is complete; if so, add --allow-removals"
         )
+
+
+def _guard_items(plan: Plan, changes: Changes, skipped: Sequence[str]) -> None:
+    """The limit holds for each source, and for all together. Excluded items count for nothing."""
+    succession = plan.stored.rows.succession
+    indexed = list(map(sum, zip(*plan.compared.indexed, strict=True)))
+    missing = list(map(sum, zip(*plan.counts.lost, strict=True)))
+    several = len(succession.former) > 1 or len(plan.found.source.members) > 1
+    for former, total, *losses in zip(
+        succession.former, indexed, missing, succession.count(skipped), strict=True
+    ):
+        if several and _too_many(lost := sum(losses), total):
+            advice = "It is not among this run's sources: give it again, or add --allow-removals"
+            if former.successor:
+                location = former.successor.source.location
+                advice = f"Check that {location} is complete and is mounted; if so, add --allow-removals"
+            raise InputError(
+                f"this run would remove {lost:,} of the {total:,} items that the index has from "
+                f"{former.location}, so nothing was changed. {advice}"
+            )
+    excluded = plan.counts.removed - sum(missing)
+    if _too_many(lost := changes.removed - excluded, total := sum(indexed)):
+        right = "are the right sources and are" if several else "is the right source and is"
+        raise InputError(
+            f"this run would remove {lost:,} of the index's {total:,} items, so nothing was changed. "
+            f"Check that {plan.found.source.location} {right} mounted; if so, add --allow-removals"
+        )
+
+
+def check_new_sources(build: Build, found: Scan) -> None:
+    """Refuse an empty source among several, unless the index has it already: then its losses are guarded."""
+    if len(found.source.members) > 1:
+        former = Succession.of(build.old.sources if build.old else [], found.source).former
+        known = {each.successor.name for each in former if each.successor}
+        for member in found.empty_sources:
+            if member.name not in known:
+                raise InputError(
+                    f"{member.source.location} holds no images or feature rows, so nothing was changed. "
+                    "Check that it is mounted, or leave it out"
+                )
 
 
 def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
@@ -73,6 +112,8 @@ def check_readable(plan: Plan, failed_in_extraction: int, report: Report) -> Non
 
 def nothing_to_index(found: Scan, problems: list[Problem]) -> InputError:
     message = f"{found.source.location} holds no images or feature rows, so there is nothing to index"
+    if found.excluded:
+        message = f"--exclude leaves nothing in {found.source.location} to index"
     if problems:
         message = (
             f"nothing in {found.source.location} can be indexed: all {len(problems):,} items were skipped. "

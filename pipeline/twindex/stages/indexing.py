@@ -26,7 +26,7 @@ _MOST_SLOWDOWN = 2.0
 class NextVersion:
     """What is known of the next version once its features are stored."""
 
-    source: str
+    source: str | list[str]
     feature_kind: str
     descriptor: ArrayGroup | None
     segments: Segments

@@ -9,7 +9,7 @@ from twindex.images.isolation import CRASHES
 from twindex.planning.by_content import PlanCounts
 from twindex.planning.by_key import ComparisonCounts
 from twindex.planning.unchanged import LastScan, carry_scan_over, inputs_digest, remember_scan
-from twindex.sources import Source
+from twindex.sources.combined import SourceSet
 from twindex.sources.listing import Problem
 from twindex.stages.build import Build, Segments
 from twindex.stages.compact import compact
@@ -17,7 +17,13 @@ from twindex.stages.compare import compare, find_stored
 from twindex.stages.describer import choose_describer, store_descriptor
 from twindex.stages.extract import Extracted, extract, select_new_rows
 from twindex.stages.fingerprint import fingerprint
-from twindex.stages.guards import check_labels, check_readable, guard_losses, nothing_to_index
+from twindex.stages.guards import (
+    check_labels,
+    check_new_sources,
+    check_readable,
+    guard_losses,
+    nothing_to_index,
+)
 from twindex.stages.indexing import NextVersion, index_segments
 from twindex.stages.labels import count_unmatched, join_labels
 from twindex.stages.metadata import join_metadata
@@ -35,7 +41,7 @@ from twindex.store.verify import check_sizes
 from twindex.wording import counted
 
 
-def run_build(build: Build, source: Source) -> Report:
+def run_build(build: Build, source: SourceSet) -> Report:
     """Bring the index up to date with the source."""
     try:
         plan, rows = _plan_update(build, source)
@@ -50,7 +56,7 @@ def run_build(build: Build, source: Source) -> Report:
     rows = select_new_rows(build, plan, rows)
     new_segments, extracted = extract(build, plan, rows)
     del rows  # so that Dask can free them
-    guard_losses(build, plan, extracted.changes)  # files may have proved to be no images
+    guard_losses(build, plan, extracted.changes, extracted.lost)  # files may have proved to be no images
     segments = Segments.of(
         build.executor.submit("segments-all", list, old_segments + new_segments), build.executor
     )
@@ -60,7 +66,7 @@ def run_build(build: Build, source: Source) -> Report:
         segments = compact(build, segments, due_after_update(segments.records))
         descriptor = store_descriptor(build, plan.describer)
         contents = segments, extracted.changes, plan.columns, plan.counts.annotated
-        version = NextVersion(source.location, plan.describer.kind, descriptor, *contents)
+        version = NextVersion(source.recorded, plan.describer.kind, descriptor, *contents)
         manifest, trained = index_segments(build, version)  # train, encode, write the lists, calibrate
         _publish(build, manifest)
         report = replace(
@@ -78,12 +84,13 @@ def run_build(build: Build, source: Source) -> Report:
     return report
 
 
-def _plan_update(build: Build, source: Source) -> tuple[Plan, Partitions]:
+def _plan_update(build: Build, source: SourceSet) -> tuple[Plan, Partitions]:
     """The stages from scan to plan, and the PLAN's rows.
 
     Each stage's tables replace the last in `rows` before the driver waits, so Dask frees those once used.
     """
     found, rows = scan(build, source)
+    check_new_sources(build, found)
     if not found.items and not build.old:
         raise nothing_to_index(found, found.refused + found.unreadable)
     if build.label_groups is not None and found.items:
@@ -94,7 +101,7 @@ def _plan_update(build: Build, source: Source) -> tuple[Plan, Partitions]:
     describer = choose_describer(build, found, rows)
     remark_on_model(build, describer.descriptor)
 
-    stored = find_stored(build, describer.kind)
+    stored = find_stored(build, source, describer.kind)
     rows = compare(build, found, rows, stored)
     compared = ComparisonCounts(**total_summary(build.executor, "compare", rows))
     if found.items:
@@ -116,7 +123,7 @@ def _plan_update(build: Build, source: Source) -> tuple[Plan, Partitions]:
     return Plan(found, describer, stored, compared, counts, unreadable, columns), rows
 
 
-def preview_build(build: Build, source: Source) -> Report:
+def preview_build(build: Build, source: SourceSet) -> Report:
     """What `run_build` would do if every item were good. Nothing is written."""
     plan, _ = _plan_update(build, source)
     try:
@@ -155,7 +162,7 @@ def _has_new_settings(build: Build, plan: Plan) -> bool:
     """Whether an update needs a new version even if no item has changed."""
     if drops_reduced_cosine(build) or (build.old and build.old.columns != plan.columns):
         return True
-    old, new = build.old, (plan.found.source.location, plan.describer.kind, build.settings)
+    old, new = build.old, (plan.found.source.recorded, plan.describer.kind, build.settings)
     return old is not None and (old.source, old.feature_kind, build.old_settings) != new
 
 
@@ -175,7 +182,7 @@ def _leave_hints(
     # A broken file stays broken until its stamp changes. A disk or a lack of memory may be better next time.
     unreadable = found.unreadable or plan.unreadable or extracted.unreadable
     if found.stamp_sum is not None and not unreadable and all(reason != CRASHES for _, reason in skipped):
-        inputs = inputs_digest(found.source.location, build.settings, build.labels_stamp)
+        inputs = inputs_digest(found.source, build.settings, build.labels_stamp)
         last = LastScan(inputs, found.stamp_sum, found.unmatched_labels, found.remarks, skipped)
         remember_scan(build.files, manifest, last)
 

@@ -7,7 +7,7 @@ from twindex.planning.by_content import PlanCounts, decide, wanted_contents
 from twindex.planning.by_key import ComparisonCounts
 from twindex.planning.stored import read_contents
 from twindex.planning.tables import CONTENTS, DIFFERENCES, by_content
-from twindex.sources import Source
+from twindex.sources.combined import SourceSet
 from twindex.sources.hashes import zero_row_hash
 from twindex.sources.listing import Problem
 from twindex.stages import batches
@@ -32,7 +32,7 @@ class Plan:
 
 
 def choose_actions(
-    build: Build, source: Source, differences: Partitions, rows: int, stored: Stored
+    build: Build, source: SourceSet, differences: Partitions, rows: int, stored: Stored
 ) -> Partitions:
     """Join the `rows` differences with the stored rows that have the same content. Gives the PLAN."""
     executor, known = build.executor, stored.rows

@@ -18,7 +18,7 @@ from twindex.descriptors.mobilenet.weights import (
 from twindex.errors import InputError, StoreError
 from twindex.progress import Progress
 from twindex.settings.method import MethodSettings
-from twindex.sources import Source
+from twindex.sources.combined import SourceSet
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
 from twindex.store.runs import Run
@@ -30,7 +30,7 @@ _SAVED_MODEL = f"mobilenet-{VERSION}"
 
 
 def settle_descriptor(
-    source: Source, files: Files, old: Manifest | None, settings: MethodSettings, progress: Progress
+    source: SourceSet, files: Files, old: Manifest | None, settings: MethodSettings, progress: Progress
 ) -> tuple[MethodSettings, MobileNet | None]:
     """The settings that the run will use, and the model if it needs one that the index does not hold.
 

@@ -9,7 +9,7 @@ from twindex.cluster.executor import Executor
 from twindex.errors import StoreError
 from twindex.planning.unchanged import inputs_digest, matching_scan, side_files_stamp
 from twindex.settings.method import FOLDERS, MethodSettings
-from twindex.sources import Source
+from twindex.sources.combined import SourceSet
 from twindex.sources.labels import probe_groups
 from twindex.stages.build import Build
 from twindex.stages.report import Compaction, Report
@@ -22,7 +22,7 @@ from twindex.store.verify import check_sizes
 
 def build_index(
     executor: Executor,
-    source: Source,
+    source: SourceSet,
     files: Files,
     old: Manifest | None,
     settings: MethodSettings,
@@ -34,7 +34,7 @@ def build_index(
     labels_stamp = side_files_stamp(settings)
     if old and not upgrade:
         with executor.stage("scan"):
-            last = matching_scan(files, source, old, inputs_digest(source.location, settings, labels_stamp))
+            last = matching_scan(files, source, old, inputs_digest(source, settings, labels_stamp))
         if last:
             _check_not_collected(files, old)
             check_sizes(files, old)  # "no change" must not be said of an index that has lost files
@@ -49,7 +49,7 @@ def build_index(
                 report, skipped=last.skipped, unmatched_labels=last.unmatched_labels, dry_run=dry_run
             )
     # What the driver alone can find wrong is refused before a cluster starts.
-    source.first_cursors()
+    source.check()
     label_groups = None
     if settings.labels and settings.labels != FOLDERS:
         label_groups = probe_groups(settings.labels, settings.key_column, settings.label_column)

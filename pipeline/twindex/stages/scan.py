@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ import pyarrow as pa
 from twindex.column_types import ColumnTypes, merged_types, to_records
 from twindex.numerics.tasks import Pending
 from twindex.planning.tables import LISTED, blanks, concatenated, with_columns, with_summary
-from twindex.settings.method import FOLDERS
+from twindex.settings.method import FOLDERS, MethodSettings
 from twindex.sources import Source
+from twindex.sources.combined import NamedSource, SourceSet
+from twindex.sources.exclusion import matches, problem_matches, unused_remark
 from twindex.sources.labels import folder_labels
 from twindex.sources.left_out import left_out_remarks
 from twindex.sources.listing import Cursor, ListingOptions, Problem
@@ -29,9 +31,11 @@ _SUMMARY = "further", "order", "refused", "unreadable", "remarks", "cached", "st
 class Scan:
     """What the driver knows of the source's contents."""
 
-    source: Source
+    source: SourceSet
     shared_source: Pending  # a `SharedSource`
     items: int
+    excluded: int  # entries that `exclude` has left out
+    empty_sources: list[NamedSource]
     refused: list[Problem]  # entries that are named like items but can be none, such as a pipe `x.jpg`
     unreadable: list[Problem]  # could not be listed this time; a key ending in "/" is a whole folder
     remarks: list[str]  # what the user was told, which a run with no change says again
@@ -41,46 +45,38 @@ class Scan:
     unmatched_labels: int = 0  # rows of the label file that name no item
 
 
-def scan(build: Build, source: Source) -> tuple[Scan, Partitions]:
-    """List the source as LISTED tables. Each wave of tasks finds the folders and archives for the next."""
-    executor, labels = build.executor, build.settings.labels
-    first_files = filter(source.has_file, (path for path, _ in source.file_stamps()))
-    unlisted = SharedSource(source, list(islice(first_files, _KNOWN_FILES)))
+def scan(build: Build, source: SourceSet) -> tuple[Scan, Partitions]:
+    """List the sources as LISTED tables, without what the settings exclude."""
+    executor, exclude = build.executor, build.settings.exclude
+    unlisted = SharedSource(source, [_first_files(member.source) for member in source.members])
     drop_first_check = executor.require(unlisted.check_visible)
-    shared = executor.share("scan-source", unlisted)
-    archive_cache = ArchiveHints(build.files, writable=build.writer is not None)
-    options = ListingOptions(not labels, archive_cache, build.settings.allow_zeros)
+    by_source = _list_sources(build, unlisted)
+    parts = [part for some in by_source for part in some]
+    totals = [added_up(summary for summary, _ in some) for some in by_source]
+    total = added_up(totals)
 
-    parts: list[tuple[dict[str, Any], Pending]] = []
-    visited: list[Cursor] = []
-    cursors = source.first_cursors()
-    while cursors:
-        tables = [
-            build.submit_once(f"scan-list{number}", _list_part, shared, cursor, options, labels == FOLDERS)
-            for number, cursor in enumerate(cursors, len(visited))
-        ]
-        wave = summaries(executor, "scan", tables)
-        parts += zip(wave, tables, strict=True)
-        visited += cursors
-        cursors = source.next_cursors([each for part in wave for each in part.pop("further")], visited)
-    parts.sort(key=lambda part: part[0].pop("order"))
-    total = added_up(summary for summary, _ in parts)
-
-    # From here on, workers look for files from all over the source, as its first may be deleted meanwhile.
-    visible = SharedSource(source, total["some_files"][:: max(1, len(total["some_files"]) // _KNOWN_FILES)])
+    # From here on, workers look for files from all over a source, as its first may be deleted meanwhile.
+    visible = SharedSource(source, [_few_of(own["some_files"]) for own in totals])
     drop_first_check()
     executor.require(visible.check_visible)
-    left_out = sum(map(Counter, total["left_out"]), Counter[str]())
+    remarks = list(dict.fromkeys(total["remarks"]))
+    for member, own in zip(source.members, totals, strict=True):
+        left_out = sum(map(Counter, own["left_out"]), Counter[str]())
+        remarks += left_out_remarks(left_out, own["items"] + own["excluded"], member.source.location)
+    remarks += [unused_remark(pattern) for pattern in exclude if pattern not in total["patterns"]]
     found = Scan(
         source,
         executor.share("scan-source", visible),
         total["items"],
+        excluded=total["excluded"],
+        empty_sources=[
+            member
+            for member, own in zip(source.members, totals, strict=True)
+            if not any(own[name] for name in ("items", "excluded", "refused", "unreadable"))
+        ],
         refused=list(map(Problem._make, total["refused"])),
         unreadable=list(map(Problem._make, total["unreadable"])),
-        remarks=[
-            *dict.fromkeys(total["remarks"]),
-            *left_out_remarks(left_out, total["items"], source.location),
-        ],
+        remarks=remarks,
         stamp_sum=None if total["untrusted"] else total["stamp_sum"] % 2**64,
         archives=set(total["cached"]),
         columns=merged_types(total["columns"]),
@@ -98,13 +94,53 @@ def scan(build: Build, source: Source) -> tuple[Scan, Partitions]:
     return found, partitions
 
 
-def _list_part(shared: SharedSource, cursor: Cursor, options: ListingOptions, by_folder: bool) -> pa.Table:
+def _first_files(source: Source) -> list[str]:
+    return list(islice(filter(source.has_file, (path for path, _ in source.file_stamps())), _KNOWN_FILES))
+
+
+def _few_of(values: list[Any]) -> list[Any]:
+    return values[:: max(1, len(values) // _KNOWN_FILES)]
+
+
+def _list_sources(build: Build, unlisted: SharedSource) -> list[list[tuple[dict[str, Any], Pending]]]:
+    """For each source, the summaries and tables of its parts, in order.
+
+    Each wave of tasks finds the folders and archives for the next. The sources share their waves.
+    """
+    executor, settings = build.executor, build.settings
+    shared = executor.share("scan-source", unlisted)
+    archive_cache = ArchiveHints(build.files, writable=build.writer is not None)
+    options = ListingOptions(not settings.labels, archive_cache, settings.allow_zeros)
+    sources = [member.source for member in unlisted.source.members]
+    parts: list[list[tuple[dict[str, Any], Pending]]] = [[] for _ in sources]
+    visited: list[list[Cursor]] = [[] for _ in sources]
+    cursors = [source.first_cursors() for source in sources]
+    while tasks := [(number, cursor) for number, some in enumerate(cursors) for cursor in some]:
+        tables = [
+            build.submit_once(f"scan-list{serial}", _list_part, shared, *task, options, settings)
+            for serial, task in enumerate(tasks, sum(map(len, visited)))
+        ]
+        further: dict[int, list[Cursor]] = {}
+        wave = summaries(executor, "scan", tables)
+        for (number, cursor), summary, table in zip(tasks, wave, tables, strict=True):
+            parts[number].append((summary, table))
+            visited[number].append(cursor)
+            further.setdefault(number, []).extend(summary.pop("further"))
+        for number, some in further.items():
+            cursors[number] = sources[number].next_cursors(some, visited[number])
+    return [sorted(some, key=lambda part: part[0].pop("order")) for some in parts]
+
+
+def _list_part(
+    shared: SharedSource, number: int, cursor: Cursor, options: ListingOptions, settings: MethodSettings
+) -> pa.Table:
     """One part's items. All else that the listing says of the part is in the table's summary."""
-    listing = shared.source.list_part(cursor, options)
-    shared.check_visible()  # a disk that has just been unmounted looks like an empty folder
+    member = shared.source.members[number]
+    listing = member.renamed(member.source.list_part(cursor, options))
+    shared.check_visible([number])  # a disk that has just been unmounted looks like an empty folder
     count = len(listing.keys)
-    labels = folder_labels(listing.keys) if by_folder else listing.labels
-    places = shared.source.pack_places(listing.places)
+    labels = folder_labels(listing.keys) if settings.labels == FOLDERS else listing.labels
+    places = member.source.pack_places(listing.places)
     records, types = to_records(listing.metadata) if listing.metadata else (blanks(count), {})
     columns = {
         "key": listing.keys,
@@ -112,19 +148,37 @@ def _list_part(shared: SharedSource, cursor: Cursor, options: ListingOptions, by
         "metadata": records,
         "link": listing.links,
         "stamp": listing.stamps,
-        "place": places,
+        "place": shared.source.with_number(number, places),
         "stream": np.zeros(count, np.uint64) if listing.streams is None else listing.streams,
         "position": np.arange(count),
     }
+    table, summary = pa.table(columns, LISTED), {name: getattr(listing, name) for name in _SUMMARY}
+    table, summary = _without_excluded(table, summary, settings.exclude)
     return with_summary(
-        pa.table(columns, LISTED),
-        **{name: getattr(listing, name) for name in _SUMMARY},
-        items=count,
+        table,
+        **summary,
+        items=len(table),
         columns=[types],
         left_out=[listing.left_out],
         untrusted=not listing.stamps_trusted,
-        some_files=list(map(shared.source.file_of, places[:: max(1, count // _KNOWN_FILES)])),
+        some_files=list(map(member.source.file_of, _few_of(places))),
     )
+
+
+def _without_excluded(
+    table: pa.Table, summary: dict[str, Any], patterns: tuple[str, ...]
+) -> tuple[pa.Table, dict[str, Any]]:
+    """The summary also gets the number of `excluded` entries, and the `patterns` that matched some."""
+    if not patterns:
+        return table, summary | {"excluded": 0, "patterns": []}
+    found = [matches(patterns, table["key"].to_pylist())]
+    table = table.filter(~found[0].any(axis=0))
+    for name in ("refused", "unreadable"):
+        found.append(problem_matches(patterns, summary[name]))
+        summary = summary | {name: list(compress(summary[name], ~found[-1].any(axis=0)))}
+    every = np.concatenate(found, axis=1)
+    used = list(compress(patterns, every.any(axis=1)))
+    return table, summary | {"excluded": int(every.any(axis=0).sum()), "patterns": used}
 
 
 def _numbered(parts: list[pa.Table], first: int) -> pa.Table:

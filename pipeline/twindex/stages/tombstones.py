@@ -21,7 +21,7 @@ from twindex.store.segments import replace_records
 from twindex.store.stamps import add_newer_stamps
 from twindex.store.writing import write_group
 
-_LEAVING = (Action.CHANGE, Action.REWRITE, Action.REMOVE)
+_LEAVING = (Action.CHANGE, Action.REWRITE, Action.REKEY, Action.REMOVE)
 _OLD_ROWS = pa.schema(
     {"action": pa.int8(), "old_row": pa.int64(), "stamp": pa.uint64(), "metadata": pa.large_string()}
 )

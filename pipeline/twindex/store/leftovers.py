@@ -30,6 +30,7 @@ class ShardReceipt(Record):
     unreadable: int  # how many of those could not be read
     extracted: int
     changes: Changes  # `removed` counts the skipped items that were in the index, less the renamed ones
+    lost: tuple[str, ...] = ()  # the keys of the skipped items that were in the index, under any key
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ class Manifest(Record):
     version: int
     created: datetime
     twindex: str
-    source: str
+    source: str | list[str]  # a list if there are several, in the order of their names
     settings: dict[str, Any]
     items: int
     changes: Changes
@@ -102,6 +102,10 @@ class Manifest(Record):
     tuned_recall: float | None = None  # the recall when `efforts` were tuned; format 1 does not say
     tuned_scanned: float | None = None  # the share scanned then
     neighbours: KnownNeighbours | None = None
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source] if isinstance(self.source, str) else self.source
 
     def groups(self) -> list[ArrayGroup]:
         model = self.model

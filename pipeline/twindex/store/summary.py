@@ -13,6 +13,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         **_basics(manifest),
         **{name: settings[name] for name in ("bits", "hasher", "metric", "supervised")},
         "source": manifest.source,
+        "sources": manifest.sources,
         "descriptor": settings["descriptor"] if manifest.descriptor else None,
         "dimensions": manifest.segments[0].array("vectors").shape[1],
         "table_bits": manifest.model.network.arrays["centres"].rows,
