@@ -1,6 +1,7 @@
 """Numbers from any array library, as a NumPy array. None of those libraries is imported."""
 
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ def as_array(values: object, what: str) -> Array:
     is numeric. `what` is a plural for messages, such as "the queries".
     """
     array = _converted(values, what)
-    if array.dtype.kind == "O" and array.ndim:  # a column of vectors, or one of pandas' nullable types
-        array = _converted(array.tolist(), what)
+    if array.dtype.kind == "O" and array.ndim and all(map(_holds_numbers, array.flat[:1])):
+        array = _converted(array.tolist(), what)  # a column of vectors, or one of pandas' nullable types
     if array.dtype.kind == "f" and array.dtype.itemsize > 8:
         try:
             with np.errstate(over="raise"):
@@ -28,6 +29,11 @@ def as_array(values: object, what: str) -> Array:
     if array.dtype.type.__module__ == "ml_dtypes" and np.can_cast(array.dtype, np.float32):  # as JAX has them
         return array.astype(np.float32)
     return array
+
+
+def _holds_numbers(cell: object) -> bool:
+    """Not so for paths, bytes or PIL images, though NumPy would make an array of those too."""
+    return isinstance(cell, Number | list | tuple) or hasattr(cell, "__array__")
 
 
 def _converted(values: Any, what: str) -> Array:

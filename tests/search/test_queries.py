@@ -9,6 +9,7 @@ import unicodedata
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageOps
 
@@ -61,6 +62,8 @@ def test_an_image_in_memory_gives_what_its_file_gives(photos, photo, tmp_path):
         forms = [content, bytearray(content), memoryview(content), just_written, file, image]
         for form in forms:
             assert_same(photos.search(form), expected)
+        for column in (pd.Series([image]), pd.Series([content])):
+            assert_same(photos.search(column), expected)
         mixed = photos.search(iter([large, *forms]), thumbnails=True)
         assert (file.tell(), just_written.tell(), image.size) == (0, len(content), (1400, 1100))
         assert photos.search(image.convert("RGB"), k=1).keys[0, 0] == expected.keys[0, 0]
@@ -101,7 +104,7 @@ def test_an_image_is_turned_upright_once(photos, photo, tmp_path, suffix):
 
 
 def test_what_is_no_image_is_refused(photos, photo, index):
-    with Image.open(photo) as closed, photo.open() as text:
+    with Image.open(photo) as closed, photo.open("rb") as closed_file:
         pass
     width = photos.snapshot.manifest.segments[0].array("features").shape[1]
     for query, cause in [
@@ -109,7 +112,8 @@ def test_what_is_no_image_is_refused(photos, photo, index):
         ([photo, photo.read_bytes()[:900]], "image 1: the file is cut short"),
         (b"", "the file is empty"),
         (closed, "closed before its pixels were read"),
-        (text, "mode 'rb'"),
+        (closed_file, "mode 'rb'"),
+        (io.StringIO("text"), "mode 'rb'"),
         (Image.new("RGB", (0, 4)), "no pixels"),
         ([photo, np.ones(width)], "mix images"),
         ([np.ones(width), photo], "mix images"),

@@ -57,6 +57,8 @@ def test_phrases_and_pictures_get_the_models_own_cosine(clip):
     labelled = index.search_text(PHRASES, 100, label="b")
     assert labelled.keys.shape == (3, 40)
     assert_nearest(labelled, 1 - texts @ images.T, slice(40, None))
+    near = index.search_text(PHRASES, 100, where="key=b/*", max_distance=labelled.distances[0, 4])
+    assert (near.text, near.keys[0].tolist()) == (True, labelled.keys[0, :5].tolist())
 
 
 @needs_extra

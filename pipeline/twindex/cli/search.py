@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Room for the IVF lists that phrases probe. They read few vectors twice, so more would only take memory.
 _TEXT_CACHE_BYTES = 256 << 20
+_MOST_EXPLAINED = 10  # conditions; each takes a pass over all items
 
 
 def search(
@@ -163,7 +164,7 @@ def _explain_empty_filter(index: "Index", label: list[str] | None, where: list[s
     """If no item passes the filter, say so, and name the conditions that none meets even by themselves."""
     if not where or index.count(label=label, where=where):
         return
-    unmet = [condition for condition in where if not index.count(where=condition)]
+    unmet = [condition for condition in where[:_MOST_EXPLAINED] if not index.count(where=condition)]
     if unmet:
         tell(f"No item matches {' or '.join(map(repr, unmet))}, so there are no results.")
     else:

@@ -4,7 +4,7 @@ import io
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
@@ -124,7 +124,7 @@ class QueryReader:
             raise InputError(_MIXED)
         path = getattr(query, "filename", None) or getattr(query, "name", None)
         name = key_of(path) if isinstance(path, str) else f"image {position}"
-        return self._from_picture(name, lambda: nullcontext(_decodable(query)), thumbnails)
+        return self._from_picture(name, lambda: _borrowed(query), thumbnails)
 
     def _from_path(self, path: str, thumbnails: bool) -> QueryBatch:
         source = find_source(path, one_row=True)
@@ -249,21 +249,23 @@ def _is_file_or_image(query: object) -> bool:
     return isinstance(query, str | os.PathLike | Image | bytes | bytearray) or hasattr(query, "read")
 
 
-def _decodable(query: Any) -> BinaryIO | Image:
-    """An image as it is, or a copy of a whole file. A caller's file is left open, and where it stood."""
+@contextmanager
+def _borrowed(query: Any) -> Iterator[BinaryIO | Image]:
+    """An image as it is, or else a file. A caller's file is left open, and where it stood."""
     if isinstance(query, Image):
-        return query
-    if not hasattr(query, "read"):
-        return io.BytesIO(bytes(query))
-    if isinstance(query, io.TextIOBase) or getattr(query, "closed", False):
+        yield query
+    elif not hasattr(query, "read"):
+        yield io.BytesIO(bytes(query))
+    elif getattr(query, "closed", False) or not isinstance(query.read(0), bytes):
         raise BadImageError("it must be a file that is open for reading bytes, in mode 'rb'")
-    position = query.tell() if hasattr(query, "seekable") and query.seekable() else None
-    if position:
-        query.seek(0)
-    content = query.read()
-    if position is not None:
-        query.seek(position)
-    return io.BytesIO(content)
+    elif hasattr(query, "seekable") and query.seekable():
+        position = query.tell()
+        try:
+            yield query
+        finally:
+            query.seek(position)
+    else:
+        yield io.BytesIO(query.read())
 
 
 def _picture(source: BinaryIO | Image, side: int) -> Picture:
