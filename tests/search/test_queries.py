@@ -169,6 +169,16 @@ def test_a_filter_narrows_the_results_of_a_key_and_not_the_key(index):
     assert index.search_keys([]).keys.shape == (0, 10)
 
 
+def test_a_radius_round_an_item_leaves_it_out(index):
+    rows = [3, 4, 1501]
+    near = index.within_keys([KEYS[row] for row in rows], 3, label="odd")
+    for row, found, every in zip(
+        rows, near.keys, index.within(ITEMS[rows], 3, label="odd").keys, strict=True
+    ):
+        assert found.tolist() == [key for key in every if key != KEYS[row]]
+    assert near.distances[2][:14].tolist() == [0] * 14
+
+
 def test_a_key_may_be_spelt_in_other_ways(index):
     assert_same(index.search_keys(["café.jpg", 8]), index.search_keys(KEYS[7:9]))
     with pytest.raises(InputError, match="a key must be a string, not bytes"):

@@ -99,20 +99,18 @@ def search(
     _explain_empty_filter(opened, label, where)
 
     # Phrases and keys go first, as a refusal of them should not wait for a folder of pictures.
+    # They are printed last.
     among: dict[str, Any] = {"label": label, "where": where}
     searches: list[Hits | Matches] = [opened.search_text(text, k or 10, **among)] if text else []
-    if key and radius is None:
-        searches.insert(0, opened.search_keys(key, k or 10, rank=rank, exact=exact, **among))
-    elif key:
-        every = k or max(1, len(opened))
-        searches.insert(0, opened.search_keys(key, every, rank="hamming", max_distance=radius, **among))
-    if queries and radius is None:
-        searches.insert(
-            0, opened.search(queries, k or 10, rank=rank, exact=exact, thumbnails=bool(html), **among)
-        )
-    elif queries and radius is not None:
-        near = opened.within(queries, radius, thumbnails=bool(html), **among)
-        searches.insert(0, near.first([k] * len(near.keys)) if k else near)
+    if radius is None:
+        ranked: dict[str, Any] = {**among, "k": k or 10, "rank": rank, "exact": exact}
+        searches += [opened.search_keys(key, **ranked)] if key else []
+        searches += [opened.search(queries, thumbnails=bool(html), **ranked)] if queries else []
+    else:
+        searches += [opened.within_keys(key, radius, **among)] if key else []
+        searches += [opened.within(queries, radius, thumbnails=bool(html), **among)] if queries else []
+        searches = [near.first([k] * len(near.keys)) if k else near for near in searches]
+    searches.reverse()
     if max_distance is not None:
         searches = [found.up_to(max_distance) for found in searches]
     for name, reason in searches[0].skipped:

@@ -66,7 +66,9 @@ class _Results(Generic[_PerQuery]):
 
         Each result also has the `columns`, named as by `to_arrow`, with dates and times as ISO 8601 text.
         """
-        shown = {name: _for_json(column) for name, column in self._values(columns).items()}
+        shown: dict[str, list[Any]] = {
+            name: _for_json(column) for name, column in self._values(columns).items()
+        }
         keys, distances = _flat(self.keys, object).tolist(), _flat(self.distances, object).tolist()
         names = ["key", "distance", *shown]
         results = (

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from numbers import Real
-from typing import Any, Literal, TypedDict, Unpack, get_args, overload
+from typing import Literal, TypedDict, Unpack, get_args, overload
 
 import numpy as np
 
@@ -126,10 +126,9 @@ class Index:
         try:
             among = None if label is None and where is None else self._filters.matching(label, where)
             k = min(k, among.count if among else self.snapshot.manifest.items)
-            is_row = type(queries) is np.ndarray and queries.shape in self._row_shapes
-            hits = (
-                self._search_row(queries, k, among) if is_row and rank == "distance" and not exact else None
-            )
+            hits = None
+            if type(queries) is np.ndarray and rank == "distance" and not exact:
+                hits = self._search_row(queries, k, among)
             if hits is None:
                 batch = self._queries.read(queries, thumbnails)
                 vectors = self.snapshot.models.vectors(batch.features)
@@ -198,11 +197,13 @@ class Index:
         try:
             among = None if label is None and where is None else self._filters.matching(label, where)
             own, wanted = list(map(self._lookup.row, names)), min(k + 1, self._size(among))
-            one = len(own) == 1 and wanted and rank == "distance" and not exact
-            distances, rows = (one and self._nearest_to_item(own[0], wanted, among)) or self._nearest(
-                self.snapshot.vectors(np.array(own, np.int64)), wanted, among, rank, exact, threads
-            )
-            distances, rows, counts = without_own(distances, rows, own, k)
+            nearest = None
+            if len(own) == 1 and rank == "distance" and not exact:
+                nearest = self._nearest_to_item(own[0], wanted, among)
+            if nearest is None:
+                vectors = self.snapshot.vectors(np.array(own, np.int64))
+                nearest = self._nearest(vectors, wanted, among, rank, exact, threads)
+            distances, rows, counts = without_own(*nearest, own, k)
             hits = Hits(self.table.keys[rows], distances, rows, names, [], [None] * len(names), self.table)
             hits.query_rows = own
         except DamageError:
@@ -231,6 +232,17 @@ class Index:
             distances, rows = [each for each, _ in found], [each for _, each in found]
             keys = [self.table.keys[each] for each in rows]
             return Matches(keys, distances, rows, batch.names, batch.skipped, batch.thumbnails, self.table)
+
+    def within_keys(self, keys: Keys, radius: int, *, label: Label = None, where: Where = None) -> Matches:
+        """`within` for items of the index. Each is left out of its own results, as by `search_keys`."""
+        radius, names = whole_number("radius", radius, 0), key_texts(keys)
+        with self.reading():
+            among, own = self._filters.matching(label, where), list(map(self._lookup.row, names))
+            near = self.rankings.within(self.snapshot.vectors(np.array(own, np.int64)), radius, among)
+            distances = [each[rows != row] for (each, rows), row in zip(near, own, strict=True)]
+            others = [rows[rows != row] for (_, rows), row in zip(near, own, strict=True)]
+            found = [self.table.keys[rows] for rows in others]
+        return Matches(found, distances, others, names, [], [None] * len(names), self.table, query_rows=own)
 
     def reading(self) -> AbstractContextManager[None]:
         """Wrap reads of the store, so that a version that `gc` has removed is not reported as damage."""
@@ -273,9 +285,9 @@ class Index:
             return self.rankings.exact(vectors, k, among)
         return self.rankings.by_distance(vectors, k, threads, among)
 
-    def _search_row(self, query: Any, k: int, among: RowFilter | None) -> Hits | None:
-        """`search` by distance for an array of one row. None leaves it to the general path."""
-        if not k or query.dtype.char not in _PLAIN_NUMBERS:
+    def _search_row(self, query: Array, k: int, among: RowFilter | None) -> Hits | None:
+        """`search` by distance if the array is one row. None leaves it to the general path."""
+        if not k or query.shape not in self._row_shapes or query.dtype.char not in _PLAIN_NUMBERS:
             return None
         query, models = query.reshape(1, -1), self.snapshot.models
         if models.reduction and row_problems(query, self.snapshot.cosine):
@@ -286,8 +298,8 @@ class Index:
         return Hits(self.table.keys[rows], distances, rows, None, [], [None], self.table)
 
     def _nearest_to_item(self, row: int, k: int, among: RowFilter | None) -> tuple[Array, Array] | None:
-        """`_nearest` by distance for one stored vector, which an IVF search has in its own cache."""
-        if self.rankings.rule(k, among and among.count):
+        """`_nearest` for one item, whose vector is in the IVF search's cache. None if the search is exact."""
+        if k and self.rankings.rule(k, among and among.count):
             return self.rankings.for_one(self.rankings.searcher.vectors.row(row), k, among)
         return None
 
