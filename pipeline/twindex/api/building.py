@@ -1,6 +1,7 @@
 """Creating and updating an index."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from twindex.errors import InputError
@@ -12,12 +13,17 @@ from twindex.store import versions
 from twindex.store.backends import open_files
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from twindex.cluster.base import Client
+    from twindex.sources.combined import SourceSet
     from twindex.stages.report import Compaction, Report
+
+_COLUMN_OPTIONS = "key_column", "label_column"
 
 
 def build(
-    source: Location | Sequence[Location],
+    source: "Location | Sequence[Location] | ArrayLike",
     index: Location,
     *,
     workers: int | None = None,
@@ -35,7 +41,8 @@ def build(
 ) -> "Report":
     """Create an index, or bring it up to date.
 
-    `source` may be a list of several, whose keys then start with their names.
+    `source` may be a list of several, whose keys then start with their names. It may also be an
+    (items, dimensions) array, tensor or data frame; `ids` can then be a sequence with a key for each row.
 
     `method` takes the fields of `MethodSettings`, such as `bits`, `metric` or `recall`. Those left out, or
     None, keep their stored values. The work runs on `workers` new local processes, unless a `scheduler`
@@ -44,9 +51,10 @@ def build(
     its address. `dask_report` is an HTML file to write Dask's performance report to. `upgrade` takes an
     `hf:` model as it is now, and gives an index of release 0.1 its network's own features and cosines.
     """
+    from twindex.api.arrays import copied_array, is_array, listed_ids
     from twindex.cluster.opening import open_executor
     from twindex.descriptors.neural import is_neural
-    from twindex.sources.combined import open_sources
+    from twindex.sources.combined import NamedSource, SourceSet, open_sources
     from twindex.sources.options import SourceOptions
     from twindex.sources.succession import Succession
     from twindex.stages.runner import build_index
@@ -55,25 +63,33 @@ def build(
     versions.check_usable(files)
     newest = versions.newest(files)
     old = versions.load(files, newest) if newest else None
-    settings = _merged(old.settings if old else {}, method)
-    locations = source if isinstance(source, list | tuple) else [source]
-    opened = open_sources(locations, SourceOptions.of(settings))
-    if old and settings.exclude and method.get("exclude") is None:
-        patterns = Succession.of(old.sources, opened).carried_over(settings.exclude)
-        settings = settings.model_copy(update={"exclude": patterns})
-    executor = open_executor(
-        workers,
-        scheduler,
-        client,
-        progress,
-        slurm=slurm,
-        wait=wait,
-        dashboard=dashboard,
-        dask_report=dask_report,
-        gpus=is_neural(settings.descriptor) and not dry_run,
-    )
-    with executor:
-        return build_index(executor, opened, files, old, settings, allow_removals, dry_run, upgrade)
+    ids = listed_ids(source, method.get("ids"), old)
+    settings = _merged(old.settings if old else {}, method if ids is None else method | {"ids": "none"})
+    options = SourceOptions.of(settings)
+    with ExitStack() as stack:
+        if is_array(source):
+            copy = stack.enter_context(copied_array(source, ids, options, files, old))
+            opened = SourceSet((NamedSource("", copy),))
+        else:
+            locations: Any = source if isinstance(source, list | tuple) else [source]
+            opened = open_sources(locations, options)
+        settings = _without_unused_columns(settings, method, opened)
+        if old and settings.exclude and method.get("exclude") is None:
+            patterns = Succession.of(old.sources, opened).carried_over(settings.exclude)
+            settings = settings.model_copy(update={"exclude": patterns})
+        executor = open_executor(
+            workers,
+            scheduler,
+            client,
+            progress,
+            slurm=slurm,
+            wait=wait,
+            dashboard=dashboard,
+            dask_report=dask_report,
+            gpus=is_neural(settings.descriptor) and not dry_run,
+        )
+        with executor:
+            return build_index(executor, opened, files, old, settings, allow_removals, dry_run, upgrade)
 
 
 def compact(
@@ -126,7 +142,8 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
         given["exclude"] = [pattern for pattern in patterns if pattern not in ("none", "")]
     if isinstance(given.get("descriptor"), str):
         given["descriptor"] = descriptors.anchored(given["descriptor"])
-    settings = MethodSettings.checked(**stored | given | _label_columns(stored, given))
+    given |= {name: None for name in _COLUMN_OPTIONS if given.get(name) == ""}
+    settings = MethodSettings.checked(**stored | given)
     # Each raises for a name that it does not know.
     descriptors.side_of(settings.descriptor)
     hashing.sample_size(settings.hasher, settings.supervised)
@@ -138,13 +155,17 @@ def _merged(stored: dict[str, Any], given: dict[str, Any]) -> MethodSettings:
     return settings
 
 
-def _label_columns(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The stored columns carry over to another label file, and go when no file is used. "" drops one."""
-
-    merged, names = stored | given, ("key_column", "label_column")
-    if merged.get("labels") not in (None, FOLDERS) or merged.get("metadata") or merged.get("ids"):
-        return {name: None for name in names if merged.get(name) == ""}
-    for name in names:
+def _without_unused_columns(
+    settings: MethodSettings, given: dict[str, Any], opened: "SourceSet"
+) -> MethodSettings:
+    """The stored columns carry over to another file, and go when the run reads none that has columns."""
+    has_file = settings.labels not in (None, FOLDERS) or settings.metadata
+    if has_file or any(member.source.has_columns for member in opened.members):
+        return settings
+    for name in _COLUMN_OPTIONS:
         if given.get(name):
-            raise InputError(f"--{name.replace('_', '-')} names a column of a label file; give --labels FILE")
-    return dict.fromkeys(names)
+            raise InputError(
+                f"--{name.replace('_', '-')} names a column of a label file or a Parquet source, and "
+                f"{opened.location} has none; give --labels FILE"
+            )
+    return settings.model_copy(update=dict.fromkeys(_COLUMN_OPTIONS))

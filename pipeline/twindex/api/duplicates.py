@@ -72,7 +72,7 @@ def duplicates(
     from twindex.deduplication.groups import find_groups
     from twindex.deduplication.other import find_copies
     from twindex.deduplication.results import Request
-    from twindex.sources import open_source
+    from twindex.sources import SourceOptions, open_source
 
     opened = open_index(index) if isinstance(index, str | os.PathLike) else index
     patterns = (prefer,) if isinstance(prefer, str) else tuple(prefer)
@@ -89,7 +89,8 @@ def duplicates(
     with open_executor(workers, scheduler, client, progress, wait=wait) as executor, opened.reading():
         if other is None:
             return find_groups(executor, opened, request)
-        return find_copies(executor, opened, open_source(other), request)
+        source = open_source(other, SourceOptions.for_queries(opened.snapshot.settings))
+        return find_copies(executor, opened, source, request)
 
 
 def _checked_threshold(threshold: float | None, index: "Index") -> float:

@@ -195,15 +195,17 @@ def _show_paths(index: "Index", other: str | None, dropped: list[str], keep: boo
     from twindex.deduplication.originals import archive_of
     from twindex.deduplication.paths import path_of
     from twindex.search.originals import indexed_source
-    from twindex.sources import open_source
+    from twindex.sources import SourceOptions, open_source
 
-    keys, gone = dropped, set(dropped)
+    keys, gone, options = dropped, set(dropped), SourceOptions.for_queries(index.snapshot.settings)
     if keep:
-        every: Iterable[str] = index.keys() if other is None else open_source(other).scan(labelled=False).keys
+        every: Iterable[str] = (
+            index.keys() if other is None else open_source(other, options).scan(labelled=False).keys
+        )
         keys = [key for key in every if key not in gone]
     paths = keys
     if keys and index.snapshot.manifest.descriptor:
-        root = (indexed_source(index.snapshot) if other is None else open_source(other)).root
+        root = (indexed_source(index.snapshot) if other is None else open_source(other, options)).root
         paths = [path_of(root, key) for key in keys]
         if archived := sum(bool(archive_of(key)) for key in keys):
             tell(

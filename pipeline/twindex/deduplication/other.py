@@ -174,11 +174,11 @@ def _of_features(executor: Executor, index: Index, other: FeatureSource, request
             f"the rows of {other.location} have {other.row_type[0]:,} dimensions, "
             f"but the index's have {width:,}"
         )
-    copies, problems = [], dict(listing.unreadable)
+    copies, problems = [], dict(listing.refused + listing.unreadable)
     with executor.stage("search", len(listing.keys)) as advance:
-        for start in range(0, len(listing.keys) if len(index) else 0, _ROWS_AT_ONCE):
-            keys = listing.keys[start : start + _ROWS_AT_ONCE]
-            features, bad = other.read(np.asarray(listing.places[start : start + _ROWS_AT_ONCE]))
+        places = np.asarray(listing.places if len(index) else [])
+        for step, (features, bad) in enumerate(other.read_in_steps(places, _ROWS_AT_ONCE)):
+            keys = listing.keys[step * _ROWS_AT_ONCE : (step + 1) * _ROWS_AT_ONCE]
             bad = row_problems(features, snapshot.cosine) | bad
             problems |= {keys[at]: reason for at, reason in bad.items()}
             good = np.delete(np.arange(len(keys)), list(bad))

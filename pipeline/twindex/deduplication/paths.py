@@ -10,13 +10,16 @@ from typing import NamedTuple
 from twindex.deduplication.originals import archive_of
 from twindex.locations import is_s3
 from twindex.sources.keys import name_of
-from twindex.sources.roots import Root, split_key
+from twindex.sources.roots import Root, TableRoot, split_key
 
 
 def path_of(root: Root, key: str) -> str:
-    """An absolute path or an `s3://` URL. A member of an archive is `ARCHIVE/NAME`, never the archive."""
+    """An absolute path or an `s3://` URL. A member of an archive is `ARCHIVE/NAME`, never the archive.
+
+    A row of a table has no path, and goes by its key.
+    """
     folder, own_key = split_key(root, key)
-    return posixpath.join(folder, name_of(own_key))
+    return key if isinstance(folder, TableRoot) else posixpath.join(folder, name_of(own_key))
 
 
 def is_link(root: Root, key: str) -> bool:
@@ -59,6 +62,8 @@ def _examine(root: Root, key: str) -> _File | None:
     number. The device is left out, as two mounts of one network folder differ in it.
     """
     root, key = split_key(root, key)
+    if isinstance(root, TableRoot):
+        return _File({(root if is_s3(root) else os.path.realpath(root), key)})
     if is_s3(root):
         return _File({path_of(root, key)})
     path = Path(path_of(root, key))

@@ -36,6 +36,7 @@ class PlanCounts:
     annotated: int  # items of which only the metadata changes; they are not among the changed
     rekeyed: int  # items whose source has a new name; they are not among the renamed
     lost: list[list[int]]  # from each partition, the removed items of each source that are not excluded
+    swapped: int  # changed items whose new content the index has in another row
     rows: int  # of the plan
     new_rows: int  # to be written
     to_extract: int  # new rows whose features must be made
@@ -98,6 +99,7 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
     total = np.bincount(action, minlength=len(Action)).tolist()
     labelled = pc.not_equal(items["label"], "").to_numpy()
     removed = np.setdiff1d(np.flatnonzero(action == Action.REMOVE), originals)
+    is_stored = (copy_from != NO_ROW) & (copy_from < stored.first_unfinished)
     counts = PlanCounts(
         added=total[Action.ADD],
         changed=total[Action.CHANGE],
@@ -106,6 +108,7 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
         rekeyed=total[Action.REKEY],
         lost=[stored.succession.count(items["key"].take(removed).to_pylist())],
         annotated=total[Action.ANNOTATE],
+        swapped=int(((action == Action.CHANGE) & ~same_content & is_stored).sum()),
         rows=len(items),
         new_rows=len(sources),
         to_extract=int((sources == NO_ROW).sum()),

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twindex.errors import InputError
 from twindex.planning.stored import StoredRows
 from twindex.planning.tables import DIFFERENCES, HASH, NO_ROW, NOT_LISTED, concatenated, with_summary
-from twindex.sources.listing import UNKNOWN_STAMP
+from twindex.sources.listing import UNKNOWN_STAMP, Problem
+from twindex.sources.rows import repeat_problems
 
 _UNKNOWN = pa.scalar(UNKNOWN_STAMP, pa.uint64())
 
@@ -25,6 +25,7 @@ class ComparisonCounts:
     labels_lost: int  # those of them that now have none
     had_metadata: int  # likewise for metadata
     metadata_lost: int
+    repeats: list[tuple[str, str]]  # a `Problem` for each item that is skipped, as an earlier one has its key
 
 
 def compare_keys(
@@ -34,6 +35,7 @@ def compare_keys(
     unfinished: pa.Table,
     blocked: Collection[str],
     stored: StoredRows,
+    skips_repeats: bool,
 ) -> pa.Table:
     """The DIFFERENCES between LISTED and STORED `items`. Their summary is a `ComparisonCounts`.
 
@@ -43,8 +45,11 @@ def compare_keys(
     match = pc.index_in(listed["key"], items["key"].combine_chunks())
     times_listed = np.bincount(match.drop_null().to_numpy(), minlength=len(items))
     # That shows repeats among the stored keys, so only the new ones need the slower test.
-    repeated = times_listed.max(initial=0) > 1
-    _refuse_repeated_keys(listed["key"] if repeated else listed["key"].filter(match.is_null()), source)
+    suspects = listed["key"] if times_listed.max(initial=0) > 1 else listed["key"].filter(match.is_null())
+    repeats: list[Problem] = []
+    if len(pc.unique(suspects)) < len(suspects):
+        listed, repeats = _without_repeats(listed, source, skips_repeats)
+        match = pc.index_in(listed["key"], items["key"].combine_chunks())
     old = items.drop_columns("key").take(match)  # a row of nulls for each new key
     same_stamp = pc.and_(pc.equal(listed["stamp"], old["stamp"]), pc.not_equal(listed["stamp"], _UNKNOWN))
     same_stamp = same_stamp.fill_null(False)
@@ -77,6 +82,7 @@ def compare_keys(
         labels_lost=_count_lost(old["label"], listed["label"]),
         had_metadata=_count(pc.not_equal(old["metadata"], "")),
         metadata_lost=_count_lost(old["metadata"], listed["metadata"]),
+        repeats=[*repeats],
     )
     return with_summary(differences, **asdict(counts))
 
@@ -90,10 +96,13 @@ def _count_lost(old: pa.ChunkedArray, new: pa.ChunkedArray) -> int:
     return _count(pc.and_(pc.not_equal(old, ""), pc.equal(new, "")))
 
 
-def _refuse_repeated_keys(keys: pa.ChunkedArray, location: str) -> None:
-    if len(pc.unique(keys)) < len(keys):
-        key, count = pc.value_counts(keys).sort("descending", by="counts")[0].as_py().values()
-        raise InputError(f"{location} has repeated ids: {key!r} occurs {count} times; ids must differ")
+def _without_repeats(listed: pa.Table, location: str, skippable: bool) -> tuple[pa.Table, list[Problem]]:
+    """The first item with each key, and the problems of the others. Raises unless they are `skippable`."""
+    by_key = listed.group_by("key", use_threads=False).aggregate([("position", "min"), ([], "count_all")])
+    repeated = by_key.filter(pc.greater(by_key["count_all"], 1)).sort_by("position_min")
+    counts = dict(zip(repeated["key"].to_pylist(), repeated["count_all"].to_pylist(), strict=True))
+    problems = repeat_problems(counts, len(listed), location, skippable)
+    return listed.filter(pc.is_in(listed["position"], by_key["position_min"].combine_chunks())), problems
 
 
 def _hashes_from_unfinished(listed: pa.Table, unfinished: pa.Table) -> pa.Array:

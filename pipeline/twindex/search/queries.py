@@ -22,7 +22,7 @@ from twindex.numerics import Array
 from twindex.numerics.blas import one_blas_thread
 from twindex.numerics.rows import row_problems
 from twindex.search.snapshot import Snapshot
-from twindex.sources import FeatureSource, ImageSource, find_source
+from twindex.sources import FeatureSource, ImageSource, SourceOptions, find_source
 from twindex.sources.keys import key_of
 from twindex.sources.listing import Problem
 from twindex.sources.trees import open_tree
@@ -127,11 +127,13 @@ class QueryReader:
         return self._from_picture(name, lambda: _borrowed(query), thumbnails)
 
     def _from_path(self, path: str, thumbnails: bool) -> QueryBatch:
-        source = find_source(path, one_row=True)
+        source = find_source(path, one_row=True, options=SourceOptions.for_queries(self._snapshot.settings))
         if source is None:
             return self._from_picture(key_of(path), lambda: open_tree(absolute(path)).open(""), thumbnails)
         if isinstance(source, FeatureSource):
             batch = self._from_features(source)
+        elif source.kind == "parquet":  # its keys are no paths
+            batch = self._from_images(source, "", thumbnails)
         else:
             prefix = f"{path.rstrip('/')}/" if source.kind == "folder" else path[: path.rfind("/") + 1]
             batch = self._from_images(source, key_of(prefix), thumbnails)
@@ -165,7 +167,11 @@ class QueryReader:
             [key for row, key in enumerate(listing.keys) if row not in bad],
             np.delete(features, list(bad), axis=0),
             [None] * (len(features) - len(bad)),
-            [*listing.unreadable, *(Problem(listing.keys[row], reason) for row, reason in bad.items())],
+            [
+                *listing.refused,
+                *listing.unreadable,
+                *(Problem(listing.keys[row], reason) for row, reason in bad.items()),
+            ],
         )
 
     def _from_images(self, source: ImageSource, prefix: str, thumbnails: bool) -> QueryBatch:

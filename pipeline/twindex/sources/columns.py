@@ -89,7 +89,9 @@ class Table(NamedTuple):
     @property
     def index_column(self) -> int | None:
         """The first column of three or more, if pandas left it without a title."""
-        return 0 if len(self.header.cells) > 2 and _title(self.header.cell(0)) in ("", "unnamed0") else None
+        return (
+            0 if len(self.header.cells) > 2 and plain_title(self.header.cell(0)) in ("", "unnamed0") else None
+        )
 
     def filled(self) -> list[int]:
         return [column for column in range(self.width) if self.values(column)]
@@ -157,13 +159,13 @@ def _may_be_header(row: Row) -> bool:
     return sum(bool(cell.strip()) for cell in row.cells) > 1 and not any(map(_is_image, row.cells))
 
 
-def _title(cell: str) -> str:
+def plain_title(cell: str) -> str:
     """A header's cell without its case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", cell).casefold()
 
 
 def _with_title(header: Row, titles: set[str]) -> list[int]:
-    return [column for column, cell in enumerate(header.cells) if _title(cell) in titles]
+    return [column for column, cell in enumerate(header.cells) if plain_title(cell) in titles]
 
 
 def _known_titles(row: Row) -> int:
@@ -173,4 +175,4 @@ def _known_titles(row: Row) -> int:
 def _named(header: Row, option: str) -> list[int]:
     """The columns with exactly this title, or else with another spelling of it."""
     exact = [column for column, cell in enumerate(header.cells) if cell.strip() == option.strip()]
-    return exact or _with_title(header, {_title(option)} - {""})
+    return exact or _with_title(header, {plain_title(option)} - {""})

@@ -1,12 +1,11 @@
 """Features as a source: one file, or a folder of them."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, compress, pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,29 +13,28 @@ import numpy as np
 from twindex.errors import InputError
 from twindex.limits import MAX_ITEMS
 from twindex.numerics import Array
-from twindex.sources.keys import key_of
 from twindex.sources.listing import (
     IF_ZEROS_ARE_REAL,
     UNKNOWN_STAMP,
     Cursor,
     Listing,
     ListingOptions,
-    Problem,
     stamp_digest,
     stamp_of,
 )
 from twindex.sources.matrices import columns
 from twindex.sources.matrices.base import Column, Matrix
-from twindex.sources.matrices.files import FileVersion, as_input_errors
+from twindex.sources.matrices.files import FileVersion
 from twindex.sources.matrices.gaps import LOOKS_UNWRITTEN, UNWRITTEN, Gap, disjoint
 from twindex.sources.matrices.hdf5 import inspect_hdf5
 from twindex.sources.matrices.npy import inspect_npy
 from twindex.sources.readers import ItemReader, RowReader
+from twindex.sources.rows import ROW_BITS, RowNames, list_rows, pack_rows, scan_rows, unpack_rows
 from twindex.sources.trees import File, has_file
 
 _SUFFIXES = (".h5", ".hdf5", ".hdf", ".npy")
+_PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 _SPAN_BYTES = 32 << 20
-_ROW_BITS = 40
 _GAPS_PER_CURSOR = 256
 
 # Each unreadable row is reported by its key. A file is refused if that would cost far more than its data.
@@ -45,7 +43,16 @@ _UNREADABLE_PER_READABLE = 10
 
 
 def is_feature_file(path: str) -> bool:
-    return path.lower().endswith(_SUFFIXES)
+    """Whether the name is that of an npy, HDF5 or Parquet file."""
+    return path.lower().endswith(_SUFFIXES + _PARQUET_SUFFIXES)
+
+
+def is_parquet(path: str) -> bool:
+    return path.lower().endswith(_PARQUET_SUFFIXES)
+
+
+def is_npy(path: str) -> bool:
+    return path.lower().endswith(".npy")
 
 
 class _RowRange(NamedTuple):
@@ -60,7 +67,7 @@ class _RowRange(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureSource:
-    """An item's place is an int64: its file's number in `parts`, followed by 40 bits for its row.
+    """npy and HDF5 files. `protocol.Source` describes the methods, and `rows` the places.
 
     The files' headers are read once, and travel with the source when it is pickled. Whoever then finds a file
     in another state raises an InputError, so a run never mixes two states of one file.
@@ -71,13 +78,15 @@ class FeatureSource:
     dataset: str | None = None
     one_row: bool = False  # a 1-D array is one row, as suits a query
     rows_per_listing: int = 262_144
+    remarks: tuple[str, ...] = ()  # on how the parts were chosen
+    alias: str = ""  # the location to show and to record, if the files are a passing copy
 
     def __getstate__(self) -> dict[str, Any]:
         return {"row_type": self.row_type} | self.__dict__
 
     @property
     def location(self) -> str:
-        return f"{self.path}::{self.dataset}" if self.dataset else self.path
+        return self.alias or (f"{self.path}::{self.dataset}" if self.dataset else self.path)
 
     @property
     def root(self) -> str:
@@ -91,6 +100,10 @@ class FeatureSource:
             sizes = ", ".join(f"{path} has {width:,}" for width, path in list(widths.items())[:5])
             raise InputError(f"the parts in {self.path} differ in their dimensions: {sizes}")
         return next(iter(widths)), np.result_type(*{matrix.dtype for matrix in self._matrices}).name
+
+    @property
+    def has_columns(self) -> bool:
+        return False
 
     def first_cursors(self) -> list[Cursor]:
         """One for each file. Faults that the headers show, such as too many rows, are raised here."""
@@ -107,9 +120,10 @@ class FeatureSource:
         listing.further = [json.dumps(rows) for rows in rest]
         listing.stamp_sum = sum(stamp_digest(*entry) for entry in stamps) % 2**64
         listing.stamps_trusted &= all(stamp != UNKNOWN_STAMP for _, stamp in stamps)
+        listing.remarks = list(self.remarks)
         labels = self._matrices[position].labels
         if context.labelled and labels and columns.has_several_labels(labels):
-            listing.remarks = [f"The `labels` in {self.path} are not used: an item can have only one label."]
+            listing.remarks += [f"The `labels` in {self.path} are not used: an item can have only one label."]
         return listing
 
     def next_cursors(self, further: list[Cursor], visited: list[Cursor]) -> list[Cursor]:
@@ -126,46 +140,17 @@ class FeatureSource:
         return chain.from_iterable(map(self._stamps, range(len(self.parts))))
 
     def pack_places(self, places: Any) -> list[bytes]:
-        """Eight bytes for each, which sort as the places do."""
-        packed: list[bytes] = np.asarray(places).astype(">i8").view("V8").tolist()
-        return packed
+        return pack_rows(places)
 
     def unpack_places(self, packed: Sequence[bytes]) -> Array:
-        return np.frombuffer(b"".join(packed), ">i8").astype(np.int64)
+        return unpack_rows(packed)
 
     def scan(self, labelled: bool = True, allow_zeros: bool = False) -> Listing:
         """List every row in this process. A file's own labels are read, and must fit, only if `labelled`."""
-        options, cursors = ListingOptions(labelled, allow_zeros=allow_zeros), self.first_cursors()
-        listings: list[Listing] = []
-        while cursors:
-            wave = [self.list_part(cursor, options) for cursor in cursors]
-            listings += wave
-            cursors = [cursor for listing in wave for cursor in listing.further]
-        listings.sort(key=lambda listing: listing.order)
-        keys = list(chain.from_iterable(listing.keys for listing in listings))
-        unreadable = [problem for listing in listings for problem in listing.unreadable]
-        if len({*keys, *(key for key, _ in unreadable)}) < len(keys) + len(unreadable):
-            key, count = Counter([*keys, *(key for key, _ in unreadable)]).most_common(1)[0]
-            raise InputError(
-                f"{self.location} has repeated ids: {key!r} occurs {count} times; ids must differ"
-            )
-        labels = None
-        if any(listing.labels for listing in listings):
-            labels = list(chain.from_iterable(some.labels or [""] * len(some.keys) for some in listings))
-        return Listing(
-            keys=keys,
-            places=np.concatenate([listing.places for listing in listings]),
-            stamps=np.concatenate([listing.stamps for listing in listings]),
-            links=np.zeros(len(keys), bool),
-            labels=labels,
-            unreadable=unreadable,
-            remarks=list(dict.fromkeys(remark for listing in listings for remark in listing.remarks)),
-            stamp_sum=sum(listing.stamp_sum for listing in listings) % 2**64,
-            stamps_trusted=all(listing.stamps_trusted for listing in listings),
-        )
+        return scan_rows(self, ListingOptions(labelled, allow_zeros=allow_zeros))
 
     def file_of(self, packed: bytes) -> str:
-        return self.parts[int.from_bytes(packed) >> _ROW_BITS].path
+        return self.parts[int.from_bytes(packed) >> ROW_BITS].path
 
     def has_file(self, path: str) -> bool:
         return has_file(self.path, path)
@@ -187,9 +172,9 @@ class FeatureSource:
         span_rows = max(1, _SPAN_BYTES // (width * values.itemsize))
         done = 0
         while done < len(places):
-            number, start = divmod(int(ascending[done]), 1 << _ROW_BITS)
+            number, start = divmod(int(ascending[done]), 1 << ROW_BITS)
             end = int(np.searchsorted(ascending, ascending[done] + span_rows))
-            rows, indices = ascending[done:end] - (number << _ROW_BITS), order[done:end]
+            rows, indices = ascending[done:end] - (number << ROW_BITS), order[done:end]
             span, gaps = self._matrices[number].values.read(start, int(rows[-1]) + 1)
             values[indices] = span if (np.diff(rows) == 1).all() else span[rows - start]
             for first, last, reason in gaps:
@@ -199,14 +184,15 @@ class FeatureSource:
             done = end
         return values, unreadable
 
+    def read_in_steps(self, places: Array, step: int) -> Iterator[tuple[Array, dict[int, str]]]:
+        """`read` for each run of `step` places."""
+        return (self.read(places[start : start + step]) for start in range(0, len(places), step))
+
     @cached_property
     def _matrices(self) -> list[Matrix]:
         matrices, rows = [], 0
         for part in self.parts:
-            file = FileVersion(self.path, part.path, part.stamp)
-            if file.stamp == UNKNOWN_STAMP:
-                with as_input_errors(file.name):
-                    file = file.settled()
+            file = FileVersion.of(self.path, part)
             matrix = (
                 inspect_npy(file, self.one_row) if self._is_npy(part) else inspect_hdf5(file, self.dataset)
             )
@@ -218,7 +204,7 @@ class FeatureSource:
         return matrices
 
     def _is_npy(self, part: File) -> bool:
-        return (part.path or self.path).lower().endswith(".npy")
+        return is_npy(part.path or self.path)
 
     def _stamps(self, number: int) -> list[tuple[str, int]]:
         matrix = self._matrices[number]
@@ -257,32 +243,23 @@ class FeatureSource:
     def _list_rows(self, rows: _RowRange, labelled: bool) -> Listing:
         number, start, stop, signed, gaps = rows
         matrix, path = self._matrices[number], self.parts[number].path
-        if matrix.ids:
-            keys = columns.read_ids(matrix.ids, matrix.rows, start, stop)
-        else:
-            prefix = f"{key_of(path)}/" if path else ""
-            keys = [f"{prefix}{row}" for row in range(start, stop)]
-        readable, unreadable = np.ones(stop - start, bool), []
-        for first, last, reason in gaps:
-            span = slice(max(first, start) - start, last - start)
-            readable[span] = False
-            unreadable += [Problem(key, reason) for key in keys[span]]
-        if unreadable:
-            keys = list(compress(keys, readable.tolist()))
-        labels = []
+        stamp = stamp_of(matrix.stamp, path, self.dataset, *matrix.linked, *self._id_facts(number))
+        names = self._names(number, start, stop, labelled)
+        listing = list_rows(names, number, path, range(start, stop), stamp, gaps)
         if column := _used_labels(matrix, labelled):
+            readable = np.zeros(stop - start, bool)
+            readable[np.asarray(listing.places) - (start + (number << ROW_BITS))] = True
             labels = columns.read_labels(column, matrix.rows, start, stop, readable, signed)
-        stamp = stamp_of(matrix.stamp, path, self.dataset, *matrix.linked)
-        return Listing(
-            keys=keys,
-            places=np.flatnonzero(readable) + (start + (number << _ROW_BITS)),
-            stamps=np.full(len(keys), stamp, np.uint64),
-            links=np.zeros(len(keys), bool),
-            labels=labels if any(labels) else None,
-            unreadable=unreadable,
-            order=(number, "", start),
-            stamps_trusted=not unreadable,  # so that the next run tries them again, and reports them again
-        )
+            listing.labels = labels if any(labels) else None
+        return listing
+
+    def _names(self, number: int, start: int, stop: int, labelled: bool) -> RowNames:
+        matrix = self._matrices[number]
+        return RowNames(columns.read_ids(matrix.ids, matrix.rows, start, stop) if matrix.ids else None)
+
+    def _id_facts(self, number: int) -> tuple[object, ...]:
+        """What decides which of a file's rows has which key, besides the file. It enters the rows' stamps."""
+        return ()
 
 
 def _feature_gaps(matrix: Matrix, allow_zeros: bool) -> list[Gap]:

@@ -56,6 +56,7 @@ class Listing:
     unreadable: list[Problem] = field(default_factory=list)  # for now; a key ending in "/" is a whole folder
     remarks: list[str] = field(default_factory=list)  # on what the source holds and twindex leaves out
     left_out: Counter[str] = field(default_factory=Counter)  # files that are not read, by suffix
+    skips_repeats: bool = False  # an item whose key an earlier one has is skipped, and does not stop the run
 
     further: list[Cursor] = field(default_factory=list)  # what remains to be listed below or after this part
     order: tuple[int, str, int] = (0, "", 0)  # sorting parts by this puts their items in the source's order

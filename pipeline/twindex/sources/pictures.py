@@ -37,7 +37,7 @@ class ImageSource:
     """
 
     location: str
-    kind: Literal["folder", "archive", "list"] = "folder"
+    kind: Literal["folder", "archive", "list", "parquet"] = "folder"
     part_files: int = 32_768  # about how many files one task lists
 
     @property
@@ -47,6 +47,10 @@ class ImageSource:
     @property
     def row_type(self) -> None:
         return None
+
+    @property
+    def has_columns(self) -> bool:
+        return False
 
     def first_cursors(self) -> list[Cursor]:
         return [to_cursor(WalkTask(Span()))]

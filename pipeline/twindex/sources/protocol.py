@@ -34,6 +34,10 @@ class Source(Protocol):
     def row_type(self) -> tuple[int, str] | None:
         """The width and NumPy type of supplied features; None for pictures, which need a descriptor."""
 
+    @property
+    def has_columns(self) -> bool:
+        """Whether `--key-column` and `--label-column` mean anything to it."""
+
     def first_cursors(self) -> list[Cursor]:
         """The tasks of the first wave."""
 

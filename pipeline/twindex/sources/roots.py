@@ -8,6 +8,10 @@ from twindex.errors import InputError
 from twindex.sources.keys import key_of
 
 
+class TableRoot(str):
+    """The root of pictures that are rows of a table. Their keys are no paths below it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Roots:
     """Where the keys of several sources start."""

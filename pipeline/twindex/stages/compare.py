@@ -56,7 +56,13 @@ def compare(build: Build, found: Scan, listed: Partitions, stored: Stored) -> Pa
     blocked = executor.share("compare-unreadable", {key.rstrip("/") for key, _ in found.unreadable})
     return [
         executor.submit(
-            "compare-keys", compare_keys, found.source.location, *sides, blocked, stored.shared_rows
+            "compare-keys",
+            compare_keys,
+            found.source.location,
+            *sides,
+            blocked,
+            stored.shared_rows,
+            found.skips_repeats,
         )
         for sides in zip(
             shuffle(executor, "compare", listed, LISTED, by_key, count),

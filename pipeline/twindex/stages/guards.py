@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from twindex.errors import InputError
+from twindex.planning.by_content import PlanCounts
 from twindex.planning.by_key import ComparisonCounts
 from twindex.settings.method import FOLDERS
 from twindex.sources.listing import Problem
@@ -94,6 +95,15 @@ def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
         raise InputError(
             "supervised training needs items of two labels or more. Give --labels folders or "
             "--labels FILE.csv, put a `labels` dataset in the HDF5 file, or use --no-supervised"
+        )
+
+
+def check_ids(build: Build, counts: PlanCounts) -> None:
+    """Warn if rows have changed places under their ids, as when only one of two files was written again."""
+    if build.settings.ids and counts.swapped > 1:
+        build.executor.progress.warn(
+            f"Warning: {counts.swapped:,} ids now have features that other ids had. "
+            f"Check that {build.settings.ids} is in the order of the rows."
         )
 
 

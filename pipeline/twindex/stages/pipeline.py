@@ -18,6 +18,7 @@ from twindex.stages.describer import choose_describer, store_descriptor
 from twindex.stages.extract import Extracted, extract, select_new_rows
 from twindex.stages.fingerprint import fingerprint
 from twindex.stages.guards import (
+    check_ids,
     check_labels,
     check_new_sources,
     check_readable,
@@ -104,6 +105,7 @@ def _plan_update(build: Build, source: SourceSet) -> tuple[Plan, Partitions]:
     stored = find_stored(build, source, describer.kind)
     rows = compare(build, found, rows, stored)
     compared = ComparisonCounts(**total_summary(build.executor, "compare", rows))
+    found.refused += map(Problem._make, compared.repeats)
     if found.items:
         check_labels(build, found, compared)
 
@@ -118,6 +120,7 @@ def _plan_update(build: Build, source: SourceSet) -> tuple[Plan, Partitions]:
     summary = total_summary(build.executor, "plan", rows)
     unreadable += map(Problem._make, summary.pop("zeroed"))
     counts, columns = PlanCounts(**summary), found.columns
+    check_ids(build, counts)
     if build.old and (counts.hidden or unreadable or not found.items):  # those items keep their values
         columns = merged_types([columns, build.old.columns])
     return Plan(found, describer, stored, compared, counts, unreadable, columns), rows

@@ -40,6 +40,7 @@ class Scan:
     unreadable: list[Problem]  # could not be listed this time; a key ending in "/" is a whole folder
     remarks: list[str]  # what the user was told, which a run with no change says again
     stamp_sum: int | None  # see `planning.unchanged`; None if some file's stamp cannot be trusted
+    skips_repeats: bool  # see `Listing`
     archives: set[str]  # the archive hints that are still of use
     columns: ColumnTypes  # of the metadata
     unmatched_labels: int = 0  # rows of the label file that name no item
@@ -78,6 +79,7 @@ def scan(build: Build, source: SourceSet) -> tuple[Scan, Partitions]:
         unreadable=list(map(Problem._make, total["unreadable"])),
         remarks=remarks,
         stamp_sum=None if total["untrusted"] else total["stamp_sum"] % 2**64,
+        skips_repeats=bool(total["skips_repeats"]),
         archives=set(total["cached"]),
         columns=merged_types(total["columns"]),
     )
@@ -160,6 +162,7 @@ def _list_part(
         items=len(table),
         columns=[types],
         left_out=[listing.left_out],
+        skips_repeats=listing.skips_repeats,
         untrusted=not listing.stamps_trusted,
         some_files=list(map(member.source.file_of, _few_of(places))),
     )

@@ -52,17 +52,7 @@ class Matrix:
     linked: tuple[tuple[str, int], ...] = ()  # the name and stamp of every other file that it refers to
 
     def __post_init__(self) -> None:
-        shape, stored = self.values.shape, self.values.dtype
-        if stored.kind not in "biuf" or stored.itemsize > 8:
-            raise InputError(
-                f"{self.name} holds {stored}; features must be integers or floats of up to 64 bits"
-            )
-        if len(shape) != 2 or shape[1] == 0:
-            raise InputError(f"{self.name} has shape {shape}; reshape it to (items, dimensions)")
-        if shape[1] > MAX_DIMENSIONS:
-            raise InputError(f"{self.name} has {shape[1]:,} dimensions; the limit is {MAX_DIMENSIONS:,}")
-        if shape[0] > MAX_ITEMS:
-            raise InputError(f"{self.name} has {shape[0]:,} rows; the limit is {MAX_ITEMS:,} items")
+        check_table(self.name, self.values.shape, self.values.dtype)
 
     @property
     def rows(self) -> int:
@@ -76,3 +66,15 @@ class Matrix:
     def dtype(self) -> np.dtype[Any]:
         """The type in which rows are handed on: in this machine's byte order, and with bytes for booleans."""
         return np.dtype(np.uint8 if self.values.dtype.kind == "b" else self.values.dtype.name)
+
+
+def check_table(name: str, shape: tuple[int, ...], stored: np.dtype[Any]) -> None:
+    """Refuse an array that cannot be features."""
+    if stored.kind not in "biuf" or stored.itemsize > 8:
+        raise InputError(f"{name} holds {stored}; features must be integers or floats of up to 64 bits")
+    if len(shape) != 2 or shape[1] == 0:
+        raise InputError(f"{name} has shape {shape}; reshape it to (items, dimensions)")
+    if shape[1] > MAX_DIMENSIONS:
+        raise InputError(f"{name} has {shape[1]:,} dimensions; the limit is {MAX_DIMENSIONS:,}")
+    if shape[0] > MAX_ITEMS:
+        raise InputError(f"{name} has {shape[0]:,} rows; the limit is {MAX_ITEMS:,} items")

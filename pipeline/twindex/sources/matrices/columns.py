@@ -28,7 +28,7 @@ def read_ids(ids: Column, rows: int, start: int, stop: int) -> list[str]:
         zero = values == 0
         for row in np.flatnonzero(zero[:-1] & zero[1:])[:1].tolist():
             raise _lacking_id(ids, first + row, f"is 0 like the next, so it probably {UNWRITTEN}")
-    texts = _texts(values[start - first :])
+    texts = as_texts(values[start - first :])
     if values.dtype.kind in "SO" and "" in texts:
         raise _lacking_id(ids, start + texts.index(""), f"is empty, so it probably {UNWRITTEN}")
     return texts
@@ -59,10 +59,10 @@ def read_labels(labels: Column, rows: int, start: int, stop: int, readable: Arra
     """The labels of the `readable` rows from `start` up to `stop`. With `signed`, -1 is a class."""
     values = _read(labels, rows, start, stop, readable)[readable]
     if values.dtype.kind not in "biuf":
-        return _texts(values)
+        return as_texts(values)
     classes, class_of = np.unique(values, return_inverse=True)
     absent = {"nan"} if signed else {"nan", "-1"}
-    texts: list[str] = np.array(["" if text in absent else text for text in _texts(classes)], object)[
+    texts: list[str] = np.array(["" if text in absent else text for text in as_texts(classes)], object)[
         class_of
     ].tolist()
     return texts
@@ -93,7 +93,8 @@ def _lacking_id(ids: Column, row: int, reason: str) -> InputError:
     )
 
 
-def _texts(values: Array) -> list[str]:
+def as_texts(values: Array) -> list[str]:
+    """Ids or labels, (n,) of any type. A whole float loses its `.0`, and bytes are taken for UTF-8."""
     if values.dtype.kind == "S":  # decoding them all at once is much faster
         texts = b"\0".join(values.tolist()).decode(errors="backslashreplace").split("\0")
         if len(texts) == len(values):

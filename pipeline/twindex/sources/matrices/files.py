@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from twindex.errors import InputError
 from twindex.sources.listing import UNKNOWN_STAMP
-from twindex.sources.trees import open_tree
+from twindex.sources.trees import File, open_tree
 
 _SETTLING_SECONDS = 5  # the coarsest file systems keep times in steps of two seconds
 _POLL_SECONDS = 0.01
@@ -28,6 +28,13 @@ class FileVersion(NamedTuple):
     root: str
     path: str
     stamp: int
+
+    @classmethod
+    def of(cls, root: str, file: File) -> "FileVersion":
+        """The version that a walk found or, if the file had only just been written, the one that follows."""
+        version = cls(root, file.path, file.stamp)
+        with as_input_errors(version.name):
+            return version.settled() if file.stamp == UNKNOWN_STAMP else version
 
     @property
     def name(self) -> str:

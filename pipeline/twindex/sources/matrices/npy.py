@@ -1,7 +1,8 @@
 """NumPy's npy files."""
 
 import io
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,6 +13,7 @@ from twindex.numerics import Array
 from twindex.sources.matrices.base import Matrix
 from twindex.sources.matrices.files import FileVersion
 from twindex.sources.matrices.gaps import UNWRITTEN, BlankRows, Gap, holes, rows_within
+from twindex.wording import counted
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,14 @@ class NpyArray:
 
 def inspect_npy(version: FileVersion, one_row: bool) -> Matrix:
     """`one_row` lets a 1-D array stand for a single row."""
+    array = npy_array(version, "save an array of numbers")
+    if one_row and len(array.shape) == 1:
+        array = replace(array, shape=(1, *array.shape))
+    return Matrix(version.name, array, version.stamp)
+
+
+def npy_array(version: FileVersion, if_pickled: str) -> NpyArray:
+    """A file's array, of any shape. `if_pickled` is the advice to give for one of Python objects."""
     name, formats = version.name, np.lib.format
     with version.open() as file:
         try:
@@ -67,11 +77,8 @@ def inspect_npy(version: FileVersion, one_row: bool) -> Matrix:
             raise InputError(f"{name} is not an npy file ({error}); write it with numpy.save") from None
         offset, size = file.tell(), file.seek(0, io.SEEK_END)
     if dtype.hasobject:
-        raise InputError(f"{name} holds pickled objects, which are never loaded; save an array of numbers")
-    shape = (1, *shape) if one_row and len(shape) == 1 else shape
-    matrix = Matrix(name, NpyArray(version, offset, shape, dtype, fortran), version.stamp)
-    if size < offset + matrix.rows * matrix.width * dtype.itemsize:
-        raise InputError(
-            f"{name} is cut short: it should hold {matrix.rows:,} rows of {matrix.width:,} values"
-        )
-    return matrix
+        raise InputError(f"{name} holds pickled objects, which are never loaded; {if_pickled}")
+    if size < offset + math.prod(shape) * dtype.itemsize:
+        rows, width = math.prod(shape[:1]), math.prod(shape[1:])
+        raise InputError(f"{name} is cut short: it should hold {rows:,} rows of {counted(width, 'value')}")
+    return NpyArray(version, offset, shape, dtype, fortran)

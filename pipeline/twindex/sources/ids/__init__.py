@@ -1,0 +1,1 @@
+"""Keys for the rows of .npy files, from `--ids` or from the `metadata` folder of clip-retrieval."""
