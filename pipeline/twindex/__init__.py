@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from twindex import hamming, hashing
     from twindex.api import build, compact, evaluate, export, gc, info, open, rollback, verify, versions
     from twindex.api.duplicates import duplicates
+    from twindex.api.neighbours import neighbours
 
 __all__ = [
     "TwindexError",
@@ -29,6 +30,7 @@ __all__ = [
     "hamming",
     "hashing",
     "info",
+    "neighbours",
     "open",
     "rollback",
     "verify",

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from twindex.cli import build, demo, duplicates, evaluate, export, inspect, run, search, upkeep
+from twindex.cli import build, demo, duplicates, evaluate, export, inspect, neighbours, run, search, upkeep
 from twindex.cli.signals import Stopped, stop_on_signals
 from twindex.cli.text import tell
 from twindex.errors import TwindexError
@@ -28,6 +28,7 @@ for _command in (
     run.run,
     search.search,
     duplicates.duplicates,
+    neighbours.neighbours,
     inspect.info,
     evaluate.evaluate,
     export.export,

@@ -35,6 +35,7 @@ _TITLES = {
     "labels": "Judging by label",
     "read": "Reading pictures",
     "search": "Searching",
+    "write": "Writing the file",
     "screen": "Matching thumbnails",
     "confirm": "Comparing pictures",
     "thumbnails": "Making thumbnails",

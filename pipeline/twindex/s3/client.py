@@ -1,10 +1,11 @@
 """obstore's S3 store, with retries around whole requests and time limits that suit their size."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 import obstore
 from obstore.exceptions import AlreadyExistsError, BaseError
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 30.0
 """How long the server may stay silent. A put gets at least this long for each MiB."""
+
+_PART_BYTES, _MOST_PARTS = 8 << 20, 9000  # S3 allows 10,000 parts
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,17 @@ class RetryingStore(S3Store):
 
         # An earlier attempt may have arrived although its answer did not.
         return self._retrier.send(attempt) or (attempts > 1 and bytes(self.get(path).body) == data)
+
+    def upload(self, path: str, file: IO[bytes]) -> None:
+        """Write a whole file over any object that exists, in parts if it is large."""
+        part_bytes = max(_PART_BYTES, file.seek(0, io.SEEK_END) // _MOST_PARTS)
+        store = self._store_with_timeout((part_bytes >> 20) * TIMEOUT_SECONDS)
+
+        def attempt() -> None:
+            file.seek(0)
+            obstore.put(store, path, file, chunk_size=part_bytes, max_concurrency=4)
+
+        self._retrier.send(attempt)
 
     def _put_once(self, path: str, data: bytes, **options: Any) -> "PutResult":
         # The server is silent during an upload, so the limit grows with the size. Each limit needs a client
