@@ -151,7 +151,8 @@ def write_copies(
     pictures: dict[str, Thumbnail] = {}
     if snapshot.manifest.descriptor:
         with progress.stage("thumbnails", len(shown)) as advance:
-            pictures = thumbnails(absolute(other), {copy.query: copy.digest for copy in shown}, side, advance)
+            hashes = {copy.query: copy.digest for copy in shown}
+            pictures = thumbnails(snapshot, hashes, side, advance, absolute(other))
 
     def sections() -> Iterator[_Section]:
         for number, copy in enumerate(shown, 1):

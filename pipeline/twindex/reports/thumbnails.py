@@ -13,7 +13,9 @@ from twindex.errors import BadImageError, TwindexError
 from twindex.images import decode
 from twindex.search.originals import indexed_source
 from twindex.search.snapshot import Snapshot
+from twindex.sources.combined import reopen_pictures
 from twindex.sources.hashes import hashed
+from twindex.sources.options import SourceOptions
 
 GONE = "File not found"
 CHANGED = "Changed since indexing"
@@ -45,19 +47,23 @@ def shrunk(image: Image.Image, side: int) -> bytes:
 
 
 def thumbnails(
-    snapshot: Snapshot, hashes: Mapping[str, bytes], side: int, advance: Callable[[int], None]
+    snapshot: Snapshot,
+    hashes: Mapping[str, bytes],
+    side: int,
+    advance: Callable[[int], None],
+    other: str | None = None,
 ) -> dict[str, Thumbnail]:
     """One for each key of `hashes`, which holds the content hashes that the index recorded.
 
     Every file is read, so that a copy which has gone is never shown as if it were there. Files with the same
-    content are decoded once.
+    content are decoded once. With `other`, the keys are those of that source, and not of the index.
     """
     made: dict[bytes, Future[Thumbnail]] = {}
     reasons: dict[str, str] = dict.fromkeys(hashes, GONE)
     waiting: deque[Future[Thumbnail]] = deque()
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
-        for key, content in _originals(snapshot, hashes):
+        for key, content in _originals(snapshot, other, hashes):
             advance(1)
             if isinstance(content, str):
                 reasons[key] = content
@@ -71,10 +77,13 @@ def thumbnails(
     return {key: reasons.get(key) or made[digest].result() for key, digest in hashes.items()}
 
 
-def _originals(snapshot: Snapshot, hashes: Mapping[str, bytes]) -> Iterator[tuple[str, _Content | str]]:
+def _originals(
+    snapshot: Snapshot, other: str | None, hashes: Mapping[str, bytes]
+) -> Iterator[tuple[str, _Content | str]]:
     """Each key that the source still has, with its content or the reason why that cannot be used."""
     try:
-        source = indexed_source(snapshot)
+        options = SourceOptions.for_queries(snapshot.settings)
+        source = reopen_pictures([other], options) if other else indexed_source(snapshot)
         places = source.places_of(list(hashes))
     except (TwindexError, OSError):
         return
