@@ -147,7 +147,11 @@ def test_updates_follow_the_file_of_ids(tmp_path, build, settle):
     ids.write_text("\n".join([names[1], names[0], "new", *names[3:]]))
     report = build(rows, index)
     assert (report.changed, report.renamed, report.extracted) == (2, 1, 0)
-    assert twindex.open(index).search(ROWS[:3], k=1, exact=True).keys.tolist() == [["0001"], ["0000"], ["new"]]
+    assert twindex.open(index).search(ROWS[:3], k=1, exact=True).keys.tolist() == [
+        ["0001"],
+        ["0000"],
+        ["new"],
+    ]
 
     build(saved(rows, ROWS[::-1]), index, progress=(said := Said()))
     assert f"200 ids now have features that other ids had. Check that {ids} is in the order" in said.text

@@ -142,7 +142,7 @@ class SourceSet:
         names = {member.name for member in self.members}
         for key in keys:
             wanted.setdefault(leading_name(key, names), []).append(key)
-        places = {}
+        places: dict[str, tuple[ImageSource, Any]] = {}
         for member in self.members:
             source, prefix = member.source, member.prefix
             if member.name in wanted and isinstance(source, ImageSource):

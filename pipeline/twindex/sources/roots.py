@@ -37,7 +37,7 @@ def folders_of(root: Root) -> list[str]:
     return [root] if isinstance(root, str) else sorted({folder for _, folder in root.by_name.values()})
 
 
-def leading_name(key: str, names: Container[str]) -> str | None:
+def leading_name(key: str, names: Container[str | None] | Container[str]) -> str | None:
     """The one of `names` that is the key's first folder, or its first few. The name "" leads every key."""
     end = key.find("/")
     while end > 0:

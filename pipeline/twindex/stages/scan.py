@@ -178,9 +178,10 @@ def _without_excluded(
     table = table.filter(~found[0].any(axis=0))
     for name in ("refused", "unreadable"):
         found.append(problem_matches(patterns, summary[name]))
-        summary = summary | {name: list(compress(summary[name], ~found[-1].any(axis=0)))}
+        kept = np.flatnonzero(~found[-1].any(axis=0))
+        summary = summary | {name: [summary[name][at] for at in kept]}
     every = np.concatenate(found, axis=1)
-    used = list(compress(patterns, every.any(axis=1)))
+    used = list(compress(patterns, map(np.any, every)))
     return table, summary | {"excluded": int(every.any(axis=0).sum()), "patterns": used}
 
 
