@@ -1,7 +1,6 @@
 """A build from Parquet against one from .npy, with its peak memory: python -m benchmarks.parquet"""
 
 import argparse
-import resource
 import shutil
 import tempfile
 from pathlib import Path
@@ -48,25 +47,21 @@ def measure(folder: Path, rows: int, options: argparse.Namespace) -> list[list[o
     runs: dict[str, list] = {title: [] for title in sources}
     for _ in range(options.repeats):
         for title, source in sources.items():
-            before = resource.getrusage(resource.RUSAGE_CHILDREN)
-            run = command("index", source, index, "--json", *options.index_options, memory=True)
-            after = resource.getrusage(resource.RUSAGE_CHILDREN)
-            assert run.printed["items"] == rows
-            runs[title].append((run, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime))
+            runs[title].append(command("index", source, index, "--json", *options.index_options, memory=True))
+            assert runs[title][-1].printed["items"] == rows
             shutil.rmtree(index)
-    best = {title: min(tries, key=lambda each: each[0].seconds) for title, tries in runs.items()}
+    best = {title: min(tries, key=lambda run: run.seconds) for title, tries in runs.items()}
     return [
         [
             f"{rows:,}",
             title,
             f"{run.seconds:.1f}",
-            f"{run.seconds / best['.npy'][0].seconds:.2f}",
+            f"{run.seconds / best['.npy'].seconds:.2f}",
             f"{run.driver_bytes / 1e6:,.0f}",
             f"{run.worker_bytes / 1e6:,.0f}",
-            f"{cpu:.1f}",
             stage_seconds(run.printed),
         ]
-        for title, (run, cpu) in best.items()
+        for title, run in best.items()
     ]
 
 
@@ -82,7 +77,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             lines += measure(Path(folder), rows, options)
     show(
-        ["Rows", "Source", "Seconds", "Against .npy", "Driver, MB", "Worker, MB", "CPU, s", "Stages, s"],
+        ["Rows", "Source", "Seconds", "Against .npy", "Driver, MB", "Worker, MB", "Stages, s"],
         lines,
     )
 

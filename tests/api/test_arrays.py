@@ -59,6 +59,14 @@ def test_a_dry_run_leaves_nothing(tmp_path, build):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_copy_for_an_index_in_s3_is_there(s3):
+    files = open_files(f"{s3()}/rows.twx")
+    with arrays.copied_array(ROWS, IDS, SourceOptions(), files, None) as source:
+        listing = source.scan()
+        assert listing.keys == IDS and np.array_equal(source.read(listing.places)[0], ROWS)
+    assert not files.names()
+
+
 def test_a_killed_drivers_copy_is_deleted(tmp_path):
     left = tmp_path / "rows.twx/work/20270101T000000-dead/array/000000.npy"
     left.parent.mkdir(parents=True)
@@ -112,6 +120,7 @@ def test_ids_of_any_kind(tmp_path, ids):
         (ROWS[:0], None, "nothing to index"),
         ([[1, 2], [3]], None, "rows differ in length"),
         (np.array([["a"]]), None, "features must be integers or floats"),
+        (scipy.sparse.coo_matrix(ROWS), None, "coo_matrix cannot be read as numbers"),
         (scipy.sparse.csr_matrix(ROWS), None, "csr_matrix cannot be read as numbers"),
     ],
 )

@@ -142,7 +142,7 @@ def test_updates_follow_the_file_of_ids(tmp_path, build, settle):
     ids.write_text("\n".join(names))
     settle()
     build(rows, index, ids=ids)
-    assert not build(rows, index).published
+    assert list(build(rows, index).stages) == ["scan"]  # as nothing has changed
 
     ids.write_text("\n".join([names[1], names[0], "new", *names[3:]]))
     report = build(rows, index)
@@ -207,3 +207,4 @@ def test_an_index_that_mixed_images_and_texts_needs_leave_to_drop_the_texts(clip
     assert "`text_emb` is left out" in said.text
     report = build(clip_output, index, allow_removals=True)
     assert (report.items, report.renamed, report.removed, report.extracted) == (200, 200, 200, 0)
+    assert list(build(clip_output, index).stages) == ["scan"]

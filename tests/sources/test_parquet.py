@@ -1,5 +1,7 @@
 """Parquet files of embeddings, as pyarrow, pandas, Spark and Hugging Face's `datasets` write them."""
 
+import datetime
+import decimal
 import uuid
 
 import numpy as np
@@ -111,6 +113,25 @@ def test_nulls_in_every_kind_of_list(tmp_path, kind):
     good, bad = read_all(written(tmp_path / "rows.parquet", embedding=column))
     assert {key: row.tolist() for key, row in good.items()} == {"0": [1, 2], "3": [5, 6]}
     assert bad == {"1": "is null", "2": "holds null values"}
+
+
+def test_scalar_columns_of_every_type_reach_the_index(tmp_path, build):
+    day, price = datetime.date(2020, 1, 2), decimal.Decimal("1.50")
+    columns = {
+        "view": pa.array(["a", "b", "c"], pa.string_view()),
+        "exif.model": pa.array(["x", "y", "x"]).dictionary_encode(),
+        "day": [day, day, None],
+        "price": [price] * 3,
+        "half": np.float16([1, 2, 3]),
+        "md5": [b"\xff"] * 3,
+    }
+    path = written(tmp_path / "rows.parquet", 2, id=["a", None, "c"], embedding=lists(ROWS[:3]), **columns)
+    build(f"{path}::embedding", tmp_path / "rows.twx")
+    metadata = twindex.open(tmp_path / "rows.twx").snapshot.metadata
+    assert metadata.read(metadata.schema.names).to_pylist() == [
+        {"view": "a", "exif.model": "x", "day": day, "price": 1.5, "half": 1},
+        {"view": "c", "exif.model": "x", "day": None, "price": 1.5, "half": 3},
+    ]
 
 
 def test_a_tensor_column(tmp_path):
@@ -258,7 +279,7 @@ def test_updates_go_by_id_and_content(tmp_path, build):
     hits = twindex.open(index).search(np.stack([rows[0], rows[1], ROWS[250]]), k=1, exact=True)
     assert hits.keys.tolist() == [["199"], ["renamed"], ["250"]]
     assert twindex.open(index).search(ROWS[:1], k=1, label="y").keys[0, 0] in IDS[200:]
-    assert not build(folder, index).published
+    assert list(build(folder, index).stages) == ["scan"]  # as nothing has changed
 
     whole = (folder / "b.parquet").read_bytes()
     (folder / "b.parquet").write_bytes(whole[:-100])
@@ -269,6 +290,18 @@ def test_updates_go_by_id_and_content(tmp_path, build):
     (folder / "b.parquet").unlink()
     with pytest.raises(InputError, match="would remove 100 of the index's 299 items"):
         build(folder, index)
+
+
+def test_files_as_several_sources_may_share_ids(tmp_path, build):
+    halves = ROWS.astype(np.float16)
+    paths = [
+        written(tmp_path / "a.parquet", id=IDS, v=lists(ROWS + 5)),
+        written(tmp_path / "b.parquet", id=IDS, v=[None, *halves[1:]]),
+    ]
+    report = build(paths, tmp_path / "rows.twx")
+    assert (report.items, report.skipped) == (599, [("b.parquet/000", "is null")])
+    hits = twindex.open(tmp_path / "rows.twx").search(halves[7], k=1, exact=True)
+    assert (hits.keys.tolist(), hits.distances.tolist()) == ([["b.parquet/007"]], [[0]])
 
 
 def test_another_key_column_does_not_leave_rows_under_their_old_keys(tmp_path, build):
@@ -327,12 +360,15 @@ def test_a_huge_row_group_is_listed_in_pieces(tmp_path):
     assert source.read(second.places[[0, -1]])[0].tolist() == [[300_000], [599_999]]
 
 
-def test_a_parquet_file_of_queries(tmp_path, build):
+def test_a_parquet_file_of_queries(tmp_path, build, client):
     build(saved(tmp_path / "rows.npy", ROWS), tmp_path / "rows.twx")
     path = written(tmp_path / "queries.parquet", id=["007", "bad", None], v=[ROWS[7], None, ROWS[9]])
     hits = twindex.open(tmp_path / "rows.twx").search(path, k=1, exact=True)
     assert (hits.queries, hits.keys.tolist()) == (["007"], [["7"]])
     assert dict(hits.skipped) == {"bad": "is null", "row 2": "has no id"}
+    path = written(tmp_path / "other.parquet", id=["a", "b"], key=[1, 2], v=[ROWS[7] + 9, ROWS[9]])
+    copies = twindex.duplicates(tmp_path / "rows.twx", other=path, client=client)
+    assert [(copy.query, copy.key) for copy in copies] == [("b", "9")]
 
 
 def test_parts_in_s3(tmp_path, s3):

@@ -86,6 +86,13 @@ def test_the_drop_list_has_keys_and_the_gallery_has_thumbnails(built, tmp_path):
     assert "data:image/webp" in page and "File not found" not in page
 
 
+def test_the_gallery_of_another_table_has_its_thumbnails(built, files, tmp_path):
+    other, html = tmp_path / "x.parquet", tmp_path / "x.html"
+    pd.DataFrame({"id": [1], "key": ["a"], "jpg": [files[7].read_bytes()]}).to_parquet(other)
+    twindex_command("duplicates", built[0], other, "--threshold", 0, "--html", html)
+    assert "data:image/webp" in html.read_text() and "File not found" not in html.read_text()
+
+
 def test_rows_are_found_by_key(repository, files):
     source = open_source(repository, SourceOptions(key_column="image.path"))
     places = source.places_of(["13.jpg", "gone.jpg", "3.jpg"])

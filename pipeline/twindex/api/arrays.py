@@ -112,9 +112,11 @@ def _shape(array: Any) -> tuple[int, int]:
     shape = tuple(array.shape if hasattr(array, "shape") else [len(array)])
     if not shape or not shape[0]:
         raise InputError(f"the array has shape {shape}, so there is nothing to index")
-    first = _rows_of(array, 0, 1)
-    if not first.ndim:  # as a sparse matrix gives
-        raise InputError(f"a {type(array).__name__} cannot be read as numbers; pass a NumPy array")
+    first = np.empty(())
+    with suppress(TypeError, RuntimeError):
+        first = _rows_of(array, 0, 1)
+    if not first.ndim:  # a sparse matrix either cannot be sliced, or becomes a single object
+        raise InputError(f"a {type(array).__name__} cannot be read as numbers; pass a dense array")
     check_table("the array", (shape[0], *first.shape[1:]), first.dtype)
     return shape[0], first.shape[1]
 

@@ -60,10 +60,11 @@ class TextIds:
 
         def lines() -> Iterator[str]:
             nonlocal end, number
-            for number, line in enumerate(io.TextIOWrapper(file, "utf-8", newline=""), 1):
-                end += len(line.encode())
-                if start or number >= self.first_line:
-                    yield line.removeprefix("\ufeff")
+            with io.TextIOWrapper(file, "utf-8", newline="") as decoded:
+                for number, line in enumerate(decoded, 1):
+                    end += len(line.encode())
+                    if start or number >= self.first_line:
+                        yield line.removeprefix("\ufeff")
 
         rows = (
             csv.reader(lines(), delimiter=self.separator, skipinitialspace=True) if self.separator else None

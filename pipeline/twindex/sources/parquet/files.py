@@ -155,7 +155,9 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 def is_file_struct(kind: pa.DataType) -> bool:
     """Whether a column holds files as Hugging Face stores them: in a struct of `bytes` and `path`."""
-    return bool(pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0)
+    if not pa.types.is_struct(kind) or kind.get_field_index("bytes") < 0:
+        return False
+    return is_bytes(content := kind.field("bytes").type) or bool(pa.types.is_null(content))
 
 
 def first_line(error: Exception) -> str:

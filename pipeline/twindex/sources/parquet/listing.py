@@ -32,8 +32,8 @@ PICTURES = Cutting(piece_rows=256, shared_rows=256)  # describing a picture cost
 
 
 def first_cursors(table: ParquetTable) -> list[Cursor]:
-    """One for each file. A fault in the choice of ids is raised here, before any cluster starts."""
-    _ = table.key_column
+    """One for each file. A fault in the choice of columns is raised here, before any cluster starts."""
+    _ = table.key_column, table.options.label_column and table.label_column
     return [json.dumps([number]) for number in range(len(table.files))]
 
 

@@ -24,7 +24,7 @@ from twindex.sources.roots import TableRoot
 from twindex.sources.rows import ROW_BITS, numbered_keys, pack_rows, scan_rows, unpack_rows
 
 _BATCH_ROWS = 8
-_KEPT_RANGES = 16  # of keys: some 4 million of them
+_KEPT_KEYS = 4_000_000  # those of a larger source are read again for each look-up
 
 
 @dataclass(frozen=True)
@@ -81,14 +81,15 @@ class ParquetPictures(ImageSource):
     def places_of(self, keys: Iterable[str]) -> dict[str, Any]:
         wanted, places = pa.array(set(keys), pa.large_string()), dict[str, int]()
         content_types(self.table, self.content)
-        for number in range(len(self.table.files)):
-            for rows in listing.row_ranges(self.table, number):
-                if len(places) == len(wanted):
-                    break
-                known = _keys_of(self.table, number, rows, self.table.parts[number].file.stamp)
-                found = np.flatnonzero(pc.is_in(known, wanted))
-                for key, at in zip(known.take(found).to_pylist(), found.tolist(), strict=True):
-                    places.setdefault(key, rows[at] + (number << ROW_BITS))
+        parts = self.table.parts
+        few = sum(part.rows for part in parts) <= _KEPT_KEYS
+        stamps = tuple(part.file.stamp for part in parts)
+        for first, known in _kept_keys(self.table, stamps) if few else _keys(self.table):
+            if len(places) == len(wanted):
+                break
+            found = np.flatnonzero(pc.is_in(known, wanted))
+            for key, at in zip(known.take(found).to_pylist(), found.tolist(), strict=True):
+                places.setdefault(key, first + at)
         return dict(zip(places, self._members(np.array(list(places.values()), np.int64)), strict=True))
 
     @contextmanager
@@ -109,11 +110,20 @@ class ParquetPictures(ImageSource):
         ]
 
 
-@lru_cache(_KEPT_RANGES)  # a server looks up one key after another
-def _keys_of(table: ParquetTable, number: int, rows: range, stamp: int) -> pa.Array:
-    """`stamp` tells apart, in the cache, two states of a file that had only just been written."""
-    ids = table.read_ids(number, rows.start, rows.stop)
-    return pa.array(ids or numbered_keys(table.files[number].path, rows.start, rows.stop), pa.large_string())
+def _keys(table: ParquetTable) -> Iterator[tuple[int, pa.Array]]:
+    """The keys of all rows, a range at a time, each with the place of its first."""
+    for number, file in enumerate(table.files):
+        for rows in listing.row_ranges(table, number):
+            keys = table.read_ids(number, rows.start, rows.stop) or numbered_keys(
+                file.path, rows.start, rows.stop
+            )
+            yield rows.start + (number << ROW_BITS), pa.array(keys, pa.large_string())
+
+
+@lru_cache(4)  # a server looks up one key after another
+def _kept_keys(table: ParquetTable, stamps: tuple[int, ...]) -> list[tuple[int, pa.Array]]:
+    """`stamps` tells apart, in the cache, two states of a file that had only just been written."""
+    return list(_keys(table))
 
 
 def _file_at(column: ColumnReader, place: int) -> BinaryIO:

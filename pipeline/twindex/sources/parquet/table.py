@@ -112,7 +112,9 @@ class ParquetTable:
         }
         columns |= part.read([name for name in part.scalar_types() if name in names], start, stop)
         features = part.hugging_face_features()
-        return {name: _with_class_names(column, features.get(name)) for name, column in columns.items()}
+        return {
+            name: _with_class_names(_plain(column), features.get(name)) for name, column in columns.items()
+        }
 
     def _types_of(self, number: int) -> dict[str, pa.DataType]:
         constants = {name: value.type for name, value in self._constants[number].items()}
@@ -190,6 +192,14 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:_MOST_LISTED]) + rest
 
 
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The same values in a type that all of Arrow's functions take. UUIDs become text."""
+    if isinstance(column.type, pa.UuidType):
+        return pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.large_string())
+    kind = storage_type(column.type)
+    return column.cast(pa.large_string() if pa.types.is_string_view(kind) else kind)
+
+
 def _with_class_names(column: pa.ChunkedArray, feature: Any) -> pa.ChunkedArray:
     """A number that no class has, such as the -1 of a test split, becomes null."""
     is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
@@ -201,10 +211,7 @@ def _with_class_names(column: pa.ChunkedArray, feature: Any) -> pa.ChunkedArray:
 
 def _texts(column: pa.ChunkedArray) -> list[str]:
     """Ids or labels as text, with "" for nulls and NaN."""
-    kind = storage_type(column.type)
-    if isinstance(column.type, pa.UuidType):
-        return [str(value or "") for value in column.to_pylist()]
-    column = column.cast(kind)
+    kind = column.type
     if pa.types.is_floating(kind):  # as pandas makes of integers with a gap
         return ["" if text == "nan" else text for text in as_texts(column.to_numpy())]
     if is_bytes(kind) or pa.types.is_fixed_size_binary(kind):
