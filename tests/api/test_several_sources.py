@@ -7,6 +7,8 @@ from pathlib import Path
 import boto3
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -145,6 +147,9 @@ def test_features_of_several_types(build, tmp_path):
     found = twindex.open(index).search(rows[[3, 41, 62, 89]], 1, exact=True).keys[:, 0].tolist()
     assert found == ["half.npy/3", "parts/0.npy/1", "two.h5::one/2", "two.h5::other/19"]
 
+    with pytest.raises(InputError, match="is the same as"):
+        build([*sources, tmp_path / "two.h5"], index)
+
     saved(half, np.load(half))
     assert not build(sources, index).published
     (tmp_path / "parts/0.npy").unlink()
@@ -253,6 +258,20 @@ def test_near_copies_in_another_source(build, client, pictures, tmp_path):
     (group,) = twindex.duplicates(index, client=client)
     assert (group.keys, group.labels) == ([f"a/{original.name}", "b/copy.jpg"], ["a", "b"])
     assert group.drop == [False, True]
+
+
+def test_a_folder_beside_a_table_of_pictures(build, client, tmp_path):
+    a, b, index = folder(tmp_path / "a", range(3)), folder(tmp_path / "b", [0, 5]), tmp_path / "index"
+    pictures = [(b / f"x/{seed}.png").read_bytes() for seed in (0, 5)]
+    pq.write_table(pa.table({"id": ["same", "new"], "image": pictures}), tmp_path / "t.parquet")
+    (tmp_path / "more.csv").write_text("key,year\nx/1.png,2020\nnew,2021\n")
+    build(a, index, metadata=tmp_path / "more.csv")
+    report = build([a, tmp_path / "t.parquet"], index)
+    assert counts(report) == {"added": 2, "renamed": 3, "extracted": 1}  # the other is a copy
+    found = twindex.open(index).search([a / "x/2.png"], where=["year>=2020"]).keys[0]
+    assert sorted(found) == ["a/x/1.png", "t.parquet/new"]
+    (group,) = twindex.duplicates(index, client=client)
+    assert group.keys == ["a/x/0.png", "t.parquet/same"]
 
 
 @pytest.mark.parametrize("source", ["[]", '["a", ""]', '["a", 1]'])

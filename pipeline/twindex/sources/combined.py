@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import groupby
+from itertools import chain, combinations, groupby, product
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -198,21 +198,26 @@ def reopen_pictures(locations: Sequence[str], options: SourceOptions = NO_OPTION
 
 def _refuse_overlap(locations: list[str]) -> None:
     """Items that two sources hold would be indexed twice, and each would pass for a copy of the other."""
-    by_path: dict[str, str] = {}
+    by_path: dict[str, list[tuple[str, str]]] = {}  # the dataset or column, if one is named, and the location
     for location in locations:
-        file, separator, dataset = location.partition("::")
-        path = location if is_s3(location) else os.path.realpath(file) + separator + dataset
-        if other := by_path.get(path):
+        path, _, dataset = location.partition("::")
+        by_path.setdefault(path if is_s3(path) else os.path.realpath(path), []).append((dataset, location))
+    for path, here in by_path.items():
+        above = [
+            each
+            for folder in folders_above(path)
+            if not is_ignored_path(f"{path[len(folder) + 1 :]}/", folder)
+            for each in by_path.get(folder, ())
+        ]
+        for (dataset, location), (other_dataset, other) in chain(combinations(here, 2), product(here, above)):
+            if dataset and other_dataset and dataset != other_dataset:
+                continue
+            if (other_dataset, other) in above:
+                raise InputError(
+                    f"the source {location} lies inside the source {other}; leave one of them out"
+                )
             twice = "is given twice" if other == location else f"is the same as {other}"
             raise InputError(f"the source {location} {twice}; give it once")
-        by_path[path] = location
-    for path, location in by_path.items():
-        for folder in folders_above(path):
-            inside = path[len(folder) + 1 :] + "/"
-            if folder in by_path and not is_ignored_path(inside, folder):
-                raise InputError(
-                    f"the source {location} lies inside the source {by_path[folder]}; leave one of them out"
-                )
 
 
 def _number(place: bytes) -> int:

@@ -6,6 +6,7 @@ parts in order, turns rows into keys, and writes them as one Parquet file. The d
 
 import json
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +19,6 @@ import numpy as np
 from twindex.cluster.executor import Executor
 from twindex.errors import StoreError
 from twindex.numerics import Array
-from twindex.stages import batches
 from twindex.store import versions
 from twindex.store.columns import Columns, live_rows
 from twindex.store.files import Files
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 
     from twindex.search.graph import GraphSearcher
 
-_TASK_PAIRS = 1 << 20
-_LEAST_ROWS, _MOST_ROWS, _FEWEST_TASKS = 1024, 65_536, 32
+_LEAST_ROWS, _MOST_ROWS, _MOST_PAIRS = 1024, 1 << 17, 1 << 21  # of a task
+_TASK_SHARE, _SMALLEST_SHARE = 8, 128  # an eighth of the rows that remain, but no less than 1/128 of all
 _PARTS_AHEAD = 2
 _KEY_ROWS = 1 << 16
 _CACHE_SHARE = 0.6  # of a worker's memory
@@ -76,7 +76,7 @@ def write_graph(executor: Executor, files: Files, manifest: Manifest, k: int, ou
         executor.after_failure.append(run.discard)  # what tasks wrote while the run was ending
         try:
             graph = executor.share("search-index", _Graph(run, manifest, k))
-            spans = list(batches.segment_spans(manifest.segments, _task_rows(manifest, k))) if k else []
+            spans = list(_spans(manifest, k)) if k else []
             with executor.stage("search", sum(span.stop - span.start for _, span in spans)):
                 keys = executor.submit("search-keys", _keys_by_row, graph)
                 parts = [
@@ -90,10 +90,20 @@ def write_graph(executor: Executor, files: Files, manifest: Manifest, k: int, ou
                 run.discard()
 
 
-def _task_rows(manifest: Manifest, k: int) -> int:
-    """Large batches are quicker, as their queries share more lists."""
-    rows = min(max(-(-manifest.items // _FEWEST_TASKS), _LEAST_ROWS), _MOST_ROWS)
-    return max(1, min(rows, _TASK_PAIRS // k))
+def _spans(manifest: Manifest, k: int) -> Iterator[tuple[int, slice]]:
+    """Each task's segment and rows. They depend on the index and on k, never on the workers.
+
+    A large batch is quicker, as its queries share more lists. So each task takes a share of the rows that
+    remain, and the small ones at the end let the workers finish together.
+    """
+    remaining = sum(segment.rows for segment in manifest.segments)
+    least, most = max(_LEAST_ROWS, remaining // _SMALLEST_SHARE), max(1, min(_MOST_ROWS, _MOST_PAIRS // k))
+    for number, segment in enumerate(manifest.segments):
+        start = 0
+        while start < segment.rows:
+            rows = min(max(remaining // _TASK_SHARE, least), most, segment.rows - start)
+            yield number, slice(start, start + rows)
+            start, remaining = start + rows, remaining - rows
 
 
 def _cache_bytes() -> int:
@@ -137,7 +147,7 @@ def _write(graph: _Graph, keys: "pa.Array", paths: list[str], output: Output) ->
 
 
 def _write_parquet(graph: _Graph, keys: "pa.Array", paths: list[str], file: BinaryIO) -> None:
-    """A row group for each part. The next parts are read while one is encoded."""
+    """The next parts are read while one is encoded."""
     import pyarrow.parquet as pq
 
     manifest = graph.manifest
