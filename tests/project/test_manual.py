@@ -31,9 +31,13 @@ def test_the_readme_and_the_tutorial_run_as_written(tmp_path, weights_folder, mo
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    printed = run("bash", "-ec", "".join(blocks("docs/tutorial.md", "sh")))
-    assert "copy.jpg" in printed
-    assert "Version 3 restores 1." in printed
+    steps = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.S | re.M)
+    printed = "".join(
+        run(*(["bash", "-ec"] if kind == "sh" else ["python", "-c"]), code) for kind, code in steps
+    )
+    for expected in ("Version 3 restores 1.", "copy.jpg", "leaked.jpg", "(2 removed)", "south"):
+        assert expected in printed
+    assert re.search(r"desert/misfiled.jpg +0\.0", printed)
 
     # The first two lines set up the environment that runs this test, and the demo that the tutorial has run.
     first, second, *rest = "".join(blocks("README.md", "sh")).splitlines()

@@ -97,7 +97,7 @@ def _write_parquet(handle: BinaryIO, items: _Items) -> None:
         code_type, codes = pa.binary(arrays["codes"].shape[1]), pa.py_buffer(arrays["codes"])
         columns = {
             "key": pa.array(arrays["keys"], pa.string()),
-            "label": pa.array(arrays["labels"], pa.string()),
+            "label": pa.array(arrays["labels"], pa.string(), mask=arrays["labels"] == ""),
             "code": pa.Array.from_buffers(code_type, len(rows), [None, codes]),
             "vector": lists(arrays["vectors"]),
             "features": lists(arrays["features"]),
