@@ -156,6 +156,19 @@ def with_subject(image: Image.Image, rng: Random) -> Image.Image:
             return canvas
 
 
+def hue_turned(image: Image.Image, rng: Random) -> Image.Image:
+    """Every colour is turned by 20 to 60 degrees, either way."""
+    turn = int(rng.integers(14, 43)) * _one_of(rng, [-1, 1])
+    hue, *rest = image.convert("HSV").split()
+    return Image.merge("HSV", [hue.point(lambda level: (level + turn) % 256), *rest]).convert("RGB")
+
+
+def grainy(image: Image.Image, rng: Random) -> Image.Image:
+    """Noise of 3 to 12 levels, in brightness or in each channel."""
+    noise = rng.normal(0, rng.uniform(3, 12), (image.height, image.width, _one_of(rng, [1, 3])))
+    return Image.fromarray(np.rint(np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
+
+
 def product(image: Image.Image, hue: int) -> Image.Image:
     """An oval of the picture, dyed in a hue from 0 to 255, on white."""
     shade = ImageOps.autocontrast(image.convert("L")).point(lambda level: 70 + 0.6 * level)
@@ -283,6 +296,11 @@ def _two_colours(image: Image.Image, rng: Random) -> list[Image.Image]:
     return [product(image, hue), product(image, hue + int(rng.integers(21, 128)))]
 
 
+def _coloured_and_grey(image: Image.Image, rng: Random) -> list[Image.Image]:
+    coloured = product(image, int(rng.integers(256)))
+    return [coloured, coloured.convert("L")]
+
+
 def _two_invoices(image: Image.Image, rng: Random) -> list[Image.Image]:
     """Only the total differs."""
     entries = int(rng.integers(1 << 32))
@@ -292,6 +310,8 @@ def _two_invoices(image: Image.Image, rng: Random) -> list[Image.Image]:
 DISTINCT: dict[str, Callable[[Image.Image, Random], list[Image.Image]]] = {
     "subject": lambda image, rng: [image, with_subject(image, rng)],
     "colour": _two_colours,
+    "hue": lambda image, rng: [image, hue_turned(image, rng)],
+    "grey product": _coloured_and_grey,
     "caption": _two_captions,
     "captioned": lambda image, rng: [image, captioned(image, rng)],
     "watermarked": lambda image, rng: [image, watermarked(image, rng)],

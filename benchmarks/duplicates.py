@@ -24,7 +24,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import twindex
-from benchmarks.copies import COPIES, DISTINCT, LOOK_ALIKES, Random, halved, with_subject
+from benchmarks.copies import COPIES, DISTINCT, LOOK_ALIKES, Random, grainy, halved, with_subject
 from benchmarks.measuring import command, data_folder, show
 from twindex.cluster.local import local_cluster
 from twindex.deduplication.results import Group
@@ -170,7 +170,7 @@ def pairs(options: argparse.Namespace, folder: Path) -> None:
             for kind, make in DISTINCT.items():
                 if (
                     title == "COREL"
-                    or kind in ("subject", "colour")
+                    or kind in ("subject", "colour", "hue")
                     or (title == "Camera" and kind != "invoice")
                 ):
                     files = [original if each is image else saved(each) for each in make(image, rng)]
@@ -178,6 +178,9 @@ def pairs(options: argparse.Namespace, folder: Path) -> None:
                     made[kind, title] += 1
                     joined[kind, title] += bool(verdict and any(verdict.covers))
                     kept[kind, title] += bool(verdict and verdict.better > 0)
+            verdict = compare(original, saved(grainy(image, rng)))
+            made["grainy", title] += 1
+            kept["grainy", title] += bool(verdict and (verdict.better or verdict.finer) > 0)
             small = ImageOps.contain(image, (256, 256)) if title != "CIFAR-10" else image
             verdict = compare(
                 saved(small, small.rotate(180), small),
@@ -190,7 +193,7 @@ def pairs(options: argparse.Namespace, folder: Path) -> None:
     show(["Pairs joined", *sets], rows)
     rows = [
         [kind, *(f"{kept[kind, each]} of {made[kind, each]}" for each in sets)]
-        for kind in ("watermarked", "captioned")
+        for kind in ("watermarked", "captioned", "grainy")
     ]
     show(["With --edited, the original leads", *sets], rows)
 

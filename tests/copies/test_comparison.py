@@ -1,11 +1,22 @@
 import io
+from itertools import pairwise
 
 import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
 
-from benchmarks.copies import COPIES, DISTINCT, LOOK_ALIKES, as_jpeg, scene
+from benchmarks.copies import (
+    COPIES,
+    DISTINCT,
+    LOOK_ALIKES,
+    as_jpeg,
+    captioned,
+    grainy,
+    hue_turned,
+    scene,
+    watermarked,
+)
 from twindex.copies.comparison import compare
 from twindex.copies.pictures import DecodedFile
 from twindex.copies.verdicts import NEAR
@@ -191,3 +202,72 @@ def test_any_angle_is_found_by_keypoints_and_unrelated_pictures_do_not_align(ima
             compare(saved(image), saved(image.resize(size).rotate(180).point(lambda level: 255 - level)))
             is None
         )
+
+
+def test_a_faint_subject_shows_in_a_tiny_picture_even_at_its_edge(image):
+    tiny = as_jpeg(ImageOps.autocontrast(image).resize((32, 32)), 75).convert("RGB")
+    assert compare(saved(tiny, "PNG"), saved(tiny, quality=60)).covers[0]
+    for corner in ((14, 14), (0, 0)):
+        levels = np.array(tiny, int)
+        levels[corner[0] :, corner[1] :][:3, :3] += 16
+        marked = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+        assert compare(saved(tiny, "PNG"), saved(marked, quality=90)).covers == (False, False)
+
+
+def test_turned_hues_show_in_a_pale_picture(image, rng):
+    pale = ImageEnhance.Color(image).enhance(0.7)
+    assert compare(saved(pale, quality=90), saved(hue_turned(pale, rng), quality=90)).covers == (False, False)
+
+
+@pytest.mark.parametrize("turn", [ImageOps.mirror, lambda image: image.rotate(90)])
+def test_a_symbol_that_faces_another_way_is_no_copy_but_a_page_is(rng, turn):
+    arrow, letter = (Image.new("RGB", (128, 128), "white") for _ in range(2))
+    ImageDraw.Draw(arrow).polygon(
+        [(15, 64), (60, 25), (60, 50), (110, 50), (110, 78), (60, 78), (60, 103)], "red"
+    )
+    ImageDraw.Draw(letter).text((40, 10), "b", "black", font_size=90)
+    for symbol in (arrow, letter):
+        assert compare(saved(symbol), saved(turn(symbol))).covers == (False, False)
+        assert compare(saved(symbol), saved(symbol.reduce(2))).covers[0]
+    page = LOOK_ALIKES["invoice"](rng).crop((0, 0, 620, 620))
+    assert compare(saved(page), saved(turn(page))).covers[0]
+
+
+def test_unrelated_triangles_are_not_even_edits(rng):
+    triangles = []
+    for _ in range(8):
+        triangle = Image.new("RGB", (128, 128), "white")
+        corners = np.add([(64, 20), (20, 108), (108, 108)], rng.integers(-19, 20, (3, 2)))
+        ImageDraw.Draw(triangle).polygon(corners.ravel().tolist(), "navy")
+        triangles.append(saved(triangle))
+    assert [compare(*pair) for pair in pairwise(triangles)] == [None] * 7
+
+
+@pytest.mark.parametrize("mark", [watermarked, captioned])
+def test_the_original_leads_its_marked_copies(image, rng, mark):
+    assert [compare(saved(image), saved(mark(image, rng))).better for _ in range(6)] == [1] * 6
+
+
+def test_a_grainy_copy_does_not_replace_its_original(image, rng):
+    verdict = compare(saved(image, quality=90), saved(grainy(image, rng), quality=95))
+    assert (verdict.covers, verdict.better) == ((False, False), 1)
+
+
+@pytest.mark.parametrize("ink", ["#101010", "#000050"])
+def test_dark_words_on_a_dark_added_band_show(image, ink):
+    meme = ImageOps.expand(image, (0, 0, 0, 44), "black")
+    ImageDraw.Draw(meme).text((20, image.height + 8), "Hard to see", ink, font_size=28)
+    verdict = compare(saved(image), saved(meme, quality=90))
+    assert (verdict.covers, verdict.better) == ((False, False), 1)
+
+
+def test_small_print_shows_in_a_large_screenshot():
+    def screen(figure):
+        image = Image.new("RGB", (2200, 2160), "white")
+        for top in range(100, 2100, 200):
+            words = f"The sum is 12{figure if top == 900 else 0}4.50 in all, and is due by Friday. " * 4
+            ImageDraw.Draw(image).text((top // 4, top), words, "black", font_size=14)
+        return image
+
+    assert compare(saved(screen(6), quality=90), saved(screen(8), quality=90)).covers == (False, False)
+    assert compare(saved(screen(6), quality=90), saved(screen(6), quality=70)).covers[0]

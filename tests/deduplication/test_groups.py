@@ -252,12 +252,13 @@ def test_only_files_that_still_hold_what_was_indexed_are_listed(build, client, t
     assert len(found) == 4 and not dropped(found) and "no copy could be confirmed" in listener.heard[-1]
 
 
-def test_copies_are_confirmed_inside_archives_and_a_loose_file_is_kept(build, client, tmp_path):
+def test_copies_are_confirmed_inside_archives_and_a_loose_file_is_kept(build, client, tmp_path, monkeypatch):
     folder, image = tmp_path / "pictures", scene(np.random.default_rng(3), (96, 64))
     folder.mkdir()
     image.save(folder / "a loose file with a long name.png")
-    with tarfile.open(folder / "t.tgz", "w:gz") as tar, zipfile.ZipFile(folder / "z.zip", "w") as archive:
-        for number in range(70):
+    # Compressed, whatever its name says.
+    with tarfile.open(folder / "t.tar", "w:gz") as tar, zipfile.ZipFile(folder / "z.zip", "w") as archive:
+        for number in range(80):
             tar.add(noise_picture(tmp_path / "noise.png", number), f"noise{number}.png")
         for name, copy in {"half.png": image.reduce(2), "same.bmp": image}.items():
             copy.save(tmp_path / name)
@@ -265,9 +266,12 @@ def test_copies_are_confirmed_inside_archives_and_a_loose_file_is_kept(build, cl
         ImageOps.mirror(image).save(tmp_path / "mirrored.png")
         archive.write(tmp_path / "mirrored.png", "in/mirrored.png")
     build(folder, tmp_path / "index")
+    parts, facts = [], sketching.Parts.facts
+    monkeypatch.setattr(sketching.Parts, "facts", lambda own: parts.append(own) or facts(own))
     (group,) = twindex.duplicates(tmp_path / "index", client=client)
     assert group.keep.startswith("a loose")
-    assert sorted(group.keys[1:]) == ["t.tgz/half.png", "t.tgz/same.bmp", "z.zip/in/mirrored.png"]
+    assert sorted(group.keys[1:]) == ["t.tar/half.png", "t.tar/same.bmp", "z.zip/in/mirrored.png"]
+    assert 82 in np.diff(parts[0].firsts)  # one task unpacks it
 
 
 def test_an_index_with_stored_thumbnails_finds_copies_and_loses_them_when_compacted(build, client, tmp_path):
@@ -355,6 +359,12 @@ def test_a_preferred_item_of_another_source_is_not_dropped(album, client, tmp_pa
         shutil.copyfile(album.parent / "album/flat/0.png", tmp_path / name)
     found = twindex.duplicates(album, 0, other=tmp_path, prefer="protected*", client=client)
     assert [(copy.query, copy.drop) for copy in found] == [("protected.png", False), ("spare.png", True)]
+
+
+def test_a_copy_with_a_tag_of_its_own_is_a_leak_but_is_not_dropped(album, client, tmp_path):
+    Image.open(album.parent / "album/links/c.jpg").save(tmp_path / "a.jpg", comment="The last day")
+    (copy,) = twindex.duplicates(album, other=tmp_path, client=client)
+    assert (copy.key, copy.match, copy.drop) == ("links/c.jpg", "near", False)
 
 
 def test_an_original_whose_crop_is_indexed_is_listed_but_not_dropped(build, client, tmp_path):

@@ -10,25 +10,27 @@ import numpy as np
 from twindex.copies.alignment import agreement, fitted, keeps_shape, keypoint_warps, tracked
 from twindex.copies.differences import differences
 from twindex.copies.margins import Margin, margin_of
-from twindex.copies.overlay import Overlay, in_pixels, overlay, shrunk
+from twindex.copies.marks import marking, places_of
+from twindex.copies.overlay import Overlay, in_pixels, overlay
 from twindex.copies.pictures import DecodedFile, flattened
-from twindex.copies.quality import compare_quality
-from twindex.copies.thumbnails import SYMMETRIES, Box, inner_boxes, match_crop, match_whole, onto
+from twindex.copies.quality import Quality, compare_quality, grainier
+from twindex.copies.subjects import is_product_of_one_hue, is_symbol
+from twindex.copies.thumbnails import SYMMETRIES, inner_boxes, match_crop, match_whole, onto
 from twindex.copies.tones import has_few_tones, is_grey, toned
-from twindex.copies.verdicts import FARTHEST, NEAR, Verdict, moved
+from twindex.copies.verdicts import FARTHEST, NEAR, Verdict
 from twindex.errors import BadImageError
 from twindex.numerics import Array
 
 cv2.setNumThreads(1)  # a worker has one core
 
-_MOST_PIXELS = 2_100_000
+_MOST_PIXELS, _MOST_PRINT_PIXELS = 2_100_000, 9_000_000
 _LEAST_SCORE = 0.6  # of the thumbnails' best match, for it to be refined
 _LIKELY_WHOLE = 0.95
-_LEAST_AGREEMENT, _LEAST_TINY_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.8, 0.95
+_LEAST_AGREEMENT, _LEAST_CHANCE_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.8, 0.95
 # An excess. At 1, noise alone might leave the worse of two copies as the only one to cover the other.
 _CLEARLY_WORSE = 1.5
 _POOR_STEP = 80  # a JPEG's mean quantisation step at quality 35
-_MOST_PLACES = 12
+_CLEARLY_MARKED = 0.5
 _BORDER_CONTRAST = 25  # levels; more than JPEG's ringing beside a border
 _SAME_MEAN = 1.5  # levels
 
@@ -85,6 +87,9 @@ def _warps(first: DecodedFile, second: DecodedFile, keypoints: bool) -> Iterator
                 yield warp
                 if whole.score >= _LIKELY_WHOLE or agreement(*greys, warp) > _SURE_AGREEMENT:
                     return
+    # A bold caption can outweigh all else in a thumbnail.
+    if whole.score < _LIKELY_WHOLE and agreement(*greys, SYMMETRIES[0]) >= _LEAST_AGREEMENT:
+        yield SYMMETRIES[0]
     if guess.score >= _LIKELY_WHOLE > whole.score:  # a sky has nothing to align by, but its border is sharp
         yield from _inside_border(first, second, greys[0])
         yield from map(np.linalg.inv, _inside_border(second, first, greys[1]))
@@ -128,18 +133,18 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
     if (fit := _fit(one, other, warp)) is None:
         return None
     whole = any(np.array_equal(warp, symmetry) for symmetry in SYMMETRIES)
-    excesses = np.array(fit.excesses)
+    excesses, drawn = np.array(fit.excesses), has_few_tones(fit.both.first[::4, ::4])
+    if drawn and not whole and not keeps_shape(warp, one.shape, other.shape):
+        return None  # stretched, one plain shape passes for another
     if excesses.min() <= 1:
-        # Stretched, one plain shape passes for another.
-        stretched = (
-            not whole
-            and not keeps_shape(warp, one.shape, other.shape)
-            and has_few_tones(fit.both.first[::4, ::4])
-        )
-        excesses = np.maximum(excesses, 1.5 if stretched else _unseen_excess(first, second, warp))
+        doubtful = _may_be_another_thing(one, other, warp)
+        excesses = np.maximum(excesses, 1.5 if doubtful else _unseen_excess(first, second, warp, drawn))
     distance = min(FARTHEST, NEAR * float(excesses.min()))
-    # Some warp makes almost any two tiny pictures agree a little, and they are no edits of each other.
-    least = _LEAST_TINY_AGREEMENT if fit.both.shared.size < 48 * 48 else _LEAST_AGREEMENT
+    # Some warp makes almost any two tiny or simple pictures agree a little, and they are no edits.
+    by_chance = fit.both.shared.size < 48 * 48 or _turns(warp)
+    least = _LEAST_CHANCE_AGREEMENT if by_chance else _LEAST_AGREEMENT
+    if distance > NEAR and drawn and not whole and is_symbol(fit.both.first):
+        least = _SURE_AGREEMENT
     if distance > NEAR and agreement(*_greys(one, other), warp) < least:
         return None
     margins = margin_of(one, warp), margin_of(other, np.linalg.inv(warp))
@@ -147,10 +152,25 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
         wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
         metadata = _ahead(first.header.metadata, second.header.metadata)
         larger = _ahead(abs(np.linalg.det(warp)) < 0.9, abs(np.linalg.det(warp)) > 1.1)
-        better = wholeness or metadata or _less_marked(fit)
-        return Verdict(warp, distance, (False, False), better or larger, places=_places(fit))
+        marked = marking(fit.both, fit.excess)
+        clearly = _ahead(marked, 0) if abs(marked) > _CLEARLY_MARKED else 0
+        better = wholeness or metadata or clearly or larger or _ahead(marked, 0)
+        better = better or _ahead(is_grey(other), is_grey(one))
+        return Verdict(warp, distance, (False, False), better, places=places_of(fit.both, fit.excess))
 
     return _ranked(first, second, warp, fit._replace(excesses=tuple(excesses.tolist())), margins)
+
+
+def _may_be_another_thing(first: Array, second: Array, warp: Array) -> bool:
+    """Whether what is left of the difference between two pictures, colour or direction, is all they show."""
+    if is_grey(first) != is_grey(second) and is_product_of_one_hue(second if is_grey(first) else first):
+        return True
+    return _turns(warp) and is_symbol(first) and is_symbol(second)
+
+
+def _turns(warp: Array) -> bool:
+    """Whether a warp mirrors, or turns by more than about 14 degrees."""
+    return bool(min(warp[0, 0], warp[1, 1]) < 4 * max(abs(warp[0, 1]), abs(warp[1, 0])))
 
 
 def _ranked(
@@ -162,13 +182,20 @@ def _ranked(
     """
     one, other = first.header, second.header
     quality = compare_quality(first.native, second.native, warp)
+    # WebP and AVIF leave noise of their own, and so do a tone curve and flattening.
+    comparable = not (
+        quality.detail or fit.retoned or one.for_web or other.for_web or first.layer or second.layer
+    )
+    if comparable and (grain := grainier(first.native, second.native, warp)):
+        quality = Quality(0, 0, crisper=grain)
     unseen = (
         _ahead(bool(first.layer), bool(second.layer)),
         _ahead(one.deep, other.deep),
         _ahead(one.attached, other.attached),
     )
     colour = _ahead(not is_grey(fit.both.first), not is_grey(fit.both.second))
-    metadata = _ahead(one.metadata, other.metadata)
+    has_tags = first.tags >= second.tags, second.tags >= first.tags
+    metadata = _ahead(*has_tags) or _ahead(one.metadata, other.metadata)
     # Either of the two may be the original, so the crisper covers only what is grey or a crop.
     crisper = 0 if colour else quality.crisper
     covers = [
@@ -199,9 +226,10 @@ def _ranked(
     plain = not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
     finer = -web or quality.slight or _ahead(other.step, one.step)
     better = next(filter(None, in_order_of_weight), 0)
-    return Verdict(
-        warp, NEAR * min(fit.excesses), (covers[0], covers[1]), better, plain, finer if plain else 0
-    )
+    # Tags alone never make the worse picture the keeper: if the better one lacks them, both stay.
+    lacking = bool(better) and not has_tags[better < 0]
+    in_all = covers[0] and has_tags[0] and not lacking, covers[1] and has_tags[1] and not lacking
+    return Verdict(warp, NEAR * min(fit.excesses), in_all, better, plain, finer if plain else 0, any(covers))
 
 
 _WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}
@@ -211,8 +239,8 @@ def _ahead(first: float, second: float) -> int:
     return int(first > second) - int(first < second)
 
 
-def _fit(first: Array, second: Array, warp: Array) -> _Fit | None:
-    if (both := overlay(first, second, warp, _MOST_PIXELS)) is None:
+def _fit(first: Array, second: Array, warp: Array, most_pixels: int = _MOST_PIXELS) -> _Fit | None:
+    if (both := overlay(first, second, warp, most_pixels)) is None:
         return None
     # Most copies have their original's tones, and a curve that was fitted to them could only add errors.
     means = np.array([cv2.mean(each, both.shared)[:3] for each in both[:2]])
@@ -236,17 +264,28 @@ def _fit(first: Array, second: Array, warp: Array) -> _Fit | None:
     return _Fit((found[0].worst, found[-1].worst), retoned, both, best.excess)
 
 
-def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array) -> float:
-    """The worst difference, over its tolerance, in what the first frames' colours do not show."""
+def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array, drawn: bool) -> float:
+    """The worst difference, over its tolerance, in what the first frames' reduced colours do not show.
+
+    That is transparency, later frames, and in a large page or screenshot (`drawn`) its small print.
+    """
     if first.header.frames != second.header.frames:
         return FARTHEST / NEAR
     worst = 0.0
+    reduced = all(
+        each.picture.image.size != each.size or math.prod(each.size) > _MOST_PIXELS
+        for each in (first, second)
+    )
+    if drawn and reduced and bool(first.layer) == bool(second.layer):
+        one, other = (cv2.cvtColor(each.native, cv2.COLOR_GRAY2RGB) for each in (first, second))
+        fit = _fit(one, other, warp, _MOST_PRINT_PIXELS)
+        worst = min(fit.excesses) if fit else 0
     if first.layer and second.layer:
         one, other = (
             np.asarray(layer.getchannel("A").convert("RGB")) for layer in (first.layer, second.layer)
         )
         if both := overlay(one, other, warp, _MOST_PIXELS):
-            worst = float(differences(*both[:3], False, True).excess.max())
+            worst = max(worst, float(differences(*both[:3], False, True).excess.max()))
     try:
         for frames in (
             zip(first.later_frames(), second.later_frames(), strict=True) if first.header.frames > 1 else ()
@@ -259,30 +298,3 @@ def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array) -> floa
     except BadImageError:
         return FARTHEST / NEAR
     return worst
-
-
-def _less_marked(fit: _Fit) -> int:
-    """Which is more likely the unedited one: a caption or a watermark stands out from what is around it."""
-    factor = min(1, 256 / np.sqrt(fit.excess.size))
-    where = shrunk(fit.excess, factor) > 0.8
-    if not where.any():
-        return 0
-    standing_out = []
-    for layer in fit.both[:2]:
-        small = shrunk(layer, factor).astype(np.float32)
-        calm = (~where).astype(np.float32)[..., None]
-        around = cv2.blur(small * calm, (41, 41)) / (cv2.blur(calm, (41, 41))[..., None] + 1e-3)
-        standing_out.append(float(np.abs(small - around)[where].mean()))
-    return _ahead(standing_out[1], standing_out[0])
-
-
-def _places(fit: _Fit) -> tuple[Box, ...]:
-    """Boxes in the first picture around the largest patches that differ."""
-    reach = max(3, round(np.sqrt(fit.excess.size) / 40))
-    patches = cv2.dilate((fit.excess > 1).astype(np.uint8), np.ones((reach, reach), np.uint8))
-    stats = cv2.connectedComponentsWithStats(patches)[2][1:].tolist()
-    stats.sort(key=lambda patch: -patch[cv2.CC_STAT_AREA])
-    return tuple(
-        moved((x - 0.5, y - 0.5, x + width - 0.5, y + height - 0.5), fit.both.to_first)
-        for x, y, width, height, _ in stats[:_MOST_PLACES]
-    )

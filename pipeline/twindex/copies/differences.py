@@ -7,6 +7,8 @@ noisy. Brightness is judged at two scales, for print and for faint objects, and 
 files store it less exactly.
 """
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 import cv2
@@ -31,6 +33,10 @@ _FLAT = 4  # levels of contrast, below which a pixel says nothing of the noise
 _BLURS = (0.6, 0.85, 1.15, 1.5, 1.9, 2.4, 3.0)  # pixels
 _SAMPLES = 2500
 _WINDOW, _BLOCK = np.ones((5, 5), np.uint8), np.ones((7, 7), np.uint8)
+# On one grid of pixels, the worst error of compression is within this many times its usual one at 32 x 32,
+# and grows with this power of the number of pixels.
+_OUTLIER, _OUTLIER_GROWTH = 3.6, 0.16
+_TINY = 100 * 100  # pixels
 _RINGING = 0.05  # of an edge's contrast, which JPEG spreads over the rest of its block
 
 
@@ -68,11 +74,77 @@ def differences(first: Array, second: Array, shared: Array, retoned: bool, resam
         coarse = np.maximum(coarse, _excess(*planes, _COLOUR)[0])
     excess = np.maximum(excess, cv2.resize(coarse, shared.shape[::-1], interpolation=cv2.INTER_NEAREST))
 
-    excess /= _RESAMPLED if resampled else 1
-    worst = max(float(excess.max()), usual / _MOST_USUAL, _overall(small[0], small[1], retoned))
+    gap = cv2.absdiff(fine[0], fine[1])
+    noise = _noise(gap, contrast)
+    if resampled:
+        excess /= _RESAMPLED
+    elif not blur:
+        excess = cv2.max(excess, gap / np.float32(_outlier(gap.size, noise)))
+    worst = max(float(excess.max()), usual / _MOST_USUAL, _overall(small[0], small[1], retoned, noise))
     if worst <= 1 and not _same_exposure(sharp, fine, contrast, shared, retoned, blur):
         worst = 1.5
     return Differences(excess, worst)
+
+
+class Expectation:
+    """A (height, width, 3) RGB picture, prepared for checking many copies of its size and tones."""
+
+    def __init__(self, image: Array) -> None:
+        self.size = image.shape[1], image.shape[0]
+        self._grey, self._coarse = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), _coarse(image)
+        contrast = _contrast(blurred(self._grey, 1))
+        self._flat = np.mean(contrast < 2 * _FLAT) >= 0.8  # then only its grain tells it from another
+        self._weights = 1 / _tolerance(contrast, _FINE.floor[0], _FINE.share[0])
+        planes = zip(cv2.split(self._coarse), (_COARSE, _COLOUR, _COLOUR), strict=True)
+        self._coarse_weights = 1 / cv2.merge(
+            [_tolerance(_contrast(plane), bounds.floor[0], bounds.share[0]) for plane, bounds in planes]
+        )
+        busy = np.flatnonzero(contrast > 2 * _FLAT)
+        self._samples = busy[:: max(1, len(busy) // 512)]
+        self._contrast = contrast
+        details = _detail(cv2.extractChannel(self._coarse, 0)), _detail(self._grey)
+        self._details = [each / (each @ each + 1) for each in details]
+
+    def check(self, image: Array, grey: Array) -> tuple[float, float, float]:
+        """For a copy, also given in `grey` levels: `Differences.worst` under the least tolerance, and how
+        many times as strongly it shows this picture's coarse detail, and its finest.
+        """
+        if self._flat:
+            return np.inf, 1, 1
+        gap = np.abs(blurred(cv2.subtract(grey, self._grey, dtype=cv2.CV_32F), 1))
+        noise, coarse = _upper_decile(gap.take(self._samples)), _coarse(image)
+        worst = max(
+            cv2.norm(gap, cv2.NORM_INF) / _outlier(gap.size, noise),
+            cv2.norm(gap * self._weights, cv2.NORM_INF),
+            cv2.norm((coarse - self._coarse) * self._coarse_weights, cv2.NORM_INF),
+            _overall(self._coarse, coarse, False, noise),
+        )
+        coarse_gain = float(_detail(cv2.extractChannel(coarse, 0)) @ self._details[0])
+        return worst, coarse_gain, float(_detail(grey) @ self._details[1])
+
+    def differs_evenly(self, grey: Array) -> bool:
+        """Whether a copy differs nearly as much in the calm parts as in the busy ones, as by grain."""
+        gap = cv2.absdiff(grey, self._grey)
+        in_calm, in_busy = (cv2.mean(gap, quarter)[0] for quarter in self._quarters)
+        return in_calm > max(1, 0.45 * in_busy)
+
+    @cached_property
+    def _quarters(self) -> tuple[Array, Array]:
+        """Masks of the calmest quarter of the picture, and of the busiest."""
+        low, high = np.quantile(self._contrast[::4, ::4], [0.25, 0.75])
+        return (self._contrast <= low).view(np.uint8), (self._contrast >= high).view(np.uint8)
+
+
+def _coarse(image: Array) -> Array:
+    """float32 YCrCb at the scale at which `differences` compares colours."""
+    height, width = image.shape[0] // 2, image.shape[1] // 2
+    if min(height, width) >= 24:
+        image = cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.cvtColor(cv2.pyrDown(image), cv2.COLOR_RGB2YCrCb).astype(np.float32)
+
+
+def _detail(grey: Array) -> Array:
+    return cv2.Laplacian(grey, cv2.CV_32F).ravel()
 
 
 def _blur_between(first: Array, second: Array, shared: Array) -> float:
@@ -99,12 +171,7 @@ def _excess(first: Array, second: Array, bounds: _Bounds) -> tuple[Array, Array,
     The contrast is that of the calmer picture, so that a caption does not raise its own tolerance.
     """
     gap = cv2.absdiff(first, second)
-    contrast = cv2.min(
-        *(
-            cv2.morphologyEx(cv2.convertScaleAbs(each), cv2.MORPH_GRADIENT, _WINDOW)
-            for each in (first, second)
-        )
-    )
+    contrast = cv2.min(_contrast(first), _contrast(second))
     step = max(1, round(np.sqrt(gap.size / _SAMPLES)))
     gaps, contrasts = gap[::step, ::step].ravel(), contrast[::step, ::step].ravel()
     floor = share = usual = 0.0
@@ -114,9 +181,24 @@ def _excess(first: Array, second: Array, bounds: _Bounds) -> tuple[Array, Array,
         usual = _upper_quartile((gaps[bold] - _FLAT / 2) / contrasts[bold])  # faint edges are mostly noise
     floor = min(max(_MARGIN * floor, bounds.floor[0]), bounds.floor[1])
     share = min(max(_MARGIN * share, bounds.share[0]), bounds.share[1])
+    return cv2.divide(gap, _tolerance(contrast, floor, share)), contrast, usual
+
+
+def _contrast(plane: Array) -> Array:
+    return cv2.morphologyEx(cv2.convertScaleAbs(plane), cv2.MORPH_GRADIENT, _WINDOW)
+
+
+def _tolerance(contrast: Array, floor: float, share: float) -> Array:
     tolerance = cv2.LUT(contrast, floor + share * np.arange(256, dtype=np.float32))
-    tolerance = cv2.scaleAdd(cv2.dilate(contrast, _BLOCK).astype(np.float32), _RINGING, tolerance)
-    return cv2.divide(gap, tolerance), contrast, usual
+    return cv2.scaleAdd(cv2.dilate(contrast, _BLOCK).astype(np.float32), _RINGING, tolerance)
+
+
+def _outlier(pixels: int, noise: float) -> float:
+    """The level from which a difference is no error of compression, between pictures on one grid.
+
+    A tiny picture has contrast everywhere, so a tolerance that follows it would hide a small subject.
+    """
+    return _OUTLIER * math.pow(pixels / 32**2, _OUTLIER_GROWTH) * (noise + 1) if pixels <= _TINY else math.inf
 
 
 def _upper_quartile(values: Array) -> float:
@@ -124,17 +206,37 @@ def _upper_quartile(values: Array) -> float:
     return float(np.partition(values, at)[at])
 
 
-def _overall(first: Array, second: Array, retoned: bool) -> float:
+def _noise(gap: Array, contrast: Array) -> float:
+    """The level that nine tenths of the differences stay under, where there is any detail to get wrong."""
+    step = max(1, round(np.sqrt(gap.size / _SAMPLES)))
+    gaps, busy = gap[::step, ::step].ravel(), contrast[::step, ::step].ravel() > 2 * _FLAT
+    return _upper_decile(gaps[busy] if np.count_nonzero(busy) >= 16 else gaps)
+
+
+def _upper_decile(values: Array) -> float:
+    at = 9 * len(values) // 10
+    return float(np.partition(values, at)[at])
+
+
+def _overall(first: Array, second: Array, retoned: bool, noise: float) -> float:
     """The difference in light or colour over the whole of two YCrCb pictures, over its tolerance.
 
-    Compression keeps the mean of a block of pixels well, so this shows a faint cast or a double exposure.
+    Compression keeps the mean of a block of pixels well, so this shows a faint cast or a double exposure. And
+    it errs in all directions, so a turn of every hue in one direction shows even in a pale picture.
     """
     size = max(1, first.shape[1] // 4), max(1, first.shape[0] // 4)
-    one, other = (cv2.resize(each, size, interpolation=cv2.INTER_AREA) - 128 for each in (first, second))
+    blocks = [cv2.resize(each, size, interpolation=cv2.INTER_AREA) for each in (first, second)]
+    one, other = (each.reshape(-1, 3) - 128 for each in blocks)
     gaps = one - other
-    light, colour = gaps[..., 0].std(), np.sqrt((gaps[..., 1:] ** 2).mean())
-    vividness = np.sqrt((one[..., 1:] ** 2).mean())
-    return float(max(light / (3.2 if retoned else 2.2), colour / (2.6 + 0.1 * vividness)))
+    light, colour = cv2.meanStdDev(gaps[:, 0])[1].item(), cv2.norm(gaps[:, 1:]) / math.sqrt(2 * len(gaps))
+    vividness = cv2.norm(one[:, 1:]) / math.sqrt(2 * len(gaps))
+    products = one[:, 1:].T @ other[:, 1:] / len(gaps)
+    sideways = abs(float(products[0, 1] - products[1, 0])) / (math.sqrt(2) * vividness + 0.1)  # in levels
+    return max(
+        light / (3.2 if retoned else 2.2),
+        colour / (2.6 + 0.1 * vividness),
+        sideways / (0.3 + 0.07 * vividness + 0.25 * noise),
+    )
 
 
 def _same_exposure(

@@ -7,6 +7,7 @@ number of comparisons, and in a flood of copies in about one.
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -147,7 +148,7 @@ class _Ranking:
 
     def __init__(self, grouping: Grouping) -> None:
         self._traits, verdicts = grouping._traits, grouping._verdicts
-        self._votes = _orientation_votes(verdicts)
+        self._verdicts = verdicts
         wins, losses, beats, beaten = Counter[int](), Counter[int](), defaultdict(list), set()
         for pair, verdict in verdicts.items():
             winner, loser = pair if self._first_wins(pair, verdict) else pair[::-1]
@@ -169,6 +170,10 @@ class _Ranking:
                 self.roots[item] = item
                 waiting.append(item)
         self.order = list(self.roots)
+
+    @cached_property
+    def _votes(self) -> dict[int, int]:
+        return _orientation_votes(self._verdicts)
 
     def _first_wins(self, pair: Pair, verdict: Verdict) -> bool:
         if verdict.better:

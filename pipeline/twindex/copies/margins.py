@@ -10,7 +10,8 @@ from twindex.numerics import Array
 
 _PIXELS = 400 * 400
 _SLIVER = 2  # pixels
-_RINGING = 12  # pixels from an edge over which JPEG spreads its errors
+_RINGING = 8  # pixels from an edge over which JPEG spreads its errors; twice as many in colour
+_FAINT, _FAINT_COLOUR = 6, 12  # levels by which a mark differs from a border, beyond that ringing
 _PHONE_SHAPES = 1.7, 2.4  # height over width
 _PHONE_BARS = 0.07  # of the height, at the top and at the bottom
 
@@ -36,19 +37,21 @@ def margin_of(outer: Array, warp: Array) -> Margin:
     outside = _grown(covered, sliver) == 0
     if not outside.any():
         return Margin.NONE
-    smooth, far = blurred(image, 0.8), _grown(covered, _RINGING) == 0
+    smooth = blurred(image, 0.8)
     samples = smooth[outside]
     colour = np.median(samples[:: max(1, len(samples) // 1000)], axis=0)
     gaps = cv2.absdiff(smooth, np.append(colour, 0))
     gap = cv2.cvtColor(gaps, cv2.COLOR_RGB2GRAY)
+    faint = (gap > _FAINT) & (_grown(covered, _RINGING) == 0)
+    faint |= (gaps.max(axis=2) > _FAINT_COLOUR) & (_grown(covered, 2 * _RINGING) == 0)
     if not _is_framed(image, corners.T * size - 0.5, sliver):
-        if np.mean(gap[outside] > 3) < 0.02 and gap[outside].max() < 16:
+        if np.mean(gap[outside] > 3) < 0.02 and gap[outside].max() < 16 and not faint.any():
             return Margin.BLANK
         # If only plain background crosses the edge, what lies beyond may as well have been added as cut off.
         seam = outside & (_grown(covered, sliver + 2) > 0)
-        apart = np.median(gap[outside]) <= 2 and np.mean(gap[seam] > 6) < 0.02 and gap[outside].max() > 32
+        apart = np.median(gap[outside]) <= 2 and np.mean(gap[seam] > 6) < 0.02 and faint.any()
         return Margin.ADDITION if apart else Margin.PICTURE
-    marks = (gap > np.where(far, 12, 32)) & outside
+    marks = faint | (gap > 32) & outside
     if _PHONE_SHAPES[0] < size[1] / size[0] < _PHONE_SHAPES[1]:  # its clock and buttons are no loss
         bar = round(_PHONE_BARS * size[1])
         for end in (slice(None), slice(None, None, -1)):

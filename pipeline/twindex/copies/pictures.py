@@ -11,6 +11,7 @@ from PIL import Image
 from twindex.copies.thumbnails import View, views_of
 from twindex.images import Picture, decode
 from twindex.images.frames import Header, decode_frame_by_frame, read_header
+from twindex.images.tags import Tag, read_tags
 from twindex.numerics import Array
 
 COMPARED_SIDE = 720
@@ -34,6 +35,10 @@ class DecodedFile:
     @cached_property
     def header(self) -> Header:
         return read_header(BytesIO(self.content))
+
+    @cached_property
+    def tags(self) -> frozenset[Tag]:
+        return read_tags(BytesIO(self.content))
 
     @cached_property
     def pixels(self) -> Array:

@@ -4,6 +4,7 @@ A file's header can mislead: a small picture can be enlarged, and a poor JPEG sa
 looks at the same patch of both, at each file's own resolution.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -16,7 +17,7 @@ from twindex.copies.verdicts import moved
 from twindex.numerics import Array
 
 _PATCH = 128  # pixels each way, in the picture with the lower resolution
-_SAME_SCALE = 1.02
+SAME_SCALE = 1.02
 _CLEARLY_LARGER = 1.2
 _MOST_SCALE = 3  # finer detail than that changes nothing
 # Bands of frequencies, in shares of the highest that the picture with the lower resolution can hold.
@@ -29,6 +30,12 @@ _LEAST_UNBLURRED = 0.2  # of the top band; a blur leaves less, while sharpening 
 _NOISE = 2.0  # grey levels
 _EMPTY = 0.03  # of the top band's power
 _ROUNDING = 0.05  # the power of the noise in 8 bits
+_NOT_ZERO = 2.5  # a block's coefficient that is more than rounding
+_LEAST_GRAIN = 1.2  # grey levels
+# Its strength in the calmest quarter of a picture over that in the busiest. A tiny picture needs the second.
+_EVEN_GRAIN = 0.5, 0.7
+_GAINED = 0.55  # of the difference's power, by which the grainy picture's exceeds the other's
+_UNEXPLAINED = 0.025  # the share of coefficients that have changed by more than compression could do
 _BLOCK_COSINES = (
     dctn(np.eye(64).reshape(64, 8, 8), axes=(1, 2), norm="ortho").reshape(64, 64).astype(np.float32)
 )
@@ -46,12 +53,12 @@ class Quality(NamedTuple):
 def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
     """For two (height, width) grey pictures at their own resolutions, of which `warp` aligns the second."""
     scale = np.sqrt(abs(np.linalg.det(in_pixels(warp, first.shape, second.shape))))
-    if scale < 1 / _SAME_SCALE:
+    if scale < 1 / SAME_SCALE:
         return Quality(*(-each for each in compare_quality(second, first, np.linalg.inv(warp))))
-    box = _busiest(second, moved(WHOLE, np.linalg.inv(warp)))
+    box = busiest_patch(second, moved(WHOLE, np.linalg.inv(warp)))
     small = _cut(second, box)
     if min(small.shape) < 12:
-        return Quality(0, int(scale > _SAME_SCALE))
+        return Quality(0, int(scale > SAME_SCALE))
     # Coefficient (i, j) of either patch is then that of one and the same wave.
     ours, theirs = _spectrum(_counterpart(first, warp, second.shape, box, scale)), _spectrum(small)
 
@@ -69,7 +76,7 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
     error = np.sqrt(unexplained / [small.size * (high**2 - low**2) for low, high in _BANDS])
     our_damping, their_damping = (shared - 2 * error) / our_power, (shared - 2 * error) / their_power
     blurred = int(their_damping[1:].max() > _BLURRED) - int(our_damping[1:].max() > _BLURRED)
-    if scale <= _SAME_SCALE:
+    if scale <= SAME_SCALE:
         linear = in_pixels(warp, first.shape, second.shape)[:2, :2]
         if np.abs(linear - np.rint(linear)).max() < 0.004:  # so resampling has softened neither
             ahead, behind = (
@@ -78,8 +85,8 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
             )
             if ahead != behind:
                 return Quality(blurred, 0, crisper=ahead - behind)
-        kept = _coefficients(first, moved(box, warp)) / _coefficients(second, box)
-        return Quality(blurred, *(int(kept > ratio) - int(kept < 1 / ratio) for ratio in (1.6, 1.15)))
+        kept = kept_coefficients(first, moved(box, warp)), kept_coefficients(second, box)
+        return Quality(blurred, *less_compressed(*kept))
     # Resampling damps the smaller picture's top frequencies, in whichever of the two was made from the other.
     # Sharpening the smaller looks the same, but only an enlargement has next to nothing above them.
     damped = bool((our_damping > _ENLARGED).any())
@@ -98,7 +105,7 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
     return Quality(int(real and scale > _CLEARLY_LARGER), 1)
 
 
-def _busiest(image: Array, within: Box) -> Box:
+def busiest_patch(image: Array, within: Box) -> Box:
     """The patch inside a box that has the most detail."""
     left, top, right, bottom = within
     height, width = image.shape
@@ -169,19 +176,53 @@ def _repeats_pixels(patch: Array, scale: float) -> bool:
     )
 
 
-def _coefficients(image: Array, box: Box) -> float:
-    """The share of a patch's 8 x 8 cosine coefficients that are not 0, as JPEG leaves most of them.
+def kept_coefficients(image: Array, box: Box) -> float:
+    """The share of a patch's 8 x 8 cosine coefficients that are not 0, as JPEG leaves most of them."""
+    kept = [np.abs(each) > _NOT_ZERO for each in _block_spectra(image, box)]
+    return float(min((np.count_nonzero(each) + 1) / (each.size + 1) for each in kept))
 
-    Mirroring and turning move the grid of blocks, so it is tried from each corner of the picture.
+
+def less_compressed(first: float, second: float) -> tuple[int, int]:
+    """`Quality.clear` and `Quality.slight` for two pictures of one size, from their `kept_coefficients`."""
+    clear, slight = (int(first > ratio * second) - int(second > ratio * first) for ratio in (1.6, 1.15))
+    return clear, slight
+
+
+def _block_spectra(image: Array, box: Box, most_blocks: int = 1024) -> Iterator[Array]:
+    """(blocks, 64) cosine coefficients of a patch's blocks, or of a regular sample of them.
+
+    Mirroring and turning move JPEG's grid of blocks, so there is one for a grid from each corner.
     """
     height, width = image.shape
     left, top, right, bottom = _pixel_box(image.shape, box)
-    shares = []
     for down in {-top % 8, (height - top) % 8}:
         for across in {-left % 8, (width - left) % 8}:
             rows, columns = (bottom - top - down) // 8, (right - left - across) // 8
             patch = image[top + down :, left + across :][: 8 * rows, : 8 * columns]
-            blocks = patch.reshape(rows, 8, columns, 8).swapaxes(1, 2).reshape(-1, 64)
-            kept = np.abs(blocks.astype(np.float32) @ _BLOCK_COSINES) > 2.5
-            shares.append((np.count_nonzero(kept) + 1) / (kept.size + 1))
-    return float(min(shares))
+            step = int(np.sqrt(rows * columns / most_blocks)) + 1
+            blocks = patch.reshape(rows, 8, columns, 8)[::step, :, ::step].swapaxes(1, 2).reshape(-1, 64)
+            yield blocks.astype(np.float32) @ _BLOCK_COSINES
+
+
+def grainier(first: Array, second: Array, warp: Array) -> int:
+    """1 if the first of two whole pictures of one size is the second plus noise, -1 if the reverse, or 0.
+
+    Compression also takes noise away. But it takes most where there is most detail, and it never changes a
+    coefficient by more than what it leaves of it. Grain is as strong everywhere, and ignores the picture.
+    """
+    if first.size != second.size or min(second.shape) < 24 or np.abs(warp - np.rint(warp)).max() > 1e-3:
+        return 0
+    pair = _counterpart(first, warp, second.shape, WHOLE, 1), second
+    found = []
+    for grid in zip(*(_block_spectra(each, WHOLE) for each in pair), strict=True):
+        one, other = (each[:, 1:] for each in grid)
+        sign = 1 if np.sum(np.abs(one) > _NOT_ZERO) > np.sum(np.abs(other) > _NOT_ZERO) else -1
+        clean, added = np.abs(other if sign > 0 else one), np.abs(one - other)
+        by_detail = np.array_split(added[np.argsort(clean.sum(axis=1))], 4)
+        in_calm, *_, in_busy = (np.sqrt(np.square(each).sum() / max(1, each.size)) for each in by_detail)
+        even = in_calm > max(_LEAST_GRAIN, _EVEN_GRAIN[len(added) < 64] * in_busy)
+        gained = sign * (np.square(one).sum() - np.square(other).sum()) > _GAINED * np.square(added).sum()
+        kept = clean > _NOT_ZERO
+        found.append((np.sum(kept & (added > clean)) / (kept.sum() + 8), sign if even and gained else 0))
+    unexplained, sign = min(found)
+    return sign if unexplained > _UNEXPLAINED else 0

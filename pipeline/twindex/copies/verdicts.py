@@ -22,6 +22,7 @@ class Verdict:
     better: int  # 1 if the first is the better one to keep, -1 if the second is, and 0 between equals
     plain: bool = False  # they have the same framing, orientation and tones
     finer: int = 0  # like `better`, for which of two equals was saved with a little less loss
+    copied: bool = False  # one covers the other, or would if their tags were left aside
     places: tuple[Box, ...] = ()  # where they differ, in the first
 
     def reversed(self) -> "Verdict":

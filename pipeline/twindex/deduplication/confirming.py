@@ -1,7 +1,9 @@
 """Comparing pairs of items on their files, on workers."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +13,40 @@ from twindex.copies.verdicts import Verdict
 from twindex.deduplication.originals import Item, reading_in_any_order
 from twindex.deduplication.sketching import Parts
 from twindex.errors import BadImageError
+from twindex.numerics import Array
 
 _STREAMED_TASKS = 4  # each unpacks a compressed tar once
+_FLOOD = 32  # pairs that begin with one item
+
+
+class _Job(NamedTuple):
+    first: int
+    second: int
+    keypoints: bool
+    flood: bool
 
 
 class Confirmer:
     """Runs rounds of comparisons. `problems` gains the items that turn out to be unusable."""
 
-    def __init__(self, parts: Parts, problems: dict[int, str]) -> None:
-        self._parts, self._problems = parts, problems
+    def __init__(
+        self, parts: Parts, problems: dict[int, str], widths: Callable[[Array], Array] | None = None
+    ) -> None:
+        """`widths` gives those of some items' pictures. A flood is quicker if its sizes come in order."""
+        self._parts, self._problems, self._widths = parts, problems, widths
 
     def compare(self, pairs: Mapping[Pair, bool]) -> dict[Pair, Verdict | None]:
         """The verdict on each pair. The value that a pair is given with says whether to try keypoints."""
         executor = self._parts.executor
-        jobs = sorted((*pair, each) for pair, each in pairs.items() if self._problems.keys().isdisjoint(pair))
+        counts = Counter(first for first, _ in pairs)
+        jobs = sorted(
+            _Job(*pair, keypoints, counts[pair[0]] >= _FLOOD)
+            for pair, keypoints in pairs.items()
+            if self._problems.keys().isdisjoint(pair)
+        )
+        if self._widths and any(job.flood for job in jobs):
+            firsts, seconds = np.array([job[:2] for job in jobs]).T
+            jobs = [jobs[at] for at in np.lexsort((self._widths(seconds), firsts)).tolist()]
         items = self._parts.items(np.unique([job[:2] for job in jobs]).astype(np.int64))
         size = int(np.clip(3 * len(jobs) ** 0.5, 8, 512))
         if any(item.streamed for item in items.values()):
@@ -41,25 +63,34 @@ class Confirmer:
         return verdicts
 
 
-def _compare(
-    items: dict[int, Item], jobs: list[tuple[int, int, bool]]
-) -> tuple[dict[Pair, Verdict | None], dict[int, str]]:
+def _compare(items: dict[int, Item], jobs: list[_Job]) -> tuple[dict[Pair, Verdict | None], dict[int, str]]:
     from twindex.copies.comparison import compare  # and with it OpenCV
+    from twindex.copies.floods import Flood
 
     verdicts: dict[Pair, Verdict | None] = {}
     problems: dict[int, str] = {}
     with reading_in_any_order(list(items.values())) as read:
 
-        @lru_cache(maxsize=3)
-        def decoded(number: int) -> DecodedFile | None:
+        @lru_cache(maxsize=1)
+        def content_of(number: int) -> bytes | None:
             if isinstance(content := read(items[number]), str):
                 problems[number] = content
                 return None
-            return DecodedFile(content.data)
+            return content.data
 
-        for first, second, keypoints in jobs:
+        @lru_cache(maxsize=3)
+        def decoded(number: int) -> DecodedFile | None:
+            return DecodedFile(content) if (content := content_of(number)) else None
+
+        flood_of = lru_cache(maxsize=1)(Flood)
+        for first, second, keypoints, flood in jobs:
             try:
-                if (one := decoded(first)) and (other := decoded(second)):
+                if not (one := decoded(first)):
+                    continue
+                content = content_of(second) if flood else None
+                if content and (verdict := flood_of(one).quick_verdict(content)):
+                    verdicts[first, second] = verdict
+                elif other := decoded(second):
                     verdicts[first, second] = compare(one, other, keypoints)
             except (BadImageError, MemoryError) as error:
                 problems[second] = f"not comparable with {items[first].key} ({str(error) or 'out of memory'})"

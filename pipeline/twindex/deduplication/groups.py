@@ -133,7 +133,9 @@ def _near_pictures(
     candidates = find_candidates(parts, neighbours, Numbering(rows, 0, stand_ins))
 
     grouping = Grouping(candidates, collection.traits, collection.file_sizes, min(request.threshold, NEAR))
-    confirmer = Confirmer(parts, collection.problems)
+    confirmer = Confirmer(
+        parts, collection.problems, lambda items: column(snapshot, "sizes", rows[items])[:, 0]
+    )
     for pairs in grouping.rounds():
         for pair, verdict in confirmer.compare(pairs).items():
             grouping.record(pair, verdict)

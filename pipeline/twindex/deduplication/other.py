@@ -139,7 +139,7 @@ def _match(verdict: Verdict | None, request: Request) -> Match | None:
 
 
 def _is_near(verdict: Verdict, limit: float) -> bool:
-    return any(verdict.covers) and verdict.distance <= limit
+    return verdict.copied and verdict.distance <= limit
 
 
 def _best_matches(

@@ -60,11 +60,18 @@ class Parts:
         """Start to read the items at those ascending rows."""
         self.executor.require(_SourceCheck([member.source.location for member in source.members]))
         size, done = part_size(len(rows)), 0
-        for count, streamed in _runs(keys_of(snapshot, rows), size):
+        runs = []
+        for count, one_archive in _runs(keys_of(snapshot, rows), size):
             items = self.executor.submit("read-locate", _locate, index, source, rows[done : done + count])
-            for start in range(0, count, count if streamed else size):
-                self._add(items, slice(start, count if streamed else min(start + size, count)))
+            runs.append(
+                (items, count, one_archive and self.executor.submit("read-locate", _is_streamed, items))
+            )
             done += count
+        for items, count, streamed in runs:
+            # A compressed tar can only be read from its start, so one task reads all of it.
+            step = count if streamed and self.executor.result(streamed) else size
+            for start in range(0, count, step):
+                self._add(items, slice(start, min(start + step, count)))
 
     def add_listed(self, items: list[Item]) -> list[Future]:
         """Start to read items whose places are known. Returns their parts."""
@@ -120,7 +127,7 @@ def keys_of(snapshot: Snapshot, rows: Array) -> Iterator[str]:
 def _runs(keys: Iterable[str], size: int) -> Iterator[tuple[int, bool]]:
     """Cut keys into runs of about `size`, but never within an archive, which each run would list again.
 
-    Yields each run's length, and whether it is a compressed tar, which one task should also read.
+    Yields each run's length, and whether it is one large archive.
     """
     held = 0
     for archive, group in groupby(keys, archive_of):
@@ -128,7 +135,7 @@ def _runs(keys: Iterable[str], size: int) -> Iterator[tuple[int, bool]]:
         if archive and count >= size:
             if held:
                 yield held, False
-            yield count, not archive.lower().endswith((".zip", ".tar"))
+            yield count, True
             held = 0
             continue
         held += count
@@ -141,6 +148,10 @@ def _runs(keys: Iterable[str], size: int) -> Iterator[tuple[int, bool]]:
 
 def _locate(shared: SharedIndex, source: SourceSet, rows: Array) -> list[Item]:
     return located(shared.index.snapshot, source, rows)
+
+
+def _is_streamed(items: Sequence[Item]) -> bool:
+    return any(item.streamed for item in items)
 
 
 def located(snapshot: Snapshot, source: SourceSet, rows: Array) -> list[Item]:

@@ -29,6 +29,7 @@ _USUAL_STEP = 20.0  # a JPEG's at quality 83, for lossy formats that do not tell
 
 @dataclass(frozen=True)
 class Header:
+    size: tuple[int, int]  # width and height as stored, before any turning
     frames: int
     transparent: bool  # it has an alpha channel or a transparent colour, which may be unused
     deep: bool  # it has more than 8 bits a sample
@@ -41,7 +42,7 @@ class Header:
 
 def read_header(file: BinaryIO) -> Header:
     """Read no pixels. Raises `BadImageError` when the content is at fault."""
-    with _opened(file) as image:
+    with opened(file) as image:
         tables = getattr(image, "quantization", None)
         step = sum(tables[min(tables)]) / 64 if tables else _USUAL_STEP * (image.format in _LOSSY)
         metadata = any(len(image.info.get(name) or b"") > _LEAST_METADATA for name in ("exif", "xmp"))
@@ -49,7 +50,9 @@ def read_header(file: BinaryIO) -> Header:
         deep, palette, for_web = _is_deep(image), image.mode == "P", image.format in _FOR_WEB
         attached = "mp" in image.info or bool(_MOTION_PHOTO.search(image.info.get("xmp") or b""))
         frames = getattr(image, "n_frames", 1)
-        return Header(frames, image.has_transparency_data, deep, metadata, step, palette, for_web, attached)
+        return Header(
+            image.size, frames, image.has_transparency_data, deep, metadata, step, palette, for_web, attached
+        )
 
 
 def _is_deep(image: ImageFile) -> bool:
@@ -62,7 +65,7 @@ def _is_deep(image: ImageFile) -> bool:
 
 def decode_frame_by_frame(file: BinaryIO, side: int) -> Iterator[Image.Image]:
     """Every frame or page, upright and reduced as by `decode`: RGBA if it has transparency, or else RGB."""
-    with _opened(file) as image:
+    with opened(file) as image:
         for number in range(getattr(image, "n_frames", 1)):
             image.seek(number)
             if image.width * image.height > MAX_PIXELS:
@@ -78,7 +81,8 @@ def decode_frame_by_frame(file: BinaryIO, side: int) -> Iterator[Image.Image]:
 
 
 @contextmanager
-def _opened(file: BinaryIO) -> Iterator[ImageFile]:
+def opened(file: BinaryIO) -> Iterator[ImageFile]:
+    """The file in Pillow. Whatever goes wrong with its content meanwhile raises `BadImageError`."""
     try:
         with decoder_settings:
             file.seek(0)

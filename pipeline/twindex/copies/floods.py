@@ -1,0 +1,98 @@
+"""A quick verdict on plain copies, for a picture that has very many.
+
+Most of such a flood is the same picture, made smaller or compressed again. So the picture is shrunk once to
+each size that turns up, and a copy is only decoded and subtracted from that. Every pixel is still checked,
+against the tightest tolerance that `comparison` could arrive at. Whatever fails goes to `comparison`.
+"""
+
+from functools import cached_property
+from io import BytesIO
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from twindex.copies.differences import Expectation
+from twindex.copies.pictures import COMPARED_SIDE, DecodedFile
+from twindex.copies.quality import SAME_SCALE, busiest_patch, grainier, kept_coefficients, less_compressed
+from twindex.copies.thumbnails import WHOLE, Box
+from twindex.copies.tones import is_grey
+from twindex.copies.verdicts import NEAR, Verdict
+from twindex.images.frames import Header, read_header
+from twindex.images.tags import read_tags
+from twindex.numerics import Array
+
+_IN_PLACE = np.eye(3)
+# How strongly a copy must show the picture's coarse detail, and may show its finest. Beyond these, the
+# picture may be the one that was derived: by sharpening, or by enlarging.
+_LEAST_COARSE_GAIN = 0.95
+_MOST_FINE_GAIN = 1.005, 1.03  # for a smaller copy, and for one of the same size
+
+
+class Flood:
+    """The likeliest keeper of a flood. Give it copies in the order of their sizes."""
+
+    def __init__(self, file: DecodedFile) -> None:
+        self._file = file
+        self._expected: Expectation | None = None
+
+    def quick_verdict(self, content: bytes) -> Verdict | None:
+        """The verdict on this picture and a file, if that is plainly a copy and no better. Otherwise None."""
+        file, own, header = self._file, self._file.header, read_header(BytesIO(content))
+        if file.layer or own.frames > 1 or header.frames > 1 or own.palette or own.for_web:
+            return None
+        if header.transparent or header.deep or header.attached or min(header.size) >= 2 * COMPARED_SIDE:
+            return None
+        if not (tags := read_tags(BytesIO(content))) <= file.tags:
+            return None
+        pixels = _decoded(content)
+        size = pixels.shape[1], pixels.shape[0]
+        scale = file.picture.image.width / size[0]
+        same_size = 1 / SAME_SCALE <= scale <= SAME_SCALE and file.picture.image.size == file.size
+        if not (same_size or scale > SAME_SCALE) or abs(file.picture.image.height / scale - size[1]) > 1:
+            return None
+        if min(size) < 32 or (self._grey and not is_grey(pixels)):
+            return None
+        if not self._expected or self._expected.size != size:
+            self._expected = Expectation(
+                np.asarray(file.picture.image.resize(size, Image.Resampling.LANCZOS))
+            )
+        grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+        excess, coarse_gain, fine_gain = self._expected.check(pixels, grey)
+        if excess > 1 or coarse_gain < _LEAST_COARSE_GAIN or fine_gain > _MOST_FINE_GAIN[same_size]:
+            return None
+        if not same_size:
+            return Verdict(_IN_PLACE, NEAR * excess, (True, False), 1, True, copied=True)
+        if (
+            size == file.size
+            and self._expected.differs_evenly(grey)
+            and grainier(file.native, grey, _IN_PLACE)
+        ):
+            return None
+        return self._of_same_size(grey, header, tags == file.tags, NEAR * excess)
+
+    def _of_same_size(self, grey: Array, header: Header, same_tags: bool, distance: float) -> Verdict | None:
+        own, (box, kept) = self._file.header, self._patch
+        clear, slight = less_compressed(kept, kept_coefficients(grey, box))
+        if slight < 0 or header.metadata > own.metadata or header.palette or header.for_web:
+            return None
+        equal = same_tags and not (own.deep or own.attached)
+        better = int(bool(clear) or not equal or own.metadata > header.metadata)
+        finer = slight or int(header.step > own.step) - int(header.step < own.step)
+        return Verdict(_IN_PLACE, distance, (True, equal), better, True, finer, True)
+
+    @cached_property
+    def _grey(self) -> bool:
+        return is_grey(self._file.pixels)
+
+    @cached_property
+    def _patch(self) -> tuple[Box, float]:
+        box = busiest_patch(self._file.native, WHOLE)
+        return box, kept_coefficients(self._file.native, box)
+
+
+def _decoded(content: bytes) -> Array:
+    """(height, width, 3) RGB. OpenCV takes half of Pillow's time for a small JPEG."""
+    is_jpeg = content.startswith(b"\xff\xd8")
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR) if is_jpeg else None
+    return DecodedFile(content).pixels if pixels is None else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

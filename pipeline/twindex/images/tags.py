@@ -1,0 +1,134 @@
+"""What a file says about its picture, in EXIF, XMP, IPTC or plain comments: captions, places, ratings."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO
+from xml.etree import ElementTree
+
+from PIL import IptcImagePlugin
+from PIL.ExifTags import GPS, IFD, Base
+from PIL.ImageFile import ImageFile
+
+from twindex.images.frames import opened
+
+Tag = tuple[str, str]
+"""A name and a value. What several standards can hold has the same name in all of them."""
+
+# Most of EXIF tells how the pixels are stored, and each program that saves them rewrites that.
+_EXIF = {
+    Base.ImageDescription: "description",
+    Base.Artist: "creator",
+    Base.Copyright: "rights",
+    Base.DateTimeOriginal: "taken",
+    Base.DateTimeDigitized: "taken",
+    Base.Rating: "Rating",
+} | {
+    Base[name]: name
+    for name in (
+        *("DocumentName", "UserComment", "XPTitle", "XPComment", "XPAuthor", "XPKeywords", "XPSubject"),
+        *("Make", "Model", "LensModel", "CameraOwnerName", "ExposureTime", "FNumber", "FocalLength"),
+        "ISOSpeedRatings",
+    )
+}
+_IPTC = {5: "title", 25: "subject", 80: "creator", 116: "rights", 120: "description"}
+_IPTC_NOT_CONTENT = (0, 65, 70)  # the versions of the record and of the program
+_RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
+# In XMP, everything counts but what tells how the file was made, or repeats EXIF.
+_XMP_NOT_CONTENT = re.compile(
+    r"\{(adobe:ns:meta|http://www\.w3\.org|http://www\.gimp\.org|http://darktable"
+    r"|http://ns\.adobe\.com/(xap/1\.0/(mm|sType|g|t)/|camera-raw|xmp/note|exif/1\.0/aux|tiff))"
+    r"|\{http://ns\.adobe\.com/exif/1\.0/\}(?!GPS(Lat|Long)itude|UserComment|DateTimeOriginal)"
+    r"|.*\}(CreatorTool|ModifyDate|MetadataDate|format|ColorMode|ICCProfile|History|LegacyIPTCDigest)$"
+)
+_XMP_DATES = ("CreateDate", "DateCreated", "DateTimeOriginal")
+_TEXT_NOT_CONTENT = re.compile(
+    r"Software|XML:com\.adobe\.xmp|Raw profile type (exif|APP1|icc)|(date|exif|jpeg):"
+)
+_ENCODERS = re.compile(
+    r"CREATOR: gd-|Lavc\d|Created with|File written by|Optimized by|.*(JPEG|jpeg) (Lib|Enc)"
+)
+_CHARACTER_SETS = re.compile(r"^(ASCII|UNICODE|JIS)")  # with which an EXIF comment begins
+
+
+def read_tags(file: BinaryIO) -> frozenset[Tag]:
+    """The tags that a person would miss. Raises `BadImageError` when the content is at fault."""
+    with opened(file) as image:
+        found = [*_comments(image), *_xmp(image.info.get("xmp") or b"")]
+        for standard, block in ((_exif, "exif"), (_iptc, "photoshop")):
+            try:
+                found += standard(image)
+            except MemoryError:
+                raise
+            except Exception:  # damaged tags are still held by no file but one with the same damage
+                found.append((block, repr(image.info.get(block))))
+    texts = ((name, _text(value)) for name, value in found)
+    return frozenset(
+        (name, re.sub(r"\D", "", text)[:14] if name == "taken" else text)
+        for name, text in texts
+        if text and (name, text) != ("Rating", "0")
+    )
+
+
+def _text(value: object) -> str:
+    """A value in a form that survives rewriting the file. It is compared, and never shown."""
+    if isinstance(value, tuple | list):
+        return " ".join(map(_text, value))
+    if isinstance(value, bytes):
+        value = _CHARACTER_SETS.sub("", value.decode(errors="surrogateescape"))
+    elif not isinstance(value, str):
+        with suppress(TypeError):
+            value = f"{float(value):.6g}"  # type: ignore[arg-type]
+    return str(value).replace("\0", "").strip()
+
+
+def _comments(image: ImageFile) -> Iterator[tuple[str, object]]:
+    """A PNG's text, and the comment of a JPEG or GIF."""
+    yield from (each for each in getattr(image, "text", {}).items() if not _TEXT_NOT_CONTENT.match(each[0]))
+    if not _ENCODERS.match(comment := _text(image.info.get("comment", ""))):
+        yield "comment", comment
+
+
+def _exif(image: ImageFile) -> Iterator[tuple[str, object]]:
+    if image.format == "JPEG" and "exif" not in image.info:
+        return
+    exif = image.getexif()
+    for tags in (exif, exif.get_ifd(IFD.Exif)):
+        yield from ((name, tags[number]) for number, name in _EXIF.items() if number in tags)
+    places = exif.get_ifd(IFD.GPSInfo).items()
+    yield from ((f"GPS {number}", value) for number, value in places if number != GPS.GPSVersionID)
+
+
+def _iptc(image: ImageFile) -> Iterator[tuple[str, object]]:
+    for (record, number), values in (IptcImagePlugin.getiptcinfo(image) or {}).items():
+        if record == 2 and number not in _IPTC_NOT_CONTENT:
+            name = _IPTC.get(number, f"IPTC {number}")
+            yield from ((name, value) for value in (values if isinstance(values, list) else [values]))
+
+
+def _xmp(packet: bytes | str) -> Iterator[tuple[str, object]]:
+    if not (text := _text(packet)):
+        return
+    try:
+        waiting = [("", ElementTree.fromstring(text))]
+    except (ElementTree.ParseError, ValueError):
+        yield "xmp", text
+        return
+    while waiting:
+        outer, element = waiting.pop()
+        if element.tag.startswith((_RDF, "{adobe:ns:meta")):  # lists and wrappers take their property's name
+            name = outer
+        elif _XMP_NOT_CONTENT.match(element.tag):
+            continue
+        else:
+            name = _xmp_name(element.tag)
+        yield name, element.text or ""
+        for attribute, value in element.items():
+            if attribute.startswith("{") and not _XMP_NOT_CONTENT.match(attribute):
+                yield _xmp_name(attribute), value
+        waiting += [(name, child) for child in element]
+
+
+def _xmp_name(qualified: str) -> str:
+    name = qualified.rpartition("}")[2]
+    return "taken" if name in _XMP_DATES else name
