@@ -48,6 +48,7 @@ def test_json_and_a_gallery_from_one_worker_agree_with_two(index, client, tmp_pa
         "labels_disagree": False,
     }
     assert "half.jpg" in page.read_text() and "other.jpg" not in page.read_text()
+    assert page.read_text().count("<b>Drop</b>") == 3
 
 
 def test_names_stay_text_in_a_table(index):

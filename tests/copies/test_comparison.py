@@ -228,9 +228,19 @@ def test_a_symbol_that_faces_another_way_is_no_copy_but_a_page_is(rng, turn):
     ImageDraw.Draw(letter).text((40, 10), "b", "black", font_size=90)
     for symbol in (arrow, letter):
         assert compare(saved(symbol), saved(turn(symbol))).covers == (False, False)
-        assert compare(saved(symbol), saved(symbol.reduce(2))).covers[0]
+        for copy in (symbol.reduce(2), as_jpeg(symbol, 50), symbol.resize((100, 100))):
+            assert compare(saved(symbol), saved(copy)).covers[0]
     page = LOOK_ALIKES["invoice"](rng).crop((0, 0, 620, 620))
     assert compare(saved(page), saved(turn(page))).covers[0]
+
+
+@pytest.mark.parametrize("kind", ["text_page", "invoice"])
+def test_a_crop_through_the_print_of_a_page_is_found(rng, kind):
+    page = LOOK_ALIKES[kind](rng)
+    crop = saved(page.crop((101, 77, 533, 709)), quality=85)
+    assert compare(saved(page, quality=90), crop, keypoints=False).covers == (True, False)
+    other = compare(saved(LOOK_ALIKES[kind](rng), quality=90), crop, keypoints=False)
+    assert other is None or other.covers == (False, False)
 
 
 def test_unrelated_triangles_are_not_even_edits(rng):

@@ -11,7 +11,8 @@ from twindex.numerics import Array
 _ROUGH_PIXELS = 40 * 40
 _TRACKED_PIXELS = (160 * 160, 1024 * 1024)
 _JUDGED_PIXELS = 64 * 64
-_KEYPOINT_SIDE = 320
+# The side that a picture is scaled to, and how many keypoints are taken from it.
+_KEYPOINTS, _PAGE_KEYPOINTS = (320, 500), (720, 1500)
 _LEAST_INLIERS = 10
 _SAME_SHAPE = 0.015
 
@@ -85,20 +86,24 @@ def _corners(image: Array, shared: Array) -> Array:
 
 
 def _corrected(warp: Array, to_first: Array, step: Array) -> Array | None:
-    """The warp after a step from the first layer of its overlay to the second. None for a wild step."""
+    """The warp after a step from the first layer of its overlay to the second. None if it is too long."""
     if not np.abs(step[:, :2] - np.eye(2)).max() < 0.25:
         return None
     corrected: Array = to_first @ np.linalg.inv(to_first @ np.vstack([step, [0, 0, 1]])) @ warp
     return corrected
 
 
-def keypoint_warps(first: Array, second: Array) -> Iterator[Array]:
-    """Warps from ORB keypoints, for any crop and any angle: without mirroring, and then with it."""
+def keypoint_warps(first: Array, second: Array, page: bool = False) -> Iterator[Array]:
+    """Warps from ORB keypoints, for any crop and any angle: without mirroring, and then with it.
+
+    On a `page`, only the letters tell one place from another, so it is looked at more closely.
+    """
+    side, count = _PAGE_KEYPOINTS if page else _KEYPOINTS
     detector, matcher = (
-        cv2.ORB.create(500, edgeThreshold=16, fastThreshold=10),
+        cv2.ORB.create(count, edgeThreshold=16, fastThreshold=10),
         cv2.BFMatcher(cv2.NORM_HAMMING, True),
     )
-    first, second = (shrunk(each, _KEYPOINT_SIDE / np.sqrt(each.size)) for each in (first, second))
+    first, second = (shrunk(each, side / np.sqrt(each.size)) for each in (first, second))
     if min(*first.shape, *second.shape) < 48:
         return
     fixed, fixed_bits = detector.detectAndCompute(blurred(first, 0.5), None)

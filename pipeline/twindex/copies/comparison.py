@@ -16,7 +16,7 @@ from twindex.copies.pictures import DecodedFile, flattened
 from twindex.copies.quality import Quality, compare_quality, grainier
 from twindex.copies.subjects import is_product_of_one_hue, is_symbol
 from twindex.copies.thumbnails import SYMMETRIES, inner_boxes, match_crop, match_whole, onto
-from twindex.copies.tones import has_few_tones, is_grey, toned
+from twindex.copies.tones import has_few_tones, is_grey, is_mostly_paper, toned
 from twindex.copies.verdicts import FARTHEST, NEAR, Verdict
 from twindex.errors import BadImageError
 from twindex.numerics import Array
@@ -30,7 +30,7 @@ _LEAST_AGREEMENT, _LEAST_CHANCE_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.8, 0.95
 # An excess. At 1, noise alone might leave the worse of two copies as the only one to cover the other.
 _CLEARLY_WORSE = 1.5
 _POOR_STEP = 80  # a JPEG's mean quantisation step at quality 35
-_CLEARLY_MARKED = 0.5
+_CLEARLY_MARKED, _STRIPPED = 0.5, 1.5  # on the scale of `marking`; the second is what lacking metadata adds
 _BORDER_CONTRAST = 25  # levels; more than JPEG's ringing beside a border
 _SAME_MEAN = 1.5  # levels
 
@@ -65,6 +65,12 @@ def _warps(first: DecodedFile, second: DecodedFile, keypoints: bool) -> Iterator
     """Whole on whole if that is likely, as it is for most copies, and then the best that can be found."""
     whole = match_whole(first.views[0], second.views[0])
     if whole.score >= _LIKELY_WHOLE:
+        # A symmetrical picture fits in several ways, of which the one without a turn counts.
+        if (
+            _turns(whole.warp)
+            and match_whole(first.views[0], second.views[0], False).score > whole.score - 0.01
+        ):
+            yield SYMMETRIES[0]
         yield whole.warp
         guess = whole
     else:
@@ -73,6 +79,9 @@ def _warps(first: DecodedFile, second: DecodedFile, keypoints: bool) -> Iterator
     greys = _greys(*_flat_alike(first, second, guess.warp))
 
     def guesses() -> Iterator[Array]:
+        # A page's thumbnail matches its crop, but says little about where that lies.
+        if first.size != second.size and all(map(is_mostly_paper, greys)):
+            yield from keypoint_warps(*greys, page=True)
         if guess.score >= _LEAST_SCORE and (warp := fitted(*greys, guess.warp)) is not None:
             yield warp
         if keypoints:
@@ -137,7 +146,7 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
     if drawn and not whole and not keeps_shape(warp, one.shape, other.shape):
         return None  # stretched, one plain shape passes for another
     if excesses.min() <= 1:
-        doubtful = _may_be_another_thing(one, other, warp)
+        doubtful = _may_be_another_thing(*fit.both[:2], warp)
         excesses = np.maximum(excesses, 1.5 if doubtful else _unseen_excess(first, second, warp, drawn))
     distance = min(FARTHEST, NEAR * float(excesses.min()))
     # Some warp makes almost any two tiny or simple pictures agree a little, and they are no edits.
@@ -152,17 +161,17 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
         wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
         metadata = _ahead(first.header.metadata, second.header.metadata)
         larger = _ahead(abs(np.linalg.det(warp)) < 0.9, abs(np.linalg.det(warp)) > 1.1)
-        marked = marking(fit.both, fit.excess)
+        marked = marking(fit.both, fit.excess) + _STRIPPED * metadata
         clearly = _ahead(marked, 0) if abs(marked) > _CLEARLY_MARKED else 0
-        better = wholeness or metadata or clearly or larger or _ahead(marked, 0)
-        better = better or _ahead(is_grey(other), is_grey(one))
+        better = wholeness or clearly or larger or _ahead(marked, 0)
+        better = better or _ahead(is_grey(other), is_grey(one)) or -grainier(*_greys(one, other), warp)
         return Verdict(warp, distance, (False, False), better, places=places_of(fit.both, fit.excess))
 
     return _ranked(first, second, warp, fit._replace(excesses=tuple(excesses.tolist())), margins)
 
 
 def _may_be_another_thing(first: Array, second: Array, warp: Array) -> bool:
-    """Whether what is left of the difference between two pictures, colour or direction, is all they show."""
+    """Whether two overlaid pictures differ in colour or direction, where little else tells things apart."""
     if is_grey(first) != is_grey(second) and is_product_of_one_hue(second if is_grey(first) else first):
         return True
     return _turns(warp) and is_symbol(first) and is_symbol(second)
@@ -195,7 +204,7 @@ def _ranked(
     )
     colour = _ahead(not is_grey(fit.both.first), not is_grey(fit.both.second))
     has_tags = first.tags >= second.tags, second.tags >= first.tags
-    metadata = _ahead(*has_tags) or _ahead(one.metadata, other.metadata)
+    metadata = _ahead(one.metadata, other.metadata)
     # Either of the two may be the original, so the crisper covers only what is grey or a crop.
     crisper = 0 if colour else quality.crisper
     covers = [
@@ -221,6 +230,7 @@ def _ranked(
         # A palette suits a drawing. In a photograph, its dithering would pass for detail.
         0 if has_few_tones(fit.both.first[::4, ::4]) else _ahead(other.palette, one.palette),
         0 if converted else quality.clear,
+        _ahead(*has_tags),
         metadata,
     )
     plain = not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
@@ -279,7 +289,7 @@ def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array, drawn: 
     if drawn and reduced and bool(first.layer) == bool(second.layer):
         one, other = (cv2.cvtColor(each.native, cv2.COLOR_GRAY2RGB) for each in (first, second))
         fit = _fit(one, other, warp, _MOST_PRINT_PIXELS)
-        worst = min(fit.excesses) if fit else 0
+        worst = float(fit.excess.max()) if fit else 0
     if first.layer and second.layer:
         one, other = (
             np.asarray(layer.getchannel("A").convert("RGB")) for layer in (first.layer, second.layer)

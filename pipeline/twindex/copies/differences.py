@@ -36,6 +36,7 @@ _WINDOW, _BLOCK = np.ones((5, 5), np.uint8), np.ones((7, 7), np.uint8)
 # On one grid of pixels, the worst error of compression is within this many times its usual one at 32 x 32,
 # and grows with this power of the number of pixels.
 _OUTLIER, _OUTLIER_GROWTH = 3.6, 0.16
+_NO_GRAIN = 0.02  # levels
 _TINY = 100 * 100  # pixels
 _RINGING = 0.05  # of an edge's contrast, which JPEG spreads over the rest of its block
 
@@ -255,6 +256,8 @@ def _same_exposure(
     if cv2.countNonZero(flat) < 256:
         return not featureless
     grains = [(blurred(each, 0.8) - blurred(each, 2))[flat > 0] for each in sharp]
+    if not featureless and max(np.median(np.abs(grain[::7])) for grain in grains) < _NO_GRAIN:
+        return True  # drawn, with some ringing
     alike, (weaker, stronger) = correlation(*grains), sorted(float(grain.std()) for grain in grains)
     if weaker > max(0.2, stronger / 1.5) and abs(blur) < 1:
         return alike > 0.2

@@ -10,7 +10,7 @@ from twindex.numerics import Array
 
 _PIXELS = 400 * 400
 _SLIVER = 2  # pixels
-_RINGING = 8  # pixels from an edge over which JPEG spreads its errors; twice as many in colour
+_RINGING, _COLOUR_RINGING = 11, 18  # pixels from an edge over which JPEG spreads its errors
 _FAINT, _FAINT_COLOUR = 6, 12  # levels by which a mark differs from a border, beyond that ringing
 _PHONE_SHAPES = 1.7, 2.4  # height over width
 _PHONE_BARS = 0.07  # of the height, at the top and at the bottom
@@ -43,7 +43,7 @@ def margin_of(outer: Array, warp: Array) -> Margin:
     gaps = cv2.absdiff(smooth, np.append(colour, 0))
     gap = cv2.cvtColor(gaps, cv2.COLOR_RGB2GRAY)
     faint = (gap > _FAINT) & (_grown(covered, _RINGING) == 0)
-    faint |= (gaps.max(axis=2) > _FAINT_COLOUR) & (_grown(covered, 2 * _RINGING) == 0)
+    faint |= (gaps.max(axis=2) > _FAINT_COLOUR) & (_grown(covered, _COLOUR_RINGING) == 0)
     if not _is_framed(image, corners.T * size - 0.5, sliver):
         if np.mean(gap[outside] > 3) < 0.02 and gap[outside].max() < 16 and not faint.any():
             return Margin.BLANK

@@ -210,9 +210,10 @@ def grainier(first: Array, second: Array, warp: Array) -> int:
     Compression also takes noise away. But it takes most where there is most detail, and it never changes a
     coefficient by more than what it leaves of it. Grain is as strong everywhere, and ignores the picture.
     """
-    if first.size != second.size or min(second.shape) < 24 or np.abs(warp - np.rint(warp)).max() > 1e-3:
+    shift = np.abs(warp - np.rint(warp)).max() * max(second.shape)  # in pixels; noise misleads the aligner
+    if first.size != second.size or min(second.shape) < 24 or shift > 1.5:
         return 0
-    pair = _counterpart(first, warp, second.shape, WHOLE, 1), second
+    pair = _counterpart(first, np.rint(warp), second.shape, WHOLE, 1), second
     found = []
     for grid in zip(*(_block_spectra(each, WHOLE) for each in pair), strict=True):
         one, other = (each[:, 1:] for each in grid)

@@ -157,10 +157,10 @@ def crop_scores(thumbnail: Array, templates: Array) -> Floats:
     return scores
 
 
-def match_whole(first: View, second: View) -> Match:
-    """The best way to lay the whole of `second` on the whole of `first`."""
+def match_whole(first: View, second: View, turning: bool = True) -> Match:
+    """The best way to lay the whole of `second` on the whole of `first`, with or without `turning` it."""
     ours, theirs = templates_of(np.array([first.thumbnail, second.thumbnail]))
-    scores = turned(theirs[None])[0] @ ours
+    scores = turned(theirs[None])[0, : None if turning else 1] @ ours
     return Match(float(scores.max()), SYMMETRIES[scores.argmax()])
 
 

@@ -15,6 +15,7 @@ _GREYS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3, 1 / 
 _GREY_SPREAD = 3  # levels between the channels of a pixel that still counts as grey
 _UNCHANGED = 2.5  # levels
 _BACKDROP_SPREAD, _SUBJECT_CONTRAST = 6, 20  # levels from a plain backdrop's colour
+_PAPER_LEVELS = 12
 _ONE_HUE = 12  # levels by which a colour may lie off the shades of another
 
 
@@ -22,6 +23,12 @@ def has_few_tones(colours: Array) -> bool:
     """Whether (..., 3) colours are like a drawing's or a page's, where a likeness proves less."""
     green = colours[..., 1].ravel()
     return bool(np.sort(np.bincount(green // 16))[-3:].sum() > 0.85 * len(green))
+
+
+def is_mostly_paper(grey: Array) -> bool:
+    """Whether over half of (height, width) grey levels are all but the same, as on a page or a screen."""
+    counts = np.bincount(grey[::4, ::4].ravel(), minlength=256)
+    return bool(np.convolve(counts, np.ones(_PAPER_LEVELS)).max() > 0.5 * counts.sum())
 
 
 def is_grey(image: Array) -> bool:

@@ -46,7 +46,7 @@ _TEXT_NOT_CONTENT = re.compile(
     r"Software|XML:com\.adobe\.xmp|Raw profile type (exif|APP1|icc)|(date|exif|jpeg):"
 )
 _ENCODERS = re.compile(
-    r"CREATOR: gd-|Lavc\d|Created with|File written by|Optimized by|.*(JPEG|jpeg) (Lib|Enc)"
+    r"CREATOR: gd-|Lavc\d|Created with (The )?GIMP|File written by Adobe|Optimized by JPEG|Intel.R. JPEG"
 )
 _CHARACTER_SETS = re.compile(r"^(ASCII|UNICODE|JIS)")  # with which an EXIF comment begins
 
@@ -54,8 +54,8 @@ _CHARACTER_SETS = re.compile(r"^(ASCII|UNICODE|JIS)")  # with which an EXIF comm
 def read_tags(file: BinaryIO) -> frozenset[Tag]:
     """The tags that a person would miss. Raises `BadImageError` when the content is at fault."""
     with opened(file) as image:
-        found = [*_comments(image), *_xmp(image.info.get("xmp") or b"")]
-        for standard, block in ((_exif, "exif"), (_iptc, "photoshop")):
+        found = list[tuple[str, object]]()
+        for standard, block in ((_comments, "comment"), (_exif, "exif"), (_iptc, "photoshop"), (_xmp, "xmp")):
             try:
                 found += standard(image)
             except MemoryError:
@@ -66,7 +66,7 @@ def read_tags(file: BinaryIO) -> frozenset[Tag]:
     return frozenset(
         (name, re.sub(r"\D", "", text)[:14] if name == "taken" else text)
         for name, text in texts
-        if text and (name, text) != ("Rating", "0")
+        if text and (name, text) != ("Rating", "0") and not _ENCODERS.match(text)
     )
 
 
@@ -85,8 +85,7 @@ def _text(value: object) -> str:
 def _comments(image: ImageFile) -> Iterator[tuple[str, object]]:
     """A PNG's text, and the comment of a JPEG or GIF."""
     yield from (each for each in getattr(image, "text", {}).items() if not _TEXT_NOT_CONTENT.match(each[0]))
-    if not _ENCODERS.match(comment := _text(image.info.get("comment", ""))):
-        yield "comment", comment
+    yield "comment", image.info.get("comment", "")
 
 
 def _exif(image: ImageFile) -> Iterator[tuple[str, object]]:
@@ -106,14 +105,9 @@ def _iptc(image: ImageFile) -> Iterator[tuple[str, object]]:
             yield from ((name, value) for value in (values if isinstance(values, list) else [values]))
 
 
-def _xmp(packet: bytes | str) -> Iterator[tuple[str, object]]:
-    if not (text := _text(packet)):
-        return
-    try:
-        waiting = [("", ElementTree.fromstring(text))]
-    except (ElementTree.ParseError, ValueError):
-        yield "xmp", text
-        return
+def _xmp(image: ImageFile) -> Iterator[tuple[str, object]]:
+    text = _text(image.info.get("xmp") or "")
+    waiting = [("", ElementTree.fromstring(text))] if text else []
     while waiting:
         outer, element = waiting.pop()
         if element.tag.startswith((_RDF, "{adobe:ns:meta")):  # lists and wrappers take their property's name

@@ -115,7 +115,7 @@ def write_duplicates(
         item, same = items[group.rows[at]], group.identical[at]
         distance = "identical" if same else distance_text(group.distances[at], snapshot.cosine)
         size = f"{item.size}, {_bytes_text(group.file_sizes[at])}" if group.file_sizes[at] else item.size
-        shown = _card(item, _MARKS.get(group.matches[at], ""), distance if at else "")
+        shown = _card(item, _mark(group.matches[at], group.drop[at]), distance if at else "")
         label = group.labels[at] if group.labels_disagree else item.label
         return replace(shown, size=size, label=label, overlay=_overlay(group.verdicts[at]))
 
@@ -159,7 +159,7 @@ def write_copies(
             distance = (
                 "identical" if copy.match == "identical" else distance_text(copy.distance, snapshot.cosine)
             )
-            thumbnail, mark = pictures.get(copy.query, _NO_PICTURE), _MARKS.get(copy.match, "")
+            thumbnail, mark = pictures.get(copy.query, _NO_PICTURE), _mark(copy.match, copy.drop)
             card = _Card(copy.query, thumbnail, mark, distance, overlay=_overlay(copy.verdict))
             yield _Section(f"Match {number:,}", copy.match, _card(items[copy.row], "Indexed", ""), [card], 0)
 
@@ -167,14 +167,28 @@ def write_copies(
     _write(path, snapshot, "Duplicates", summary, "matches", sections(), len(shown), len(copies))
 
 
+def _mark(match: str, drop: bool) -> str:
+    return _MARKS.get(match, "Drop" if drop else "")
+
+
 def _overlay(verdict: "Verdict | None") -> str:
-    """The warp in the order of a canvas's `transform`, and the boxes around what differs."""
+    """The warp in the order of a canvas's `transform`, the boxes around what differs, and a caption."""
     if verdict is None:
         return ""
     values = {"warp": verdict.warp[:2].T.ravel(), "places": np.array(verdict.places)}
-    return json.dumps(
-        {name: np.round(each, 4).tolist() for name, each in values.items()}, separators=(",", ":")
-    )
+    rounded = {name: np.round(each, 4).tolist() for name, each in values.items()}
+    return json.dumps({**rounded, "caption": _difference_text(verdict)}, separators=(",", ":"))
+
+
+def _difference_text(verdict: "Verdict") -> str:
+    """It says why a pair is an edit if no box shows that."""
+    if any(verdict.covers):
+        return "Difference"
+    if verdict.places:
+        return "Difference, with the edits boxed"
+    if verdict.copied:
+        return "Difference. The pictures agree, but one has tags that the other lacks"
+    return "Difference. No one place differs: look at colour, direction, sharpness, margins and later frames"
 
 
 def _bytes_text(size: int) -> str:

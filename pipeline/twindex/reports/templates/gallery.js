@@ -35,7 +35,7 @@ async function compare(card) {
   section.querySelector(".compared")?.classList.remove("compared");
   card.classList.add("compared");
   await Promise.all([under.decode(), over.decode()]);
-  const { warp, places } = JSON.parse(card.dataset.overlay);
+  const { warp, places, caption } = JSON.parse(card.dataset.overlay);
   const scale = 480 / Math.max(under.naturalWidth, under.naturalHeight);
   const [width, height] = [under.naturalWidth, under.naturalHeight].map((side) => Math.round(side * scale));
   const [overlaid, difference] = [0, 1].map(() => element("canvas", { width, height }));
@@ -52,7 +52,7 @@ async function compare(card) {
     context.restore();
     return context;
   }
-  const slider = element("input", { type: "range", min: 0, max: 1, step: 0.05, value: 0.5 });
+  const slider = element("input", { type: "range", min: 0, max: 1, step: 0.05, value: 0.5, ariaLabel: "Overlay" });
   slider.addEventListener("input", () => draw(overlaid, slider.valueAsNumber, "source-over"));
   draw(overlaid, 0.5, "source-over");
   const marks = Object.assign(draw(difference, 1, "difference"), { strokeStyle: "#ff3b30", lineWidth: 3 });
@@ -60,8 +60,8 @@ async function compare(card) {
     marks.strokeRect(left * width, top * height, (right - left) * width, (bottom - top) * height);
   }
   section.querySelector(".comparison").replaceChildren(
-    element("div", {}, overlaid, element("label", {}, "Overlay", slider)),
-    element("div", {}, difference, element("p", {}, places.length ? "Difference, with the edits boxed" : "Difference")),
+    element("div", {}, overlaid, element("label", {}, "First", slider, "Copy")),
+    element("div", {}, difference, element("p", {}, caption)),
   );
 }
 
