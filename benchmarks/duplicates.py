@@ -195,7 +195,7 @@ def pairs(options: argparse.Namespace, folder: Path) -> None:
         [kind, *(f"{kept[kind, each]} of {made[kind, each]}" for each in sets)]
         for kind in ("watermarked", "captioned", "grainy")
     ]
-    show(["With --edited, the original leads", *sets], rows)
+    show(["The original leads", *sets], rows)
 
 
 def look_alikes(options: argparse.Namespace, folder: Path) -> None:

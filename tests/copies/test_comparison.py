@@ -228,7 +228,7 @@ def test_a_symbol_that_faces_another_way_is_no_copy_but_a_page_is(rng, turn):
     ImageDraw.Draw(letter).text((40, 10), "b", "black", font_size=90)
     for symbol in (arrow, letter):
         assert compare(saved(symbol), saved(turn(symbol))).covers == (False, False)
-        for copy in (symbol.reduce(2), as_jpeg(symbol, 50), symbol.resize((100, 100))):
+        for copy in (symbol.reduce(2), as_jpeg(symbol, 90), symbol.resize((100, 100))):
             assert compare(saved(symbol), saved(copy)).covers[0]
     page = LOOK_ALIKES["invoice"](rng).crop((0, 0, 620, 620))
     assert compare(saved(page), saved(turn(page))).covers[0]

@@ -80,7 +80,9 @@ def _warps(first: DecodedFile, second: DecodedFile, keypoints: bool) -> Iterator
 
     def guesses() -> Iterator[Array]:
         # A page's thumbnail matches its crop, but says little about where that lies.
-        if first.size != second.size and all(map(is_mostly_paper, greys)):
+        reshaped = not keeps_shape(whole.warp, greys[0].shape, greys[1].shape)
+        cropped = reshaped or (whole.score < _LIKELY_WHOLE and first.size != second.size)
+        if cropped and all(map(is_mostly_paper, greys)):
             yield from keypoint_warps(*greys, page=True)
         if guess.score >= _LEAST_SCORE and (warp := fitted(*greys, guess.warp)) is not None:
             yield warp
