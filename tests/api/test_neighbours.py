@@ -16,6 +16,7 @@ import twindex
 from tests.support import brute_force, clustered, contents, recall_of, saved, twindex_command, twindex_json
 from twindex.errors import DamageError, InputError
 from twindex.progress import Progress
+from twindex.store.output import preparing
 
 REPEATS = 30
 SCHEMA = pa.schema(
@@ -79,6 +80,15 @@ def test_the_command_writes_the_same_file_to_s3(collection, s3):
         twindex.neighbours(index, url)
     with pytest.raises(InputError, match="cannot write s3://no-such-bucket"):
         twindex.neighbours(index, "s3://no-such-bucket/graph.parquet")
+
+
+def test_a_large_file_goes_to_s3_in_parts(s3):
+    url, data = f"{s3()}/graph.parquet", np.random.default_rng(0).bytes(9 << 20)
+    with preparing(url, overwrite=False) as output:
+        output.publish(output.write(lambda file: file.write(data)))
+    stored = boto3.client("s3").get_object(Bucket=url.split("/")[2], Key="graph.parquet")
+    assert stored["ETag"].endswith('-2"')
+    assert stored["Body"].read() == data
 
 
 def test_a_failure_leaves_the_old_file(collection, client, tmp_path):

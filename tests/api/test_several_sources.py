@@ -182,6 +182,7 @@ def test_a_forgotten_index_argument_harms_nothing(tmp_path):
     archive, before = packed(tmp_path / "c.tar", a), contents(tmp_path)
     assert "is not an index" in twindex_command("index", a, b, status=1).stderr
     assert "not an index" in twindex_command("index", a, b, archive, status=1).stderr
+    assert "Missing argument 'INDEX'" in twindex_command("index", a, status=2).stderr
     assert contents(tmp_path) == before
 
 

@@ -29,14 +29,21 @@ _MOST_NAMED = 20
 
 
 def index(
-    sources: Annotated[
-        list[str],
+    source: Annotated[
+        str,
         typer.Argument(
-            metavar="SOURCE...",
+            metavar="SOURCE",
             help="A folder of images, a tar or zip archive, a list of paths, "
-            "or features: x.npy, x.h5, x.h5::dataset, or a folder of such parts.",
+            "or features: x.parquet, x.npy, x.h5, x.h5::dataset, or a folder of such parts.",
         ),
     ],
+    more_sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="SOURCE", help="Further sources. Each key then starts with its source's name."
+        ),
+    ] = None,
+    *,
     index: IndexPath,
     descriptor: Annotated[
         str | None,
@@ -112,8 +119,9 @@ def index(
     from twindex.settings.job import Job
 
     check_one_cluster(workers, scheduler)
-    for source in sources:
-        check_order(index, source, "index SOURCE INDEX")
+    sources = [source, *(more_sources or [])]
+    for each in sources:
+        check_order(index, each, "index SOURCE INDEX")
     job = Job.checked(
         source=sources,
         index=index,
