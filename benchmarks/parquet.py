@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.measuring import command, show, stage_seconds
 
-ROW_GROUPS = {"default": None, "small": 1000}
+ROW_GROUPS = {"default": None, "small": 1000, "huge": 64 << 20}  # the last is the most that pyarrow writes
 
 
 def write_sources(folder: Path, rows: int, width: int, kinds: list[str]) -> dict[str, Path]:
@@ -69,10 +69,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 3_000_000])
     parser.add_argument("--width", type=int, default=128)
-    parser.add_argument("--row-groups", nargs="+", choices=ROW_GROUPS, default=list(ROW_GROUPS))
+    parser.add_argument("--row-groups", nargs="+", choices=ROW_GROUPS, default=["default", "small"])
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("index_options", nargs="*", help="for `twindex index`, after `--`")
     options, lines = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as folder:  # so that no timed build compiles the search kernels
+        source = write_sources(Path(folder), 5000, options.width, [])[".npy"]
+        command("index", source, Path(folder, "warm.twx"), "--json", *options.index_options)
     for rows in options.rows:
         with tempfile.TemporaryDirectory() as folder:
             lines += measure(Path(folder), rows, options)
