@@ -150,9 +150,8 @@ def _write_ids(run: Run, name: str, rows: range, ids: Any) -> None:
     import pyarrow.parquet as pq
 
     some = rows if ids is None else ids[rows.start : rows.stop]
-    some = (
-        some if isinstance(some, Sequence) else some.tolist() if hasattr(some, "tolist") else np.asarray(some)
-    )
+    if not isinstance(some, Sequence):
+        some = some.tolist() if hasattr(some, "tolist") else np.asarray(some)
     texts = pa.array(
         [_id_bytes(value, row) for row, value in zip(rows, some, strict=True)], pa.large_binary()
     )

@@ -225,7 +225,7 @@ class QueryReader:
         if snapshot.manifest.descriptor is None:
             raise InputError(
                 "this index was built from features, so it cannot describe images; "
-                f"query it with an .npy or .h5 file, or an array, of {self._width:,} dimensions"
+                f"query it with an .npy, .h5 or .parquet file, or an array, of {self._width:,} dimensions"
             )
         descriptor = descriptors.load(
             snapshot.settings.descriptor, read_group(snapshot.files, snapshot.manifest.descriptor)

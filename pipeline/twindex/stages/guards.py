@@ -94,7 +94,7 @@ def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
     if build.settings.supervised and len(set(counts.labels)) < 2:
         raise InputError(
             "supervised training needs items of two labels or more. Give --labels folders or "
-            "--labels FILE.csv, put a `labels` dataset in the HDF5 file, or use --no-supervised"
+            "--labels FILE.csv, or a Parquet or HDF5 source with labels, or use --no-supervised"
         )
 
 
