@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import twindex
-from tests.formats.make import answers, queries, write_sources
+from tests.formats.make import answers, queries, table, write_sources
 from twindex.store.documents import FORMAT
 
 
@@ -34,3 +35,14 @@ def test_a_stored_index_opens_answers_as_it_did_and_takes_updates(build, tmp_pat
         shutil.copy(tmp_path / "pictures/b/1.png", tmp_path / "pictures/b/copy.png")
     report = build(tmp_path / (name if name == "pictures" else "features.npy"), path)
     assert (report.version, report.changed, report.extracted) == (3, 0, 0)
+
+
+@pytest.mark.parametrize("number", range(2, FORMAT + 1))
+def test_stored_metadata_keeps_its_values_and_types(build, tmp_path, number):
+    path = shutil.copytree(Path(__file__).with_name(f"format-{number}") / "table.twx", tmp_path / "x.twx")
+    for version in (1, 2):
+        expected = table(version).drop_columns(["id", "embedding"])
+        assert twindex.open(path, version).snapshot.metadata.read(expected.column_names).equals(expected)
+    pq.write_table(table(2), tmp_path / "table.parquet")
+    report = build(tmp_path / "table.parquet", path)
+    assert (report.changed, report.extracted) == (0, 0)
