@@ -112,7 +112,7 @@ def _shape(array: Any) -> tuple[int, int]:
     shape = tuple(array.shape if hasattr(array, "shape") else [len(array)])
     if not shape or not shape[0]:
         raise InputError(f"the array has shape {shape}, so there is nothing to index")
-    first = np.empty(())
+    first: Array = np.empty(())
     with suppress(TypeError, RuntimeError):
         first = _rows_of(array, 0, 1)
     if not first.ndim:  # a sparse matrix either cannot be sliced, or becomes a single object
