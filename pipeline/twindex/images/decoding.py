@@ -2,7 +2,7 @@
 
 import errno
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -19,7 +19,6 @@ from twindex.limits import MAX_PIXELS
 
 _WHOLE_BYTES = 1 << 25
 _MAX_ASPECT = 64  # a thinner picture is squeezed lengthwise, or it would stay at its full size
-_TOO_LARGE = f"over the limit of {MAX_PIXELS // 1_000_000} megapixels"
 _ORIENTATION = 274  # the EXIF and TIFF tag
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,14 +40,19 @@ class Picture:
     height: int
 
 
-def decode(file: BinaryIO, side: int) -> Picture:
+Decode = Callable[[BinaryIO, int], Picture]
+"""`decode`, or what does the same in another process."""
+
+
+def decode(file: BinaryIO, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
     """Decode the first frame, reduced as far as is cheap while both sides keep at least `side` pixels.
 
-    Raises `BadImageError` when the content is at fault. Errors of the disk and of memory pass through.
+    Raises `BadImageError` when the content is at fault, or its header gives more than `max_pixels`. Errors of
+    the disk and of memory pass through.
     """
     stream = _buffered(file)
-    with _decoding():
-        return _decode_or_repair(stream, side)
+    with _decoding(max_pixels):
+        return _decode_or_repair(stream, side, max_pixels)
 
 
 def picture_of(image: Image.Image, side: int) -> Picture:
@@ -60,16 +64,16 @@ def picture_of(image: Image.Image, side: int) -> Picture:
     as_opened = waiting and not (image.tell() or getattr(image, "decoderconfig", None))
     if as_opened and file and image.format in ("JPEG", "MPO"):
         return decode(file, side)  # which decodes a JPEG at a smaller scale, to slightly different pixels
-    with _decoding():
+    with _decoding(MAX_PIXELS):
         if not (image.width and image.height):
             raise BadImageError("it has no pixels")
-        _check_size(image)
+        _check_size(image, MAX_PIXELS)
         image.load()
         return _reduced(image, image.size, side)
 
 
 @contextmanager
-def _decoding() -> Iterator[None]:
+def _decoding(max_pixels: int) -> Iterator[None]:
     """Hold the decoders' settings, and raise `BadImageError` for any failure that the content causes."""
     try:
         with decoder_settings:
@@ -77,7 +81,7 @@ def _decoding() -> Iterator[None]:
     except (BadImageError, MemoryError, ImportError):
         raise
     except Image.DecompressionBombError as error:
-        raise BadImageError(_TOO_LARGE) from error
+        raise BadImageError(_too_large(max_pixels)) from error
     except Exception as error:  # decoders meet bad data with errors of every type
         # EINVAL is a seek to an impossible offset that the content asked for.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
@@ -86,6 +90,10 @@ def _decoding() -> Iterator[None]:
         if "truncated" in detail.lower():
             raise BadImageError("the file is cut short") from error
         raise BadImageError(f"the image is damaged or of an unsupported kind ({detail})") from error
+
+
+def _too_large(max_pixels: int) -> str:
+    return f"over the limit of {max_pixels // 1_000_000} megapixels"
 
 
 def _buffered(file: BinaryIO) -> BinaryIO:
@@ -103,31 +111,31 @@ def _buffered(file: BinaryIO) -> BinaryIO:
     return file
 
 
-def _decode_or_repair(file: BinaryIO, side: int) -> Picture:
+def _decode_or_repair(file: BinaryIO, side: int, max_pixels: int) -> Picture:
     """Try a second time, on a repaired copy, where Pillow refuses a file whose pixels are all there."""
     try:
-        return _decode(file, side)
+        return _decode(file, side, max_pixels)
     except (OSError, ValueError, SyntaxError) as error:
         if isinstance(error, BadImageError) or getattr(error, "errno", None):
             raise
         repaired = with_end_marker(file) if isinstance(error, OSError) else with_small_metadata(file)
         if repaired is None:
             raise
-    return _decode(repaired, side)  # out here, the first attempt's pixels have been freed
+    return _decode(repaired, side, max_pixels)  # out here, the first attempt's pixels have been freed
 
 
-def _decode(file: BinaryIO, side: int) -> Picture:
+def _decode(file: BinaryIO, side: int, max_pixels: int) -> Picture:
     with open_raster(file) as image:
-        _check_size(image)
+        _check_size(image, max_pixels)
         size = image.size
         image.draft(None, (side, side))
         image.load()
         return _reduced(image, size, side)
 
 
-def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise BadImageError(f"{image.width} x {image.height} pixels is {_TOO_LARGE}")
+def _check_size(image: Image.Image, max_pixels: int) -> None:
+    if image.width * image.height > max_pixels:
+        raise BadImageError(f"{image.width} x {image.height} pixels is {_too_large(max_pixels)}")
 
 
 def _reduced(image: Image.Image, size: tuple[int, int], side: int) -> Picture:
