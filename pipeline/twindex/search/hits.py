@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
@@ -66,19 +65,16 @@ class _Results(Generic[_PerQuery]):
 
         Each result also has the `columns`, named as by `to_arrow`, with dates and times as ISO 8601 text.
         """
-        shown: dict[str, list[Any]] = {
-            name: _for_json(column) for name, column in self._values(columns).items()
-        }
-        keys, distances = _flat(self.keys, object).tolist(), _flat(self.distances, object).tolist()
-        names = ["key", "distance", *shown]
-        results = (
-            dict(zip(names, row, strict=True)) for row in zip(keys, distances, *shown.values(), strict=True)
-        )
-        queries = self.queries or map(str, range(len(self.keys)))
-        return [
-            {"query": query, "results": list(islice(results, len(own)))}
-            for query, own in zip(queries, self.keys, strict=True)
-        ]
+        records: list[dict[str, Any]] = []
+        for at in range(len(self.keys)):
+            pairs = zip(self.keys[at].tolist(), self.distances[at].tolist(), strict=True)
+            results = [{"key": key, "distance": distance} for key, distance in pairs]
+            records.append({"query": self.queries[at] if self.queries else str(at), "results": results})
+        for name, column in self._values(columns).items():
+            every_result = (result for record in records for result in record["results"])
+            for result, value in zip(every_result, _for_json(column), strict=True):
+                result[name] = value
+        return records
 
     def first(self, counts: Sequence[int]) -> "Matches":
         """At most so many results of each query."""

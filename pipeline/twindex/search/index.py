@@ -10,6 +10,7 @@ import numpy as np
 
 from twindex.checks import whole_number
 from twindex.errors import DamageError, InputError
+from twindex.images import Decode, decode
 from twindex.numerics import Array
 from twindex.numerics.rows import row_problems
 from twindex.search.filters import RowFilter
@@ -44,13 +45,29 @@ class _Options(_Filter, total=False):
 class Index:
     """One version of an index, which stays the same while it is open. Threads may share it."""
 
-    def __init__(self, files: Files, manifest: Manifest, cache_bytes: int | None = None) -> None:
+    def __init__(
+        self,
+        files: Files,
+        manifest: Manifest,
+        cache_bytes: int | None = None,
+        *,
+        previous: "Index | None" = None,
+        decoder: Decode = decode,
+    ) -> None:
+        """Models that another open version, `previous`, shares with this one are not loaded again.
+
+        `decoder` decodes the image files that are given singly as queries.
+        """
         self.snapshot = Snapshot(files, manifest)
+        if previous is not None and previous.snapshot.models.is_same_as(self.snapshot.models):
+            self.snapshot.models = previous.snapshot.models
         self.rankings = Rankings(self.snapshot, _cache_size(cache_bytes))
         self.table = ItemTable(self.snapshot)
         self.version, self.recall, self.bits = manifest.version, manifest.recall, self.snapshot.settings.bits
-        self._queries, self._filters = QueryReader(self.snapshot), Filters(self.table)
-        self._lookup = KeyLookup(self.table)
+        self._queries, self.filters = QueryReader(self.snapshot, decoder), Filters(self.table)
+        if previous is not None:
+            self._queries.keep_descriptor_of(previous._queries)
+        self.lookup = KeyLookup(self.table)
         self._default_rank: Rank = "hamming" if self.snapshot.settings.supervised else "distance"
         width = manifest.segments[0].array("features").shape[1]
         self._row_shapes = (width,), (1, width)
@@ -62,6 +79,12 @@ class Index:
         return (
             f"<twindex.Index {self.snapshot.files.location!r}, version {self.version}, {len(self):,} items>"
         )
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether `search_text` can be used."""
+        with self.reading():
+            return self._queries.text_model is not None
 
     def keys(self) -> Array:
         """(items,) strings: the key of every item, in storage order."""
@@ -81,7 +104,7 @@ class Index:
     def count(self, *, label: Label = None, where: Where = None) -> int:
         """How many items a search with that filter looks among."""
         with self.reading():
-            return self._size(self._filters.matching(label, where))
+            return self._size(self.filters.matching(label, where))
 
     @overload
     def search(
@@ -124,7 +147,7 @@ class Index:
         """
         k, rank = whole_number("k", k, 1), self._checked_rank(rank, exact, threads, max_distance)
         try:
-            among = None if label is None and where is None else self._filters.matching(label, where)
+            among = None if label is None and where is None else self.filters.matching(label, where)
             k = min(k, among.count if among else self.snapshot.manifest.items)
             hits = None
             if type(queries) is np.ndarray and rank == "distance" and not exact:
@@ -169,7 +192,7 @@ class Index:
         """
         k, rank = whole_number("k", k, 1), self._checked_rank("distance", False, None, max_distance)
         with self.reading():
-            among, batch = self._filters.matching(label, where), self._queries.read_phrases(phrases)
+            among, batch = self.filters.matching(label, where), self._queries.read_phrases(phrases)
             hits = self._hits(batch, *self._nearest(batch.features, min(k, self._size(among)), among, rank))
         hits.text = True
         return hits if max_distance is None else hits.up_to(max_distance)
@@ -195,8 +218,8 @@ class Index:
         k, rank = whole_number("k", k, 1), self._checked_rank(rank, exact, threads, max_distance)
         names = key_texts(keys)
         try:
-            among = None if label is None and where is None else self._filters.matching(label, where)
-            own, wanted = list(map(self._lookup.row, names)), min(k + 1, self._size(among))
+            among = None if label is None and where is None else self.filters.matching(label, where)
+            own, wanted = list(map(self.lookup.row, names)), min(k + 1, self._size(among))
             nearest = None
             if len(own) == 1 and rank == "distance" and not exact:
                 nearest = self._nearest_to_item(own[0], wanted, among)
@@ -227,7 +250,7 @@ class Index:
         """
         radius = whole_number("radius", radius, 0)
         with self.reading():
-            among, batch = self._filters.matching(label, where), self._queries.read(queries, thumbnails)
+            among, batch = self.filters.matching(label, where), self._queries.read(queries, thumbnails)
             found = self.rankings.within(self.snapshot.models.vectors(batch.features), radius, among)
             distances, rows = [each for each, _ in found], [each for _, each in found]
             keys = [self.table.keys[each] for each in rows]
@@ -237,7 +260,7 @@ class Index:
         """`within` for items of the index. Each is left out of its own results, as by `search_keys`."""
         radius, names = whole_number("radius", radius, 0), key_texts(keys)
         with self.reading():
-            among, own = self._filters.matching(label, where), list(map(self._lookup.row, names))
+            among, own = self.filters.matching(label, where), list(map(self.lookup.row, names))
             near = self.rankings.within(self.snapshot.vectors(np.array(own, np.int64)), radius, among)
             distances = [each[rows != row] for (each, rows), row in zip(near, own, strict=True)]
             others = [rows[rows != row] for (_, rows), row in zip(near, own, strict=True)]
@@ -283,6 +306,11 @@ class Index:
             return self.rankings.by_surrogate(vectors, k, among)
         if exact:
             return self.rankings.exact(vectors, k, among)
+        if self.snapshot.cosine and not vectors.any(axis=1).all():  # which PCA can make of good features
+            raise InputError(
+                "a query is the collection's mean, as a lone picture is, so it has no cosine distance; "
+                "index more pictures, or use --metric l2"
+            )
         return self.rankings.by_distance(vectors, k, threads, among)
 
     def _search_row(self, query: Array, k: int, among: RowFilter | None) -> Hits | None:

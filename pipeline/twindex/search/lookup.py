@@ -32,6 +32,10 @@ class KeyLookup:
     def __init__(self, table: ItemTable) -> None:
         self._table = table
 
+    def __contains__(self, key: str) -> bool:
+        """Whether an item has exactly that key."""
+        return self._find(key) is not None
+
     def row(self, key: str) -> int:
         """Raises an UnknownKeyError, which names similar keys, if no item has that one."""
         row = self._find(key)

@@ -6,6 +6,7 @@ import numpy as np
 
 from twindex import hashing
 from twindex.descriptors.reduction import Reduction
+from twindex.errors import InputError
 from twindex.numerics import Array
 from twindex.numerics.projection import Projection
 from twindex.numerics.scaling import unit_rows
@@ -23,6 +24,12 @@ class Models:
     def __init__(self, files: Files, record: Model, settings: MethodSettings) -> None:
         self._files, self._record, self.settings = files, record, settings
         self.vector_type = record.vector_type
+
+    def is_same_as(self, other: "Models") -> bool:
+        """Whether either may stand in for the other, as they do for two versions with no training between."""
+        counts = {"newcomers": 0}  # which every update changes
+        same_record = self._record.model_copy(update=counts) == other._record.model_copy(update=counts)
+        return same_record and self.settings == other.settings
 
     @cached_property
     def hasher(self) -> hashing.Hasher:
@@ -53,9 +60,11 @@ class Models:
         """
         if not self.reduction:
             return features
-        vectors = self.reduction.apply(features)
-        with np.errstate(over="ignore"):  # an array of queries can hold anything
+        with np.errstate(over="ignore", invalid="ignore"):  # an array of queries can hold anything
+            vectors = self.reduction.apply(features)
             rounded = vectors.astype(self.vector_type)
+        if not np.isfinite(vectors).all():
+            raise InputError("a query's values are too large for float32; give features of this descriptor")
         return np.where(np.isfinite(rounded), rounded, vectors)
 
     def inputs(self, vectors: Array) -> Array:

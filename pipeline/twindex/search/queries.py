@@ -16,7 +16,7 @@ from PIL.Image import Image
 from twindex import descriptors
 from twindex.descriptors.neural import PREFIX, Neural, is_neural
 from twindex.errors import BadImageError, InputError
-from twindex.images import Picture, decode, picture_of
+from twindex.images import Decode, Picture, decode, picture_of
 from twindex.locations import Location, absolute
 from twindex.numerics import Array
 from twindex.numerics.blas import one_blas_thread
@@ -50,8 +50,8 @@ class QueryBatch:
 class QueryReader:
     """Turns the queries of one version into features, with its own descriptor."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, decoder: Decode = decode) -> None:
+        self._snapshot, self._decoder = snapshot, decoder
         stored = snapshot.manifest.segments[0].array("features")
         self._width, self._stored_type = stored.shape[1], stored.dtype
 
@@ -79,15 +79,26 @@ class QueryReader:
         """Each phrase is its own name. All must be good."""
         several = isinstance(phrases, Iterable) and not isinstance(phrases, str | bytes)
         names = [_checked_phrase(phrase) for phrase in (phrases if several else [phrases])]
-        model = self._text_model()
+        model = self._required_text_model()
         features = model.describe_text(names) if names else np.empty((0, self._width), np.float32)
         return QueryBatch(names, features, [None] * len(names))
 
-    def _text_model(self) -> Neural:
+    def keep_descriptor_of(self, other: "QueryReader") -> None:
+        """Use the descriptor of another version's reader, if it is the same stored one."""
+        if (stored := self._snapshot.manifest.descriptor) and stored == other._snapshot.manifest.descriptor:
+            self._descriptor = other._descriptor
+
+    @property
+    def text_model(self) -> Neural | None:
+        """The descriptor, if it can read phrases."""
+        is_network = self._snapshot.manifest.descriptor and is_neural(self._snapshot.settings.descriptor)
+        descriptor = self._descriptor if is_network else None
+        return descriptor if isinstance(descriptor, Neural) and descriptor.reads_text else None
+
+    def _required_text_model(self) -> Neural:
+        if model := self.text_model:
+            return model
         name, has_pictures = self._snapshot.settings.descriptor, self._snapshot.manifest.descriptor
-        descriptor = self._descriptor if has_pictures and is_neural(name) else None
-        if isinstance(descriptor, Neural) and descriptor.reads_text:
-            return descriptor
         advice = (
             "index the pictures with `twindex index SOURCE INDEX --descriptor siglip`, "
             'which needs `pip install ".[neural]"`'
@@ -151,7 +162,7 @@ class QueryReader:
                 whole = (
                     opened if isinstance(opened, Image) or opened.seekable() else io.BytesIO(opened.read())
                 )
-                features = self._describe([_picture(whole, descriptor.side)])
+                features = self._describe([_picture(whole, descriptor.side, self._decoder)])
                 return QueryBatch([name], features, [_thumbnail(whole) if thumbnails else None])
         except OSError as error:
             raise InputError(f"cannot read the query {name}: {error.strerror or error}") from None
@@ -274,8 +285,8 @@ def _borrowed(query: Any) -> Iterator[BinaryIO | Image]:
         yield io.BytesIO(query.read())
 
 
-def _picture(source: BinaryIO | Image, side: int) -> Picture:
-    return picture_of(source, side) if isinstance(source, Image) else decode(source, side)
+def _picture(source: BinaryIO | Image, side: int, decoder: Decode = decode) -> Picture:
+    return picture_of(source, side) if isinstance(source, Image) else decoder(source, side)
 
 
 def _thumbnail(source: BinaryIO | Image) -> Image:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, BinaryIO, Literal
 
@@ -16,12 +17,13 @@ from twindex.sources.files import Entry, Fault, File, FolderLink, Span, Tree
 from twindex.sources.keys import name_of
 from twindex.sources.left_out import left_out_remarks
 from twindex.sources.links import follow
-from twindex.sources.listing import Cursor, Listing, ListingOptions
+from twindex.sources.listing import UNKNOWN_STAMP, Cursor, Listing, ListingOptions
 from twindex.sources.parts import archives_part, empty_part, files_part, joined
 from twindex.sources.pathlists import listed_files
 from twindex.sources.readers import ItemReader, PictureReader
 from twindex.sources.trees import has_file, open_tree
 
+_KEPT_ARCHIVES = 8
 _MEMBER_MARK = b"\0"  # starts a packed `Member`, as it can start no path
 _compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -151,7 +153,7 @@ class ImageSource:
                 if self.has_file(path):
                     places[key] = path
         for path, wanted in archived.items():
-            members = list_archive(tree, path).members
+            members = _members(tree, self.root, path)
             places |= {wanted[name]: member for name, member in members.items() if name in wanted}
         return places
 
@@ -174,6 +176,22 @@ class ImageSource:
             yield
         except OSError as error:
             raise InputError(f"cannot list {self.location}: {error.strerror}") from None
+
+
+def _members(tree: Tree, root: str, path: str) -> dict[str, Member]:
+    """An archive's members. The last few listings are kept, as a server looks up one key after another."""
+    with suppress(OSError):
+        if (stamp := tree.file(path).stamp) != UNKNOWN_STAMP:
+            return _listed(root, path, stamp)
+    return list_archive(tree, path).members
+
+
+@lru_cache(_KEPT_ARCHIVES)
+def _listed(root: str, path: str, stamp: int) -> dict[str, Member]:
+    contents = list_archive(open_tree(root), path)
+    if any(fault.passing for fault in contents.faults):
+        raise OSError("a listing that was cut short is not kept")
+    return contents.members
 
 
 def _with_size(tree: Tree, found: File | Fault) -> Entry | Fault:
