@@ -9,7 +9,19 @@ from typing import Annotated
 
 import typer
 
-from twindex.cli import build, demo, duplicates, evaluate, export, inspect, neighbours, run, search, upkeep
+from twindex.cli import (
+    build,
+    demo,
+    duplicates,
+    evaluate,
+    export,
+    inspect,
+    neighbours,
+    run,
+    search,
+    serve,
+    upkeep,
+)
 from twindex.cli.signals import Stopped, stop_on_signals
 from twindex.cli.text import tell
 from twindex.errors import TwindexError
@@ -27,6 +39,7 @@ for _command in (
     build.index,
     run.run,
     search.search,
+    serve.serve,
     duplicates.duplicates,
     neighbours.neighbours,
     inspect.info,

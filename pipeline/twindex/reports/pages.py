@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -13,17 +14,28 @@ from twindex.locations import Location
 from twindex.reports.target import replace
 from twindex.wording import counted, visible
 
+_WITH_CARDS = ("gallery", "server")
+
 
 def write_page(path: Location, name: str, **values: Any) -> None:
-    """Render `templates/NAME.html` with `NAME.css`, and with `NAME.js` if there is one."""
-    style, script = _asset("page.css") + _asset(f"{name}.css"), _asset(f"{name}.js")
+    """Save a page that needs no other file."""
+    replace(path, render_page(name, "img-src data:", **values)[0])
+
+
+def render_page(name: str, may_load: str, **values: Any) -> tuple[Iterator[str], str]:
+    """The parts of `templates/NAME.html`, with its style and script inside, and its Content-Security-Policy.
+
+    `may_load` is the policy's directives for all else that the page uses.
+    """
+    assets = ["page", *(["cards"] if name in _WITH_CARDS else []), name]
+    style, script = ("".join(_asset(each + suffix) for each in assets) for suffix in (".css", ".js"))
     policy = (
-        f"default-src 'none'; img-src data:; style-src {_allowance(style)}; script-src {_allowance(script)}; "
+        f"default-src 'none'; {may_load}; style-src {_allowance(style)}; script-src {_allowance(script)}; "
         "base-uri 'none'; form-action 'none'"
     )
     template = _environment().get_template(f"{name}.html")
     own = {"policy": Markup(policy), "style": Markup(style), "script": Markup(script)}
-    replace(path, template.generate(values | own))
+    return template.generate(values | own), policy
 
 
 @cache

@@ -3,7 +3,7 @@
 import io
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import BinaryIO, NamedTuple
 
@@ -63,7 +63,7 @@ def thumbnails(
     waiting: deque[Future[Thumbnail]] = deque()
     threads = min(_MOST_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(threads) as pool:
-        for key, content in _originals(snapshot, other, hashes):
+        for key, content in originals(snapshot, other, hashes):
             advance(1)
             if isinstance(content, str):
                 reasons[key] = content
@@ -77,9 +77,9 @@ def thumbnails(
     return {key: reasons.get(key) or made[digest].result() for key, digest in hashes.items()}
 
 
-def _originals(
+def originals(
     snapshot: Snapshot, other: str | None, hashes: Mapping[str, bytes]
-) -> Iterator[tuple[str, _Content | str]]:
+) -> Generator[tuple[str, _Content | str], None, None]:
     """Each key that the source still has, with its content or the reason why that cannot be used."""
     try:
         options = SourceOptions.for_queries(snapshot.settings)

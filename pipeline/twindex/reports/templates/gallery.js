@@ -1,4 +1,3 @@
-"use strict";
 const main = document.querySelector("main");
 const nav = document.querySelector("nav");
 const [filter, pageNumber] = nav.querySelectorAll("input");
@@ -21,12 +20,6 @@ function fillRepeats(cards) {
     image.src = firstUses[image.dataset.picture].getAttribute("src");
   }
 }
-
-const element = (tag, properties = {}, ...children) => {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-};
 
 // Lay a card's picture over the first of its section, aligned, and beside that show what differs.
 async function compare(card) {

@@ -1,0 +1,19 @@
+"""Receiving a request's body, up to a size. `connections` limits the time that it takes."""
+
+from starlette.requests import Request
+
+from twindex.server.limits import Refusal
+
+
+async def read_body(request: Request, most: int, what: str) -> bytes:
+    """At most `most` bytes. One that declares more is refused unread, and a chunked one when it has more."""
+    if int(request.headers.get("content-length", 0)) <= most:
+        body = bytearray()
+        while len(body) <= most:
+            message = await request.receive()
+            if message["type"] == "http.disconnect":
+                raise Refusal(400, f"the connection was closed before {what} had arrived")
+            body += message["body"]
+            if not message["more_body"] and len(body) <= most:
+                return bytes(body)
+    raise Refusal(413, f"{what} is over the limit of {most >> 20} MiB; send a smaller one")

@@ -1,0 +1,157 @@
+"""Holding the current version of an index open, and changing to the next when it is published.
+
+The server takes no lease, so `gc` may remove a version under a request. That request is then run again on the
+version that replaced it.
+"""
+
+import asyncio
+import gc
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from time import monotonic
+from typing import Any, NamedTuple, TypeVar, cast
+from weakref import WeakSet
+
+import numpy as np
+
+from twindex.descriptors.preprocessing import trial_image
+from twindex.errors import InputError, StoreError, TwindexError
+from twindex.images import Decode
+from twindex.locations import Location
+from twindex.search.index import Index
+from twindex.search.snapshot import Snapshot
+from twindex.server.responses import printable
+from twindex.store import versions
+from twindex.store.backends import open_files
+from twindex.store.files import Files
+from twindex.store.manifest import Manifest
+from twindex.store.verify import check_sizes
+
+T = TypeVar("T")
+
+POLL_SECONDS = 1.0
+RETRY_SECONDS = 4.0  # before a version that could not be opened is tried again
+
+
+class NotInMemory(Exception):
+    """Work on the event loop needs something from the store, which could take long."""
+
+
+class _Failure(NamedTuple):
+    identity: tuple[int, datetime]
+    retry_at: float
+
+
+class Follower:
+    """`index` is the newest version that could be opened. `problem` says why, if that may not be the newest.
+
+    Threads may share it. It raises if there is nothing to open at the start. `decoder` decodes the pictures
+    that are queries, and `tell` gets a line for each change.
+    """
+
+    def __init__(
+        self, location: Location, cache_bytes: int, decoder: Decode, tell: Callable[[str], None]
+    ) -> None:
+        self._files = cast(Files, _NotOnTheLoop(open_files(location)))
+        self._cache_bytes, self._decoder, self._tell = cache_bytes, decoder, tell
+        self._changing, self._stopped = threading.Lock(), threading.Event()
+        self._failure: _Failure | None = None
+        self._in_memory: WeakSet[Snapshot] = WeakSet()
+        self.problem: str | None = None
+        self.index = self._open(versions.resolve(self._files), None)
+
+    def apply(self, work: Callable[[Index], T]) -> T:
+        """`work` on the current version, or on a newer one if the store no longer has that."""
+        while True:
+            index = self.index
+            try:
+                return work(index)
+            except StoreError:
+                self.refresh(index)
+                if self.index is index:
+                    raise
+
+    def follow(self) -> None:
+        """Look for a new version, until `stop` is called."""
+        while not self._stopped.wait(POLL_SECONDS):
+            if len(self._in_memory) > 1:
+                gc.collect()  # an exception that a request met can hold an old version in a cycle
+            self.refresh(self.index)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def refresh(self, known: Index) -> None:
+        """Change to the newest version, unless another thread has replaced `known` meanwhile."""
+        with self._changing:
+            if self.index is not known:
+                return
+            try:
+                self._change()
+            except Exception as error:  # whatever is wrong with the next version, this one can go on
+                reason = str(error) if isinstance(error, TwindexError | OSError) else repr(error)
+                problem = printable(f"cannot open the newest version, so {known.version} is served: {reason}")
+                if problem != self.problem:
+                    self._tell(f"Warning: {problem}")
+                self.problem = problem
+
+    def _change(self) -> None:
+        while (newest := _identity(manifest := self._newest())) != _identity(self.index.snapshot.manifest):
+            if self._failure and self._failure.identity == newest and monotonic() < self._failure.retry_at:
+                return
+            try:
+                self.index = self._open(manifest, self.index)
+            except Exception:
+                if _identity(self._newest()) == newest:  # otherwise gc may have removed this one already
+                    self._failure = _Failure(newest, monotonic() + RETRY_SECONDS)
+                    raise
+            else:
+                self._tell(f"Now serving version {manifest.version}")
+                break
+        self.problem = self._failure = None
+
+    def _newest(self) -> Manifest:
+        """As `versions.resolve`, with one request less to S3 where the index is there."""
+        number = versions.newest(self._files) or versions.require_newest(self._files)
+        return versions.load(self._files, number)
+
+    def _open(self, manifest: Manifest, previous: Index | None) -> Index:
+        check_sizes(self._files, manifest)
+        index = Index(self._files, manifest, self._cache_bytes, previous=previous, decoder=self._decoder)
+        self._in_memory.add(index.snapshot)
+        _try_out(index)
+        return index
+
+
+def _identity(manifest: Manifest) -> tuple[int, datetime]:
+    """The number alone would not do, as an index may be deleted and built again."""
+    return manifest.version, manifest.created
+
+
+def _try_out(index: Index) -> None:
+    """One search of each kind. That finds what is broken, and loads and compiles all that a request needs."""
+    snapshot = index.snapshot
+    if snapshot.manifest.descriptor:
+        index.search(trial_image(320, 256))
+    if index.reads_text:
+        index.search_text("a photo")
+    with suppress(InputError):  # under cosine, PCA may turn a query into zeros
+        index.search(np.ones(snapshot.manifest.segments[0].array("features").shape[1]))
+        if len(index):
+            index.search_keys(index.table.keys.one(snapshot.columns.rows[0]))
+
+
+class _NotOnTheLoop:
+    """An index's `Files`, which raise `NotInMemory` when they are used from an event loop."""
+
+    def __init__(self, files: Files) -> None:
+        self._files, self.location = files, files.location
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return getattr(self._files, name)
+        raise NotInMemory
