@@ -135,4 +135,4 @@ def test_systemd_accepts_the_units(tmp_path):
     for unit in (DEPLOY / "systemd").iterdir():
         (tmp_path / unit.name).write_text(unit.read_text().replace("/opt/twindex/bin", str(BIN)))
     result = run(["systemd-analyze", "verify", "--recursive-errors=no", *tmp_path.iterdir()])
-    assert "twindex." not in result.stderr  # an unknown key is only a warning
+    assert not re.search(r"twindex(-server)?\.", result.stderr)  # an unknown key is only a warning
