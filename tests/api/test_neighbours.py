@@ -118,6 +118,21 @@ def test_gc_spares_the_version_that_is_being_read(collection, client, tmp_path):
     assert file.read_bytes() == collection[2].read_bytes()
 
 
+def test_small_windows_give_the_same_pairs(collection, client, tmp_path, monkeypatch):
+    monkeypatch.setattr("twindex.stages.neighbours._WINDOW_PAIRS", 12_000)
+    twindex.neighbours(collection[0], tmp_path / "graph.parquet", client=client)
+    assert pq.read_table(tmp_path / "graph.parquet").equals(pq.read_table(collection[2]))
+
+
+def test_an_item_in_two_lists_appears_once(build, client, tmp_path):
+    index, file = tmp_path / "index", tmp_path / "graph.parquet"
+    build(saved(tmp_path / "x.npy", clustered(1100).astype(np.float16)), index, table={"filed": 2})
+    twindex.neighbours(index, file, 2, client=client)
+    graph, opened = pq.read_table(file).to_pydict(), twindex.open(index)
+    assert graph["key"] == opened.keys().repeat(2).tolist()
+    assert graph["neighbour"] == opened.search_keys(opened.keys(), 2).keys.ravel().tolist()
+
+
 def test_few_items_under_the_inner_product(build, client, tmp_path):
     """The longest row is everyone's best match, so a short one is not among its own first results."""
     rows = np.array([[1, 0], [2, 0], [3, 1], [9, 9]], np.float32)

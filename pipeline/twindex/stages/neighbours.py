@@ -1,24 +1,26 @@
 """The tasks of `twindex neighbours`.
 
-Each search task saves the neighbours of a span of rows in the run's work folder. A last task reads those
-parts in order, turns rows into keys, and writes them as one Parquet file. The driver gets only file names.
+The rows are cut into windows, and the items of a window are shared among tasks by their IVF lists. Each task
+saves its results in the run's work folder. A last task puts each window back in order, turns rows into keys,
+and writes one Parquet file. The driver gets only the names of files.
 """
 
 import json
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
 from twindex.cluster.executor import Executor
 from twindex.errors import StoreError
 from twindex.numerics import Array
+from twindex.numerics.tasks import Pending
+from twindex.stages import batches
 from twindex.store import versions
 from twindex.store.columns import Columns, live_rows
 from twindex.store.files import Files
@@ -33,9 +35,10 @@ if TYPE_CHECKING:
 
     from twindex.search.graph import GraphSearcher
 
-_LEAST_ROWS, _MOST_ROWS, _MOST_PAIRS = 1024, 1 << 17, 1 << 21  # of a task
-_TASK_SHARE, _SMALLEST_SHARE = 8, 128  # an eighth of the rows that remain, but no less than 1/128 of all
-_PARTS_AHEAD = 2
+_WINDOW_PAIRS = 1 << 24  # that the last task holds at once, at 12 bytes each
+_LEAST_ROWS, _MOST_ROWS, _FEWEST_TASKS = 1024, 16_384, 32
+_BATCH_PAIRS = 1 << 18  # the most of a task, and of a row group
+_THREADS = 2  # of the last task, besides the one that encodes
 _KEY_ROWS = 1 << 16
 _CACHE_SHARE = 0.6  # of a worker's memory
 
@@ -66,6 +69,14 @@ class _Graph:
         return np.dtype([("row", row), ("rows", row, (self.k,)), ("distances", "<f8", (self.k,))])
 
 
+class _Window(NamedTuple):
+    """Consecutive rows of one segment, and the parts that hold their neighbours."""
+
+    segment: int
+    span: slice
+    paths: list[str | None]
+
+
 def write_graph(executor: Executor, files: Files, manifest: Manifest, k: int, output: Output) -> None:
     """Write the k nearest others of each of a version's items. k is below their number, or 0."""
     with start_run(files, manifest.version) as run:
@@ -76,34 +87,29 @@ def write_graph(executor: Executor, files: Files, manifest: Manifest, k: int, ou
         executor.after_failure.append(run.discard)  # what tasks wrote while the run was ending
         try:
             graph = executor.share("search-index", _Graph(run, manifest, k))
-            spans = list(_spans(manifest, k)) if k else []
-            with executor.stage("search", sum(span.stop - span.start for _, span in spans)):
+            windows = list(batches.segment_spans(manifest.segments, max(1, _WINDOW_PAIRS // k))) if k else []
+            with executor.stage("search", sum(span.stop - span.start for _, span in windows)):
                 keys = executor.submit("search-keys", _keys_by_row, graph)
-                parts = [
-                    executor.submit("search", _search, graph, number, span, weight=span.stop - span.start)
-                    for number, span in spans
-                ]
-                paths = list(filter(None, executor.gather(parts)))
-            output.publish(executor.result(executor.submit("write", _write, graph, keys, paths, output)))
+                tasks = [_submit_window(executor, graph, *window, manifest.items, k) for window in windows]
+                parts = [_Window(*at, executor.gather(some)) for at, some in zip(windows, tasks, strict=True)]
+            output.publish(executor.result(executor.submit("write", _write, graph, keys, parts, output)))
         finally:
             with suppress(StoreError):  # `gc` removes what stays
                 run.discard()
 
 
-def _spans(manifest: Manifest, k: int) -> Iterator[tuple[int, slice]]:
-    """Each task's segment and rows. They depend on the index and on k, never on the workers.
-
-    A large batch is quicker, as its queries share more lists. So each task takes a share of the rows that
-    remain, and the small ones at the end let the workers finish together.
-    """
-    remaining = sum(segment.rows for segment in manifest.segments)
-    least, most = max(_LEAST_ROWS, remaining // _SMALLEST_SHARE), max(1, min(_MOST_ROWS, _MOST_PAIRS // k))
-    for number, segment in enumerate(manifest.segments):
-        start = 0
-        while start < segment.rows:
-            rows = min(max(remaining // _TASK_SHARE, least), most, segment.rows - start)
-            yield number, slice(start, start + rows)
-            start, remaining = start + rows, remaining - rows
+def _submit_window(
+    executor: Executor, graph: Pending, segment: int, span: slice, items: int, k: int
+) -> list[Pending]:
+    """The tasks of one window. They depend on the index and on k, never on the workers."""
+    most = max(1, min(max(items // _FEWEST_TASKS, _LEAST_ROWS), _MOST_ROWS, _BATCH_PAIRS // k))
+    rows = span.stop - span.start
+    shares = -(-rows // most)
+    weights = np.diff(np.arange(shares + 1) * rows // shares).tolist()
+    return [
+        executor.submit("search", _search, graph, segment, span, share, shares, weight=weight)
+        for share, weight in enumerate(weights)
+    ]
 
 
 def _cache_bytes() -> int:
@@ -115,17 +121,17 @@ def _cache_bytes() -> int:
     return int(_CACHE_SHARE * (get_worker().memory_manager.memory_limit or MEMORY_LIMIT / CPU_COUNT))
 
 
-def _search(graph: _Graph, segment: int, span: slice) -> str | None:
-    """Save the neighbours of the items in a span of a segment. Returns the part's path, if there are any."""
-    files = graph.run.files
-    rows = graph.columns.firsts[segment] + live_rows(files, graph.manifest.segments[segment], span)
+def _search(graph: _Graph, segment: int, span: slice, share: int, shares: int) -> str | None:
+    """Save the neighbours of one of so many `shares` of a window's items. Returns the part's path, if any."""
+    rows = graph.searcher.share_of(segment, span, share, shares)
     if not len(rows):
         return None
     part = np.empty(len(rows), graph.record)
     part["row"] = rows
     part["distances"], part["rows"] = graph.searcher.search(rows)
     graph.run.check_visible()  # or a task that outlives its run would leave a file behind
-    files.create(path := graph.run.work(f"neighbours-{rows[0]}"), with_checksum(part.tobytes()))
+    path = graph.run.work(f"neighbours-{segment}-{span.start}-{share}")
+    graph.run.files.create(path, with_checksum(part.tobytes()))
     return path
 
 
@@ -142,12 +148,12 @@ def _keys_by_row(graph: _Graph) -> "pa.Array":
     return pa.concat_arrays(parts)
 
 
-def _write(graph: _Graph, keys: "pa.Array", paths: list[str], output: Output) -> str:
-    return output.write(partial(_write_parquet, graph, keys, paths))
+def _write(graph: _Graph, keys: "pa.Array", windows: list[_Window], output: Output) -> str:
+    return output.write(partial(_write_parquet, graph, keys, windows))
 
 
-def _write_parquet(graph: _Graph, keys: "pa.Array", paths: list[str], file: BinaryIO) -> None:
-    """The next parts are read while one is encoded."""
+def _write_parquet(graph: _Graph, keys: "pa.Array", windows: list[_Window], file: BinaryIO) -> None:
+    """The keys of the next row groups are looked up while one is encoded."""
     import pyarrow.parquet as pq
 
     manifest = graph.manifest
@@ -160,16 +166,38 @@ def _write_parquet(graph: _Graph, keys: "pa.Array", paths: list[str], file: Bina
         "write_batch_size": 16_384,
     }
     schema = _pairs(np.empty(0, graph.record), keys).schema
-    with pq.ParquetWriter(file, schema, **options) as writer, ThreadPoolExecutor(_PARTS_AHEAD) as pool:
-        reads = (pool.submit(_read_part, graph, keys, path) for path in paths)
-        ahead = deque(islice(reads, _PARTS_AHEAD))
-        while ahead:
-            writer.write_table(ahead.popleft().result())
-            ahead.extend(islice(reads, 1))
+    with pq.ParquetWriter(file, schema, **options) as writer, ThreadPoolExecutor(_THREADS) as pool:
+        for window in windows:
+            records, step = _in_order(graph, window, pool), max(1, _BATCH_PAIRS // graph.k)
+            tables = (
+                pool.submit(_pairs, records[at : at + step], keys) for at in range(0, len(records), step)
+            )
+            ahead = deque(islice(tables, _THREADS))
+            while ahead:
+                writer.write_table(ahead.popleft().result())
+                ahead.extend(islice(tables, 1))
         writer.add_key_value_metadata({"twindex": json.dumps(facts)})
 
 
-def _read_part(graph: _Graph, keys: "pa.Array", path: str) -> "pa.Table":
+def _in_order(graph: _Graph, window: _Window, pool: ThreadPoolExecutor) -> Array:
+    """The records of all a window's items, by ascending row."""
+    rows = live_rows(graph.run.files, graph.manifest.segments[window.segment], window.span)
+    first = int(graph.columns.firsts[window.segment]) + window.span.start
+    places = np.empty(window.span.stop - window.span.start, np.int32)
+    places[rows - window.span.start] = np.arange(len(rows))
+    records = np.empty(len(rows), f"V{graph.record.itemsize}")  # as plain bytes, they are copied faster
+
+    def place(path: str) -> int:
+        part = _read_part(graph, path)
+        records[places[part["row"] - first]] = part.view(records.dtype)
+        return len(part)
+
+    found = sum(pool.map(place, filter(None, window.paths)))
+    assert found == len(rows), "the shares of a window hold each of its items once"
+    return records.view(graph.record)
+
+
+def _read_part(graph: _Graph, path: str) -> Array:
     files = graph.run.files
     try:
         data = checked(files.read(path))
@@ -177,7 +205,7 @@ def _read_part(graph: _Graph, keys: "pa.Array", path: str) -> "pa.Table":
         raise damage(files, path, "is missing") from None
     if data is None:
         raise damage(files, path, "fails its checksum")
-    return _pairs(np.frombuffer(data, graph.record), keys)
+    return np.frombuffer(data, graph.record)
 
 
 def _pairs(part: Array, keys: "pa.Array") -> "pa.Table":
