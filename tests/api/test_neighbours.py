@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from pathlib import Path
 
 import boto3
 import h5py
@@ -131,6 +132,15 @@ def test_an_item_in_two_lists_appears_once(build, client, tmp_path):
     graph, opened = pq.read_table(file).to_pydict(), twindex.open(index)
     assert graph["key"] == opened.keys().repeat(2).tolist()
     assert graph["neighbour"] == opened.search_keys(opened.keys(), 2).keys.ravel().tolist()
+
+
+@pytest.mark.parametrize("name", ["features.twx", "pictures.twx"])
+def test_an_index_of_format_1(name, client, tmp_path):
+    index = shutil.copytree(Path(__file__).parents[1] / "formats/format-1" / name, tmp_path / name)
+    twindex.neighbours(index, tmp_path / "graph.parquet", 3, client=client)
+    opened = twindex.open(index)
+    expected = opened.search_keys(opened.keys(), 3, rank="distance").keys
+    assert pq.read_table(tmp_path / "graph.parquet")["neighbour"].to_pylist() == expected.ravel().tolist()
 
 
 def test_few_items_under_the_inner_product(build, client, tmp_path):
