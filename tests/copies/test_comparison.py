@@ -258,6 +258,12 @@ def test_the_original_leads_its_marked_copies(image, rng, mark):
     assert [compare(saved(image), saved(mark(image, rng))).better for _ in range(6)] == [1] * 6
 
 
+def test_a_coloured_mark_does_not_put_a_copy_ahead_of_a_grey_original(image):
+    marked = image.convert("L").convert("RGB")
+    ImageDraw.Draw(marked).text((100, 100), "Sample", "red", font_size=30)
+    assert compare(saved(image.convert("L")), saved(marked)).better == 1
+
+
 def test_a_grainy_copy_does_not_replace_its_original(image, rng):
     verdict = compare(saved(image, quality=90), saved(grainy(image, rng), quality=95))
     assert (verdict.covers, verdict.better) == ((False, False), 1)

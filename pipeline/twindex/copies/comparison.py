@@ -161,15 +161,23 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
     margins = margin_of(one, warp), margin_of(other, np.linalg.inv(warp))
     if distance > NEAR:
         wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
-        metadata = _ahead(first.header.metadata, second.header.metadata)
-        larger = _ahead(abs(np.linalg.det(warp)) < 0.9, abs(np.linalg.det(warp)) > 1.1)
-        marked = marking(fit.both, fit.excess) + _STRIPPED * metadata
-        clearly = _ahead(marked, 0) if abs(marked) > _CLEARLY_MARKED else 0
-        better = wholeness or clearly or larger or _ahead(marked, 0)
-        better = better or _ahead(is_grey(other), is_grey(one)) or -grainier(*_greys(one, other), warp)
+        better = wholeness or _less_edited(first, second, warp, fit)
         return Verdict(warp, distance, (False, False), better, places=places_of(fit.both, fit.excess))
 
     return _ranked(first, second, warp, fit._replace(excesses=tuple(excesses.tolist())), margins)
+
+
+def _less_edited(first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit) -> int:
+    """1 if the first of two pictures that differ is likelier the original, -1 if the second is, or 0."""
+    if min(fit.excesses) <= _CLEARLY_WORSE:  # so slight an edit may be only greying, grain or compression
+        colour = _ahead(is_grey(fit.both.second), is_grey(fit.both.first))
+        quality = compare_quality(first.native, second.native, warp)
+        if cleaner := colour or -grainier(first.native, second.native, warp) or quality.clear:
+            return cleaner
+    area = np.linalg.det(warp)
+    marked = marking(fit.both, fit.excess) + _STRIPPED * _ahead(first.header.metadata, second.header.metadata)
+    clearly = _ahead(marked, 0) if abs(marked) > _CLEARLY_MARKED else 0
+    return clearly or _ahead(abs(area) < 0.9, abs(area) > 1.1) or _ahead(marked, 0)
 
 
 def _may_be_another_thing(first: Array, second: Array, warp: Array) -> bool:

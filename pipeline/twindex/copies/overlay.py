@@ -69,8 +69,9 @@ def overlay(first: Array, second: Array, warp: Array, most_pixels: int) -> Overl
         ones = np.ones(fine.shape[:2], np.uint8)
         shared = cv2.warpAffine(ones, matrix, size, flags=cv2.WARP_INVERSE_MAP | cv2.INTER_NEAREST)
     # Along an edge, resampling mixes in a border's colour or whatever was cropped away.
-    rim = 0 if exact and first.size == second.size == coarse[top:bottom, left:right].size else 2
-    rim = min(rim, 1) if min(size) < 64 else rim
+    # Two tiny pictures on one grid have nothing mixed in, and their rim is a good part of them.
+    one_grid = exact and first.size == second.size == coarse[top:bottom, left:right].size
+    rim = 2 if min(size) >= 64 else 0 if one_grid else 1
     shared = cv2.erode(shared, np.ones((2 * rim + 1,) * 2), borderType=cv2.BORDER_CONSTANT, borderValue=0)
     if cv2.countNonZero(shared) < 16:
         return None

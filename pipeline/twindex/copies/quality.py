@@ -34,7 +34,7 @@ _NOT_ZERO = 2.5  # a block's coefficient that is more than rounding
 _LEAST_GRAIN = 1.2  # grey levels
 # Its strength in the calmest quarter of a picture over that in the busiest. A tiny picture needs the second.
 _EVEN_GRAIN = 0.5, 0.7
-_GAINED = 0.55  # of the difference's power, by which the grainy picture's exceeds the other's
+_GAINED = 0.6  # of the difference's power, by which the grainy picture's exceeds the other's
 _UNEXPLAINED = 0.025  # the share of coefficients that have changed by more than compression could do
 _BLOCK_COSINES = (
     dctn(np.eye(64).reshape(64, 8, 8), axes=(1, 2), norm="ortho").reshape(64, 64).astype(np.float32)
