@@ -99,7 +99,9 @@ def test_a_picture_is_chosen_dropped_or_pasted(visit, album_server, pictures):
     assert shown(page, "your picture")[0] == "city/01.jpg" and len(shown(page)) == 12
 
     page.evaluate(SEND_FILE, ["drop", [1, 2, 3]])
-    assert not shown(page, "did not work") and "not an image" in page.inner_text("#notice")
+    assert not shown(page, "did not work")
+    assert "Cannot use “mine.jpg”: not an image" in page.inner_text("#notice")
+    expect(page.locator("#notice").get_by_role("button", name="Choose a picture")).to_be_visible()
     linked = visit(album_server, "/?picture=mine.jpg")
     assert not shown(linked, "not in this link") and "choose it again" in linked.inner_text("#notice")
 
@@ -158,6 +160,25 @@ def test_the_keyboard_reaches_everything(visit, album_server):
         page.keyboard.press(key)
     shown(page, f"More like {keys[1]}")
     expect(page.locator(".cards a").first).to_be_focused()
+
+
+def test_part_of_a_name_shows_the_items_that_have_it(visit, album_server):
+    page = visit(album_server, "/?where=year>=2020")
+    page.get_by_placeholder("Type a name").fill("ree")
+    click(page, "Search")
+    assert sorted(shown(page, "Names with “ree”")) == ["reef/10.jpg", "reef/11.jpg"]
+    assert not page.locator(".lead").count()
+    click(page, "Filter")
+    expect(page.get_by_label("Column")).to_have_value("label")
+
+
+def test_a_label_squeezes_neither_itself_nor_the_metadata_on_a_phone(visit, album_server):
+    page = visit(album_server, viewport={"width": 320, "height": 740})
+    shown(page)
+    sizes = "(all, side) => [...new Set(all.map(each => each[side]))]"
+    assert len(page.eval_on_selector_all("figcaption button", sizes, "offsetHeight")) == 1
+    widths = page.eval_on_selector_all("figcaption", sizes, "offsetWidth")
+    assert set(page.eval_on_selector_all(".fields", sizes, "offsetWidth")) == set(widths)
 
 
 def test_odd_names_stay_text_and_fit_a_phone(visit, album_server):

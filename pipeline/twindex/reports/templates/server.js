@@ -5,7 +5,9 @@ const [main, nav, grid] = ["main", "nav", ".cards"].map((selector) => document.q
 const PAGE_SIZE = 48;
 const QUERY_NAMES = ["key", "text", "picture", "seed"];
 const KEPT_UPLOADS = 20;
+const VALUE_HINTS = [[/int|float/, "A number"], [/bool/, "true or false"], [/date|time/, "A date, such as 2024-05-31"]];
 const TOKEN = "twindex token";
+const UPLOAD_REFUSED = /^cannot use the query image 0/;
 // What `twindex.wording.visible` escapes: control codes, and marks that reorder text.
 const UNSAFE = /[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
 
@@ -21,7 +23,8 @@ const visible = (value) =>
 const named = (value) =>
   element("bdi", { className: "name" }, ...visible(value).split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]).slice(0, -1));
 const button = (content, onclick, properties) => element("button", { onclick, ...properties }, content);
-const columnTypes = () => ({ key: "string", label: "string", ...info.columns });
+const chooseButton = () => button("Choose a picture", () => $("file").click(), { className: "primary" });
+const columnTypes = () => ({ label: "string", ...info.columns, key: "string" });
 const things = () => (info.descriptor ? "pictures" : "items");
 
 // In a condition, a value needs quotes if it would be trimmed, or read as null or as part of the operator.
@@ -113,7 +116,7 @@ function card({ key, distance, label, ...metadata }, rank) {
   link.append(thumbnail(key) || named(key));
   const marks = element("p");
   if (typeof distance === "number") {
-    marks.append(element("b", {}, rank + 1), element("span", { className: "distance" }, distanceText(distance)));
+    marks.append(element("b", {}, rank + 1), element("span", { className: "distance", title: "Distance: smaller is more alike" }, distanceText(distance)));
   }
   if (label) marks.append(button(named(label), () => addCondition(`label=${literal(label)}`), { title: "Only this label" }));
   const text = fields.map(([column, value]) => visible(`${column}: ${value}`)).join("\n");
@@ -134,12 +137,9 @@ function showInfo() {
   const name = visible(info.name);
   $("home").textContent = name;
   $("about").textContent = `${info.items.toLocaleString("en")} ${things()} · version ${info.version}`;
-  $("query").placeholder = $("query").ariaLabel = info.text ? "Describe a picture" : "Type an item’s key";
+  $("query").placeholder = $("query").ariaLabel = info.text ? "Describe a picture" : "Type a name, or part of one";
   $("choose").hidden = !info.descriptor;
   $("forget").hidden = !localStorage.getItem(TOKEN);
-  const chosen = $("column").value;
-  const columns = Object.keys(columnTypes()).map((each) => new Option(visible(each), each, false, each === chosen));
-  $("column").replaceChildren(...columns);
   document.body.classList.toggle("without-pictures", !info.descriptor);
   nav.hidden = false;
 }
@@ -169,16 +169,17 @@ function showNotice(heading, advice, ...actions) {
   $("notice").hidden = false;
 }
 
-function showResults(parameters, file, results, k) {
+function showResults(parameters, file, { results, byPart }, k) {
   if (!results.length) {
     return showNotice("Nothing found", parameters.has("where") ? "Nothing passes these filters." : "There is nothing else in this collection.");
   }
   const hint = `Select any result for more like it.${info.descriptor ? " Or drop or paste a picture of your own." : ""}`;
-  if (parameters.has("key")) showHeading(["More like ", named(parameters.get("key"))], hint);
+  if (byPart) showHeading(["Names with “", named(parameters.get("key")), "”"], hint);
+  else if (parameters.has("key")) showHeading(["More like ", named(parameters.get("key"))], hint);
   else if (parameters.has("text")) showHeading(["Pictures of “", named(parameters.get("text")), "”"], hint);
   else if (file) showHeading(["More like your picture"], hint);
   else showHeading([`A sample of the ${things()}`], hint);
-  grid.replaceChildren(queryCard(parameters, file), ...results.map(card));
+  grid.replaceChildren(byPart ? "" : queryCard(parameters, file), ...results.map(card));
   $("notice").hidden = true;
   $("more").hidden = results.length < k || k >= Number($("more").dataset.most);
 }
@@ -192,9 +193,13 @@ function showFailure(error) {
     $("locked").hidden = false;
     return $("token").focus();
   }
-  const reason = error.status ? visible(error.message) : "the server cannot be reached; check that it is running";
-  const again = error.status < 500 ? [] : [button("Try again", () => show(), { className: "primary" })];
-  showNotice("That did not work", `${reason[0].toUpperCase()}${reason.slice(1)}${/[.?]$/.test(reason) ? "" : "."}`, ...again);
+  let reason = error.status ? visible(error.message) : "the server cannot be reached; check that it is running";
+  const actions = error.status < 500 ? [] : [button("Try again", () => show(), { className: "primary" })];
+  if (error.status === 413 || UPLOAD_REFUSED.test(reason)) {
+    reason = reason.replace(UPLOAD_REFUSED, () => `cannot use “${visible(address().get("picture"))}”`);
+    actions.push(chooseButton());
+  }
+  showNotice("That did not work", `${reason[0].toUpperCase()}${reason.slice(1)}${/[.?]$/.test(reason) ? "" : "."}`, ...actions);
 }
 
 async function search(parameters, file, k) {
@@ -204,6 +209,17 @@ async function search(parameters, file, k) {
   const upload = name === "picture" && { method: "POST", body: file, headers: { "Content-Type": "application/octet-stream" } };
   const response = await ask(!name || name === "seed" ? "sample" : "search", wanted, upload);
   return JSON.parse(await response.text(), keepingDigits)[0];
+}
+
+// What someone types is seldom a whole key. If no key holds it either, the `error` suggests some.
+async function searchByPartOfKey(parameters, k, error) {
+  const conditions = parameters.getAll("where");
+  // A second `key=` would widen the first.
+  if (error.status !== 404 || !parameters.has("key") || conditions.some((each) => /^key\s*=/.test(each))) throw error;
+  const filters = [...conditions, `key=*${parameters.get("key").trim()}*`].map((each) => ["where", each]);
+  const answer = await search(new URLSearchParams(filters), undefined, k);
+  if (!answer.results.length) throw error;
+  return { ...answer, byPart: true };
 }
 
 async function loadInfo() {
@@ -227,12 +243,11 @@ async function show(focused) {
     if (!info) await loadInfo();
     showControls(parameters);
     if (parameters.has("picture") && !file) {
-      const choose = button("Choose a picture", () => $("file").click(), { className: "primary" });
-      showNotice("The picture is not in this link", "A link cannot hold a picture from a device. Drop, paste or choose it again.", choose);
+      showNotice("The picture is not in this link", "A link cannot hold a picture from a device. Drop, paste or choose it again.", chooseButton());
     } else {
-      const { results, version } = await search(parameters, file, k);
-      if (version !== info.version) await loadInfo();
-      showResults(parameters, file, results, k);
+      const answer = await search(parameters, file, k).catch((error) => searchByPartOfKey(parameters, k, error));
+      if (answer.version !== info.version) await loadInfo();
+      showResults(parameters, file, answer, k);
       scrollTo(0, history.state?.scrollY ?? 0);
       grid.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
     }
@@ -265,15 +280,24 @@ onSubmit("new-condition", () => {
 
 function suggestValues() {
   const column = $("column").value;
-  $("value").placeholder = column === "key" ? "A pattern, such as cats/*" : `A value (${columnTypes()[column]})`;
+  const hint = VALUE_HINTS.find(([types]) => types.test(columnTypes()[column]))?.[1] ?? "A value";
+  $("value").placeholder = column === "key" ? "A pattern, such as cats/*" : hint;
   $("seen").replaceChildren(...[...(seenValues.get(column) ?? [])].sort().slice(0, 200).map((each) => new Option("", each)));
+}
+
+function offerColumns() {
+  const columns = Object.keys(columnTypes());
+  const chosen = $("column").value || (columns.find((each) => seenValues.has(each)) ?? "key");
+  const title = (column) => (column === "key" ? "name (key)" : visible(column));
+  $("column").replaceChildren(...columns.map((each) => new Option(title(each), each, false, each === chosen)));
+  suggestValues();
 }
 
 function toggleFilterForm(open) {
   $("new-condition").hidden = !open;
   $("filter").ariaExpanded = open;
+  if (open) offerColumns();
   $(open ? "column" : "filter").focus();
-  suggestValues();
 }
 
 $("filter").onclick = () => toggleFilterForm($("new-condition").hidden);
