@@ -1,6 +1,7 @@
 """uvicorn's HTTP connection, with limits on how a request arrives and with one write for an answer.
 
-By itself it would wait for a request for ever, and hold a head of any size.
+By itself it would wait for a request for ever, and hold a head of any size. The class that this extends is no
+stable API, so pyproject.toml allows only the release of uvicorn that it is tested with.
 """
 
 import asyncio
