@@ -65,7 +65,11 @@ class Models:
             rounded = vectors.astype(self.vector_type)
         if not np.isfinite(vectors).all():
             raise InputError("a query's values are too large for float32; give features of this descriptor")
-        return np.where(np.isfinite(rounded), rounded, vectors)
+        vectors = np.where(np.isfinite(rounded), rounded, vectors)
+        if self.settings.metric == "cosine":
+            # The collection's mean, which a lone picture is, becomes zero. A cosine needs a direction.
+            vectors[~vectors.any(axis=1), 0] = 1
+        return vectors
 
     def inputs(self, vectors: Array) -> Array:
         """(n, d) vectors as the hasher and the IVF model take them: see `model_inputs`."""
