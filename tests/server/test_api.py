@@ -48,6 +48,14 @@ def test_uploads_filters_and_columns(album, album_server, pictures):
     ]
 
 
+def test_a_body_need_not_declare_its_type(rows_server):
+    body, as_curl = json.dumps({"vectors": VECTORS.tolist()}, indent=1), "application/x-www-form-urlencoded"
+    assert rows_server.search(body, {"Content-Type": as_curl}).json == rows_server.search(body, JSON).json
+    assert rows_server.search(body + " " * (2 << 20)).refused(413, "the JSON is over the limit of 2 MiB")
+    form = {"Content-Type": "multipart/form-data; boundary=x"}
+    assert rows_server.search(b"--x", form).refused(400, "--data-binary")
+
+
 def test_a_sample_is_steady_and_keeps_to_its_filter(album_server):
     def keys(**parameters):
         (answer,) = album_server.get("/api/sample", **parameters).json
@@ -141,7 +149,7 @@ def test_thumbnails_show_only_what_was_indexed(build, pictures, tmp_path, monkey
         ([[float("nan")] * 24], {}, "query 0"),
         ([["1"] * 24], {}, "at 'vectors.0.0'"),
         ([], {}, "at least 1"),
-        (b'{"vectors": []}', {}, "Content-Type: application/json"),
+        (b'{"vectors": []}', {}, "at least 1"),
         (b"GIF89a", {}, "built from features"),
     ],
 )
@@ -154,11 +162,16 @@ def test_a_vector_that_overflows_the_pca_is_refused(album_server):
     assert album_server.search([[1e300] * width]).refused(400, "too large")
 
 
-def test_a_lone_picture_has_no_cosine_distance_from_itself(build, tmp_path):
+def test_a_lone_picture_is_found_under_cosine(build, tmp_path):
+    """It is the collection's mean, which PCA takes away."""
     picture = noise_picture(tmp_path / "in/only.png", 0)
     build(picture.parent, tmp_path / "x.twx", metric="cosine")
     with serving(tmp_path / "x.twx") as server:
-        assert server.search(picture.read_bytes()).refused(400, "--metric l2")
+        assert server.search(picture.read_bytes()).json[0]["results"] == [{"key": "only.png", "distance": 0}]
+        assert server.search(key="only.png").json[0]["results"] == []
+    index = twindex.open(tmp_path / "x.twx")
+    assert index.search(picture, exact=True).distances.tolist() == [[0]]
+    assert index.search(noise_picture(tmp_path / "other.png", 1)).distances[0, 0] > 0.1
 
 
 def test_only_the_description_is_served_of_the_documentation(album_server):

@@ -4,6 +4,7 @@ import shutil
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -88,6 +89,59 @@ def test_a_request_on_a_removed_version_is_answered_from_the_next(history, index
         twindex.gc(index, keep=1, grace_hours=0)
         assert server.health()["version"] == 1
         assert server.search(VECTORS.tolist()).json == answers(twindex.open(index).search(VECTORS))
+
+
+def test_a_change_does_not_wait_long_for_the_keys(history, index, monkeypatch):
+    """Only searches by key do. A search reads the keys of its results too, but not on that thread."""
+    resume, read_ranges, second = threading.Event(), LocalFiles.read_ranges, twindex.open(history / "2")
+
+    def slow_for_all_keys(files, path, ranges):
+        if threading.current_thread().name == "keys":
+            resume.wait()
+        return read_ranges(files, path, ranges)
+
+    monkeypatch.setattr(following, "KEYS_SECONDS", 0)
+    with serving(index) as server, ThreadPoolExecutor() as pool, ExitStack() as stack:
+        stack.callback(resume.set)
+        monkeypatch.setattr(LocalFiles, "read_ranges", slow_for_all_keys)
+        publish_version_2(history, index)
+        until(lambda: server.health()["version"] == 2)
+        by_key = pool.submit(server.search, key=second.keys()[0])
+        assert server.search(VECTORS[:1].tolist()).json == answers(second.search(VECTORS[0]))
+        assert not by_key.done()
+        resume.set()
+        assert by_key.result().json == answers(second.search_keys(second.keys()[0]))
+
+
+def test_a_version_with_damaged_keys_is_not_served(history, index):
+    keys = twindex.open(history / "2").snapshot.manifest.segments[-1].array("keys").shard_path(0)
+    damaged = bytearray((history / "2" / keys).read_bytes())
+    damaged[20] ^= 1
+    LocalFiles(str(index)).create(keys, damaged)
+    with serving(index) as server:
+        publish_version_2(history, index)
+        until(lambda: server.health()["status"] == "stale")
+        assert server.health()["version"] == 1 and "fails its checksum" in server.health()["problem"]
+
+
+def test_a_change_reads_the_keys_of_new_segments_only(build, tmp_path, monkeypatch):
+    """Row 5 changes, so its key is in the old segment, with a tombstone, and in the new one."""
+    features, read, read_ranges = clustered(3000), [], LocalFiles.read_ranges
+    build(saved(tmp_path / "rows.npy", features), tmp_path / "x.twx")
+
+    def noted(files, path, ranges):
+        if threading.current_thread().name == "keys":
+            read.append(path)
+        return read_ranges(files, path, ranges)
+
+    with serving(tmp_path / "x.twx") as server:
+        monkeypatch.setattr(LocalFiles, "read_ranges", noted)
+        features[5] = features[77]
+        build(saved(tmp_path / "rows.npy", features), tmp_path / "x.twx")
+        until(lambda: server.health()["version"] == 2)
+        assert server.search(key="5", k=1).json[0]["results"] == [{"key": "77", "distance": 0}]
+    _, new = twindex.open(tmp_path / "x.twx").snapshot.manifest.segments
+    assert set(read) == {new.array("keys").shard_path(0)}
 
 
 def test_a_version_that_cannot_be_opened_leaves_the_old_one_serving(history, index):

@@ -54,7 +54,7 @@ class Index:
         previous: "Index | None" = None,
         decoder: Decode = decode,
     ) -> None:
-        """Models that another open version, `previous`, shares with this one are not loaded again.
+        """Models and keys that another open version, `previous`, shares with this one are not read again.
 
         `decoder` decodes the image files that are given singly as queries.
         """
@@ -67,7 +67,7 @@ class Index:
         self._queries, self.filters = QueryReader(self.snapshot, decoder), Filters(self.table)
         if previous is not None:
             self._queries.keep_descriptor_of(previous._queries)
-        self.lookup = KeyLookup(self.table)
+        self.lookup = KeyLookup(self.table, None if previous is None else previous.lookup)
         self._default_rank: Rank = "hamming" if self.snapshot.settings.supervised else "distance"
         width = manifest.segments[0].array("features").shape[1]
         self._row_shapes = (width,), (1, width)
@@ -306,11 +306,6 @@ class Index:
             return self.rankings.by_surrogate(vectors, k, among)
         if exact:
             return self.rankings.exact(vectors, k, among)
-        if self.snapshot.cosine and not vectors.any(axis=1).all():  # which PCA can make of good features
-            raise InputError(
-                "a query is the collection's mean, as a lone picture is, so it has no cosine distance; "
-                "index more pictures, or use --metric l2"
-            )
         return self.rankings.by_distance(vectors, k, threads, among)
 
     def _search_row(self, query: Array, k: int, among: RowFilter | None) -> Hits | None:

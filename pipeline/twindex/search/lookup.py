@@ -3,10 +3,10 @@
 import difflib
 import os
 import posixpath
+import threading
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +16,7 @@ from twindex.errors import InputError, UnknownKeyError
 from twindex.numerics import Array
 from twindex.search.items import ItemTable
 from twindex.sources.keys import key_of
+from twindex.store.reading import Reader
 from twindex.wording import quoted
 
 Key = str | os.PathLike[str] | int
@@ -23,18 +24,53 @@ Keys = Key | Iterable[Key]
 
 _CANDIDATES = 100  # of each kind, among which the keys nearest to an unknown one are chosen
 _SUGGESTIONS = 3
+_SLAB_ROWS = 65_536
 _COMPARED_CHARACTERS = 300
 
 
+class _SegmentKeys:
+    """The hashes of one segment's keys, deleted rows included, so that later versions can use them too."""
+
+    def __init__(self, keys: Reader) -> None:
+        self._keys, self._lock = keys, threading.Lock()
+        self.sorted: tuple[memoryview, memoryview] | None = None  # a view gives an integer faster than NumPy
+
+    def read(self) -> tuple[memoryview, memoryview]:
+        """The hashes, ascending, and the row of each in the segment."""
+        with self._lock:
+            if self.sorted is None:
+                hashes = np.empty(self._keys.array.rows, np.int64)
+                for start in range(0, len(hashes), _SLAB_ROWS):
+                    slab = slice(start, min(start + _SLAB_ROWS, len(hashes)))
+                    hashes[slab] = np.fromiter(map(hash, self._keys.read(slab)), np.int64)
+                order = np.argsort(hashes)
+                self.sorted = hashes[order].data, order.astype(np.int32).data
+            return self.sorted
+
+
 class KeyLookup:
-    """The row of any key, from the sorted hashes of all keys: 16 bytes an item. Threads may share it."""
+    """The row of any key, from the sorted hashes of all keys: 12 bytes a row. Threads may share it.
 
-    def __init__(self, table: ItemTable) -> None:
-        self._table = table
+    Segments that it shares with another version's lookup, `previous`, are not read again.
+    """
 
-    def __contains__(self, key: str) -> bool:
-        """Whether an item has exactly that key."""
-        return self._find(key) is not None
+    def __init__(self, table: ItemTable, previous: "KeyLookup | None" = None) -> None:
+        self._table, columns = table, table.snapshot.columns
+        known = previous._by_path if previous else {}
+        self._by_path: dict[str, _SegmentKeys] = {
+            keys.array.path: known.get(keys.array.path) or _SegmentKeys(keys)
+            for keys in columns.readers("keys")
+        }
+        self._segments = list(zip(columns.firsts.tolist(), self._by_path.values(), strict=True))
+
+    def read_all(self) -> None:
+        """Read the keys now, and not when one is first looked for."""
+        for _, segment in self._segments:
+            segment.read()
+
+    def has_read(self, key: str) -> bool:
+        """Whether exactly that key is among those read so far. It never waits for the rest."""
+        return self._find(key, read=False) is not None
 
     def row(self, key: str) -> int:
         """Raises an UnknownKeyError, which names similar keys, if no item has that one."""
@@ -54,22 +90,19 @@ class KeyLookup:
         shown = repr(key) if len(key) <= _COMPARED_CHARACTERS else quoted(key)
         raise UnknownKeyError(f"no item of this index has the key {shown}; {advice}")
 
-    def _find(self, key: str) -> int | None:
-        (hashes, rows), wanted = self._sorted, hash(key)
-        at = bisect_left(hashes, wanted)
-        while at < len(hashes) and hashes[at] == wanted:
-            if self._table.keys.one(rows[at]) == key:
-                return rows[at]
-            at += 1
+    def _find(self, key: str, read: bool = True) -> int | None:
+        wanted, table = hash(key), self._table
+        for first, segment in self._segments:
+            if not (segment.sorted or read):
+                return None
+            hashes, rows = segment.sorted or segment.read()
+            at = bisect_left(hashes, wanted)
+            while at < len(hashes) and hashes[at] == wanted:
+                row: int = first + rows[at]
+                if table.snapshot.columns.alive[row] and table.keys.one(row) == key:
+                    return row
+                at += 1
         return None
-
-    @cached_property
-    def _sorted(self) -> tuple[memoryview, memoryview]:
-        """The keys' hashes, ascending, and the row of each. A view gives one integer faster than NumPy."""
-        parts = [np.fromiter(map(hash, keys), np.int64, len(keys)) for keys in self._table.slabs("keys")]
-        hashes = np.concatenate(parts)
-        order = np.argsort(hashes)
-        return hashes[order].data, self._table.snapshot.columns.rows[order].data
 
     def _near(self, key: str) -> list[str]:
         """A few keys like this one, from among those that share its start, its end or its file's name."""

@@ -16,4 +16,8 @@ async def read_body(request: Request, most: int, what: str) -> bytes:
             body += message["body"]
             if not message["more_body"] and len(body) <= most:
                 return bytes(body)
-    raise Refusal(413, f"{what} is over the limit of {most >> 20} MiB; send a smaller one")
+    raise too_large(what, most)
+
+
+def too_large(what: str, most: int) -> Refusal:
+    return Refusal(413, f"{what} is over the limit of {most >> 20} MiB; send a smaller one")

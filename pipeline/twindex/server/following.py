@@ -8,7 +8,7 @@ import asyncio
 import gc
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from datetime import datetime
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar, cast
@@ -17,7 +17,7 @@ from weakref import WeakSet
 import numpy as np
 
 from twindex.descriptors.preprocessing import trial_image
-from twindex.errors import InputError, StoreError, TwindexError
+from twindex.errors import StoreError, TwindexError
 from twindex.images import Decode
 from twindex.locations import Location
 from twindex.search.index import Index
@@ -32,6 +32,7 @@ from twindex.store.verify import check_sizes
 T = TypeVar("T")
 
 POLL_SECONDS = 1.0
+KEYS_SECONDS = 3.0  # the longest that a change waits for the new keys; then only searches by key do
 RETRY_SECONDS = 4.0  # before a version that could not be opened is tried again
 
 
@@ -121,7 +122,10 @@ class Follower:
         check_sizes(self._files, manifest)
         index = Index(self._files, manifest, self._cache_bytes, previous=previous, decoder=self._decoder)
         self._in_memory.add(index.snapshot)
-        _try_out(index)
+        keys, deadline = _read_keys_in_a_thread(index), monotonic() + KEYS_SECONDS
+        _try_searches(index)
+        if previous is None or wait([keys], deadline - monotonic()).done:
+            keys.result()
         return index
 
 
@@ -130,17 +134,29 @@ def _identity(manifest: Manifest) -> tuple[int, datetime]:
     return manifest.version, manifest.created
 
 
-def _try_out(index: Index) -> None:
+def _try_searches(index: Index) -> None:
     """One search of each kind. That finds what is broken, and loads and compiles all that a request needs."""
-    snapshot = index.snapshot
-    if snapshot.manifest.descriptor:
+    manifest = index.snapshot.manifest
+    if manifest.descriptor:
         index.search(trial_image(320, 256))
     if index.reads_text:
         index.search_text("a photo")
-    with suppress(InputError):  # under cosine, PCA may turn a query into zeros
-        index.search(np.ones(snapshot.manifest.segments[0].array("features").shape[1]))
-        if len(index):
-            index.search_keys(index.table.keys.one(snapshot.columns.rows[0]))
+    index.search(np.ones(manifest.segments[0].array("features").shape[1]))
+
+
+def _read_keys_in_a_thread(index: Index) -> Future[None]:
+    """Read the new segments' keys, which takes longer the more there are. Stopping does not wait for it."""
+    outcome: Future[None] = Future()
+
+    def read() -> None:
+        try:
+            index.lookup.read_all()
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=read, name="keys", daemon=True).start()
+    return outcome
 
 
 class _NotOnTheLoop:

@@ -1,6 +1,7 @@
 """The HTTP API and the page."""
 
 import json
+import re
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -10,7 +11,7 @@ from twindex.reports.pages import render_page
 from twindex.search.index import Index
 from twindex.server import answers, limits, schemas
 from twindex.server.access import HEALTH, PAGE, Access
-from twindex.server.bodies import read_body
+from twindex.server.bodies import read_body, too_large
 from twindex.server.dispatch import Dispatcher
 from twindex.server.following import Follower
 from twindex.server.limits import Quota, Refusal
@@ -21,6 +22,7 @@ from twindex.version import VERSION
 
 _QUICK_K = 100  # a search for more is not tried on the event loop
 _JSON = "application/json"
+_JSON_OBJECT = re.compile(rb"\s*\{")
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _PAGE_MAY_LOAD = "img-src data: blob:; connect-src 'self'"
 _PAGE_HEADERS = {"cross-origin-opener-policy": "same-origin", "cache-control": "no-cache"}
@@ -58,7 +60,7 @@ def create_app(
         plain = _check_size(len(asked.key) + len(asked.text), asked) and not asked.text
 
         def is_quick(index: Index) -> bool:
-            return plain and asked.key[0] in index.lookup  # suggestions for an unknown key take long
+            return plain and index.lookup.has_read(asked.key[0])  # suggestions for an unknown key take long
 
         return json_response(
             await searches.run(lambda index: answers.by_key_and_text(index, asked), is_quick)
@@ -70,17 +72,22 @@ def create_app(
         openapi_extra=described(schemas.Options) | {"requestBody": _SEARCH_BODY},
     )
     async def search_by_picture_or_vectors(request: Request) -> Response:
-        """The items nearest to each of some vectors, as JSON. A body of any other type is an image file."""
+        """The items nearest to the image file that is the body, or to each of some vectors as JSON."""
         asked = parameters(request, schemas.Options)
-        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != _JSON:
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind == "multipart/form-data":
+            raise InputError("send the picture itself as the body, not a form: curl --data-binary @FILE")
+        if kind == _JSON:
+            body = await read_body(request, limits.MAX_JSON_BYTES, "the JSON")
+        else:
             with uploads:
-                picture = await read_body(request, limits.MAX_UPLOAD_BYTES, "the picture")
-                if picture.startswith(b'{"'):
-                    raise InputError(f"the body is no picture; for vectors, send `Content-Type: {_JSON}`")
-                return json_response(
-                    await searches.run(lambda index: answers.by_content(index, picture, asked))
-                )
-        vectors = schemas.vectors(await read_body(request, limits.MAX_JSON_BYTES, "the JSON"))
+                body = await read_body(request, limits.MAX_UPLOAD_BYTES, "the picture")
+                if not _JSON_OBJECT.match(body):  # which `curl -d` sends as a form's type
+                    found = await searches.run(lambda index: answers.by_content(index, body, asked))
+                    return json_response(found)
+            if len(body) > limits.MAX_JSON_BYTES:
+                raise too_large("the JSON", limits.MAX_JSON_BYTES)
+        vectors = schemas.vectors(body)
         plain = _check_size(len(vectors), asked)
         found = await searches.run(lambda index: answers.by_content(index, vectors, asked), lambda _: plain)
         return json_response(found)
