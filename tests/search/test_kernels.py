@@ -16,10 +16,10 @@ import twindex
 from tests.support import clustered, recall_of, saved
 from twindex.search.calibration import lower_bound, measure
 from twindex.search.ground_truth import DEPTH, CalibrationQueries, family_size
-from twindex.search.kernels.codes import TOP_LEVEL
+from twindex.search.kernels.codes import MEAN_LEVEL, TOP_LEVEL
 from twindex.search.kernels.nearest import read_vector
-from twindex.search.kernels.product import apply_layer, layer_of
-from twindex.search.kernels.scan import CODE_ERROR, MEAN_LEVEL, UPPER_MARGIN
+from twindex.search.kernels.product import LEVELS, apply_layer, layer_of
+from twindex.search.kernels.scan import CODE_ERROR, UPPER_MARGIN
 from twindex.search.kernels.select import smallest
 from twindex.search.kernels.simd import NEVER
 from twindex.search.kernels.state import StoppingRule
@@ -81,7 +81,10 @@ def test_a_layer_matches_numpy_and_gives_a_row_the_same_sums_in_any_batch(rows, 
     inputs, weights, bias = (rng.normal(size=shape) for shape in ((rows, depth), (depth, columns), columns))
     layer = layer_of(weights, bias)
     out = apply_layer(layer, inputs)
-    np.testing.assert_allclose(out[:, :columns], inputs @ weights + bias, atol=2e-3)
+    # Each value, on either side, is off by at most half a step.
+    steps = np.linalg.norm(inputs, axis=1)[:, None] / LEVELS, np.linalg.norm(weights, axis=0) / LEVELS
+    most = (steps[0] * np.abs(weights).sum(axis=0) + np.abs(inputs).sum(axis=1)[:, None] * steps[1]) / 2
+    assert (np.abs(out[:, :columns] - (inputs @ weights + bias)) <= most + 1e-6).all()
     np.testing.assert_array_equal(out, np.vstack([apply_layer(layer, row[None]) for row in inputs]))
 
 
@@ -116,16 +119,19 @@ def plain_search(table, entries, query, k, rule):
     point, lowers, uppers, rows = table.projection.project(query[None]), [], [], []
     squares = np.square(point - table.network.centroids).sum(axis=1)
     order = np.argsort(-table.network.scores(point)[0])
+    end, shown = 6, -np.inf
     for list_id in order:
         listed = entries[entries[:, LIST] == list_id]
         lower, upper = plain_bounds(table, point[0], listed, rule.margin)
         lowers, uppers, rows = [*lowers, lower], [*uppers, upper], [*rows, listed[:, ROW]]
-        if len(uppers) >= 4:
+        if len(uppers) == end:
             kth = np.sort(np.concatenate(uppers))[rule.watched - 1]
-            bonus = 0.15 * min(squares[list_id] / squares[order[0]] - 1, 1) + 0.03 * np.log(len(uppers))
+            bonus = 0.25 * min(squares[list_id] / squares[order[0]] - 1, 1) + 0.03 * np.log(len(uppers))
             bonus -= 0.25 * max(0, 1 - np.square(point).sum() / (0.6 * kth))
-            if plain_clearance(np.array([each.min() for each in uppers]), kth) + bonus >= rule.clearance:
+            shown = max(shown, plain_clearance(np.array([each.min() for each in uppers]), kth) + bonus)
+            if shown >= rule.clearance:
                 break
+            end += end if shown < 0.2 else max(4, int(0.4 * end))
     found = {}
     for lower, row in sorted(zip(np.concatenate(lowers), np.concatenate(rows), strict=True)):
         if len(found) < k + 4 or lower <= sorted(found.values())[k - 1]:
@@ -147,7 +153,7 @@ def test_the_fused_kernel_matches_the_plain_steps(index):
 def test_recall_from_a_trace_is_nearly_that_of_a_real_search(index):
     own, snapshot = np.arange(200), index.snapshot
     true = index.search(ITEMS[own], 101, exact=True)
-    parameters = SearchParameters(k=100, probes=0, clearance=-0.5, margin=3)
+    parameters = SearchParameters(k=100, probes=0, clearance=-0.5, margin=2)
     sample = CalibrationQueries(
         ITEMS[own], own[:, None], true.rows[:, 1:], np.zeros(200), true.distances[:, -1]
     )

@@ -147,9 +147,10 @@ def test_a_dropped_index_frees_its_caches_at_once(drifted):
     try:
         index.search(query, label="1")
         searcher = index.rankings.searcher
-        held = searcher.vectors.view.pool, searcher.lists.pages.view.pool, index._labelled("1").allowed
+        allowed = index._filters.matching("1", None).allowed
+        held = searcher.vectors.view.pool, searcher.lists.pages.view.pool, allowed
         references = [weakref.ref(each) for each in held]
-        del index, searcher, held
+        del index, searcher, held, allowed
         assert [reference() is None for reference in references] == [True] * 3
     finally:
         gc.enable()

@@ -87,6 +87,27 @@ def times_plus(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
 
 
+def join(builder: Any, parts: Sequence[Any]) -> Any:
+    """One vector of the lanes of several of the same type, whose number is a power of two."""
+    while len(parts) > 1:
+        lanes = ir.VectorType(INT, 2 * parts[0].type.count)(list(range(2 * parts[0].type.count)))
+        parts = [builder.shuffle_vector(a, b, lanes) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def paired_products(context: Any, builder: Any, a: Any, b: Any) -> Any:
+    """From two vectors of 32 or more int16, half as many int32: a[0] * b[0] + a[1] * b[1], and so on."""
+    count = a.type.count
+    if has_feature(context, "avx2"):
+        wide = has_feature(context, "avx512bw")
+        name, step = ("llvm.x86.avx512.pmaddw.d.512", 32) if wide else ("llvm.x86.avx2.pmadd.wd", 16)
+        spans, kind = [range(at, at + step) for at in range(0, count, step)], ir.VectorType(INT, step // 2)
+        parts = [call(builder, name, kind, [pick(builder, each, span) for each in (a, b)]) for span in spans]
+        return join(builder, parts)
+    products = builder.mul(*(builder.sext(each, ir.VectorType(INT, count)) for each in (a, b)))
+    return builder.add(*(pick(builder, products, range(first, count, 2)) for first in range(2)))
+
+
 def call(builder: Any, name: str, result: Any, arguments: Sequence[Any]) -> Any:
     """Call one of LLVM's built-in functions, such as `llvm.ctpop.v4i64`. `result` is the IR type it gives."""
     kind = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -1,17 +1,17 @@
 """The default search: run the kernel, and load the pages that its queries stall for."""
 
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from twindex.numerics import Array, compiled_for
 from twindex.numerics.aligned import aligned_copy
-from twindex.numerics.scaling import unit_rows
 from twindex.search.kernels.bytewise import copy_bytes, copy_rows
 from twindex.search.kernels.ivf import DONE, REFUSED, search
-from twindex.search.kernels.nearest import INNER_PRODUCT, L2, Space
-from twindex.search.kernels.product import Layer, apply_layer, layer_of
+from twindex.search.kernels.nearest import INNER_PRODUCT, Space
+from twindex.search.kernels.product import layer_of
 from twindex.search.kernels.state import (
     IDLE,
     LONGEST_WAVE,
@@ -34,11 +34,11 @@ NO_TRACE = Trace(
     np.empty((0, 0), np.int64), np.empty((0, 0), bool), np.empty((0, 2)), np.empty((0, 0, 2), "f4")
 )
 
-_TILE_VALUES = 1 << 19  # of the queries in one call of the kernel
-_STATE_BYTES, _MOST_SLOTS = 32 << 20, 256  # of stalled queries, whose pages are read together
+_TILE_VALUES = 1 << 20  # of the queries in one call of the kernel
+_STATE_BYTES = 64 << 20  # of the queries that are under way together, and share their reading
+_MOST_SLOTS, _MOST_EVICTING_SLOTS = 2048, 256  # with a small cache, most queries wait while a few go on
 _USUAL_WATCHED = 128  # a single query's workspace is at least this large, so that it serves most k
 _VECTORS_AHEAD = 64  # that a stalled query reads, to spare it further stalls
-_FEWEST_SORTED, _LANDMARKS = 64, 64
 _OPTIMISM = 3.0  # standard deviations, of a random direction's cosine
 
 
@@ -77,6 +77,7 @@ class IvfSearcher:
         self.arrays = _ivf_arrays(snapshot, self.lists)
         self._evicts = self.lists.pages.evicts or self.vectors.evicts
         self._idle = [space := self._workspace(1, _USUAL_WATCHED)]
+        self._idle_for_batches: list[_Workspace] = []
         self._kernel = compiled_for(
             search, self.arrays, self.lists.pages.view, self.vectors.view, NO_MASK, StoppingRule(0, 0.0, 0.0,
             0, 0), NO_TRACE, space.states, space.scratch, space.query, 0, space.work, space.query, space.work,
@@ -111,15 +112,18 @@ class IvfSearcher:
     def search(self, vectors: Array, k: int, rule: StoppingRule, mask: RowMask = NO_MASK) -> Found:
         """Search for (q, d) vectors, which must be finite and, under cosine, not zero."""
         found = _empty_found(len(vectors), k)
-        space, step = self._workspace(len(vectors), rule.watched), max(1, _TILE_VALUES // vectors.shape[1])
-        order = self._by_neighbourhood(vectors) if len(vectors) >= _FEWEST_SORTED else np.arange(len(vectors))
+        tiles = -(-vectors.size // _TILE_VALUES)
+        step = max(1, -(-len(vectors) // max(tiles, 1)))
+        space = self._batch_workspace(step, rule.watched)
         for start in range(0, len(vectors), step):
-            own = order[start : start + step]
-            queries, tile = np.ascontiguousarray(vectors[own], np.float64), _empty_found(len(own), k)
+            own = slice(start, start + step)
+            queries, tile = (
+                np.array(vectors[own], np.float64, order="C"),
+                Found(*(each[own] for each in found)),
+            )
             if self._run(space, queries, 0, rule, mask, NO_TRACE, tile) == REFUSED:
                 raise ValueError("a query has no distance to any item")
-            for whole, part in zip(found, tile, strict=True):
-                whole[own] = part
+        self._idle_for_batches.append(space)
         return found
 
     def trace(self, vectors: Array, rule: StoppingRule, trace: Trace) -> Array:
@@ -127,26 +131,6 @@ class IvfSearcher:
         found, space = _empty_found(len(vectors), 1), self._workspace(len(vectors), rule.watched)
         self._run(space, np.array(vectors, np.float64, order="C"), 0, rule, NO_MASK, trace, found)
         return found.work
-
-    def _by_neighbourhood(self, vectors: Array) -> Array:
-        """An order of (q, d) vectors in which each finds many of its lists in the CPU's cache.
-
-        It goes by the nearest of a few centroids, whose numbers k-means gave out region by region. The order
-        changes no result, so it may be rough, and values may overflow.
-        """
-        parts = np.split(vectors, range(1024, len(vectors), 1024))
-        with np.errstate(all="ignore"):
-            nearest = [apply_layer(self._landmarks, part).argmin(axis=1) for part in parts]
-        return np.argsort(np.concatenate(nearest), kind="stable")
-
-    @cached_property
-    def _landmarks(self) -> Layer:
-        table, space = self.snapshot.models.table, self.snapshot.space
-        some = table.network.centroids[:: -(-self.lists.count // _LANDMARKS)]
-        offsets = some if table.projection.axes is None else some @ table.projection.axes.T
-        if space.metric == L2:
-            return layer_of(-offsets.T, offsets @ space.centre + space.scale * np.vecdot(some, some) / 2)
-        return layer_of(-unit_rows(offsets + space.centre / space.scale).T)
 
     def _run(
         self,
@@ -177,7 +161,7 @@ class IvfSearcher:
         """The pages of the list that a query has stalled at, and of those that are likely to follow."""
         now = states.progress[slot, 0]
         turn, end = (
-            (now["probed"], now["ordered"]) if now["stage"] == PROBING else (now["rescanned"], now["probed"])
+            (now["probed"], now["ordered"]) if now["stage"] == PROBING else (now["rescanned"], now["end"])
         )
         return self.lists.pages_of(states.order[slot, turn : min(end, turn + LONGEST_WAVE)])
 
@@ -190,14 +174,27 @@ class IvfSearcher:
         pages: Array = states.rows[slot, best] >> self.vectors.view.shift
         return pages
 
+    def _batch_workspace(self, queries: int, watched: int) -> _Workspace:
+        """One that an earlier batch left, if it is large enough: new memory is slow to touch."""
+        with suppress(IndexError):
+            space = self._idle_for_batches.pop()
+            if space.watched == watched and len(space.states.progress) >= self._slots(queries, watched):
+                return space
+        return self._workspace(queries, watched)
+
+    def _slots(self, queries: int, watched: int) -> int:
+        fitting = _STATE_BYTES // sum(each.nbytes for each in states_for(self.arrays, watched, 1))
+        return max(1, min(queries, fitting, _MOST_EVICTING_SLOTS if self._evicts else _MOST_SLOTS))
+
     def _workspace(self, queries: int, watched: int) -> _Workspace:
-        arrays, longest = self.arrays, self.lists.longest
-        states = states_for(arrays, longest, watched, 1)
-        if queries > 1:
-            slots = min(queries, _MOST_SLOTS, _STATE_BYTES // sum(each.nbytes for each in states))
-            states = states_for(arrays, longest, watched, max(1, slots))
-        query, work = np.empty((1, self.snapshot.width)), np.empty((1, 3), np.int64)
-        return _Workspace(states, scratch_for(arrays, longest, watched), query, work, watched)
+        slots = self._slots(queries, watched)
+        return _Workspace(
+            states=states_for(self.arrays, watched, slots),
+            scratch=scratch_for(self.arrays, self.lists.longest, watched, slots),
+            query=np.empty((1, self.snapshot.width)),
+            work=np.empty((1, 3), np.int64),
+            watched=watched,
+        )
 
 
 def _copy_vectors(space: Space, _segment: int, vectors: Array, copies: Array) -> None:

@@ -24,13 +24,13 @@ WIDEST_MARGIN = 6.0
 _FEWEST_ITEMS, _ITEMS_PER_RESULT = 1000, 8
 _FEWEST_WATCHED = 10  # the nearest few may have come early by chance
 _FLOOR_KS = (1, 10, 100, 1000)
-_LEAST_CLEARANCES = (0.33, 0.31, 0.28, 0.25)  # for those k, at the default recall
+_LEAST_CLEARANCES = (0.335, 0.31, 0.28, 0.25)  # for those k, at the default recall
 _LEAST_MARGINS = (1.9, 1.5, 1.5, 1.5)
 _DEFAULT_MISSES = 0.05
 _CLEARANCE_STEP, _MARGIN_STEP = 0.09, 0.3  # about what it takes to halve the misses
 _UNCALIBRATED_MARGIN = 2.5
 # A filter can put all the results far from the query, and no calibration has seen that.
-_FILTERED_CLEARANCE, _FILTERED_MARGIN = 0.06, 0.3
+_FILTERED_CLEARANCE, _FILTERED_MARGIN = 0.08, 0.3
 _SAMPLE_SHARE = 0.25  # of a mean list
 
 
@@ -87,4 +87,5 @@ def stopping_rule(snapshot: Snapshot, parameters: SearchParameters, share: float
         margin=float(margin),
         probes=probes,
         sample_entries=max(1, round(_SAMPLE_SHARE * entries)),
+        usual_probes=parameters.probes,
     )

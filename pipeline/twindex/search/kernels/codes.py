@@ -9,6 +9,8 @@ the two residuals is about 2 * agreement / T - 1.
 In memory, a block's codes are laid out by `interleave_codes`.
 """
 
+import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from numba.core import cgutils
 from twindex.numerics import Array
 from twindex.numerics.llvm import (
     BYTE,
+    FLOAT,
     INT,
     LONG,
     SHORT,
@@ -28,18 +31,23 @@ from twindex.numerics.llvm import (
     each,
     fold,
     has_feature,
+    join,
     load,
     operation,
+    paired_products,
     pick,
     splat,
     store,
     times_plus,
 )
-from twindex.search.kernels.simd import FLOATS, INTS, NEVER, flip_negatives, prefetch_line
+from twindex.search.kernels.simd import FLOATS, INTS, flip_negatives, prefetch_line
 from twindex.surrogate.lists import CODE_WORDS, FIELDS, LANES, LOCAL_BITS, RADIUS
 
 TOP_LEVEL = 7
 """The largest size of a level. Eight lookups, of four levels each, then add up within a byte."""
+
+MEAN_LEVEL = 2.3
+"""The mean size of a query's levels, which leaves 1% of them beyond TOP_LEVEL."""
 
 CODE_BYTES = LOCAL_BITS // 8 * LANES  # of a block
 TABLE_BYTES = 2 * CODE_BYTES  # the tables for the low halves of the bytes, then those for the high halves
@@ -47,6 +55,7 @@ TABLE_BYTES = 2 * CODE_BYTES  # the tables for the low halves of the bytes, then
 # A scan's note of a block: where it is in the pool, a bit for each allowed lane, and its segment's first row.
 PLACE, ALLOWED, FIRST_ROW = range(BLOCK_FIELDS := 3)
 
+_ROUNDER = 1.5 * 2**23  # added to a small float32, it leaves the nearest integer in the low bits
 FLAGS = ir.VectorType(ir.IntType(1), LANES)
 
 
@@ -78,6 +87,44 @@ def _look_up(context: Any, builder: Any, tables: Any, nibbles: Any) -> Any:
 
 
 @operation
+def round_residual(_typing: Any, rotated: Any, thresholds: Any, weight: Any, levels: Any) -> Any:
+    """Round `rotated - weight * thresholds` to LOCAL_BITS int8 `levels`. Returns the sum of their sizes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        rotated, thresholds, levels = (
+            data_of(context, builder, signature, arguments, at) for at in (0, 1, 3)
+        )
+        weight, run = splat(builder, FLOATS, builder.fneg(arguments[2])), 4 * LANES
+        residuals = [
+            times_plus(
+                builder, weight, load(builder, thresholds, FLOATS, at), load(builder, rotated, FLOATS, at)
+            )
+            for at in range(0, LOCAL_BITS, LANES)
+        ]
+        sizes = join(builder, [call(builder, f"llvm.fabs.v{LANES}f32", FLOATS, [some]) for some in residuals])
+        size = builder.fadd(
+            builder.extract_element(fold(builder, sizes, builder.fadd, 1), INT(0)), FLOAT(1e-30)
+        )
+        factor = splat(builder, FLOATS, builder.fdiv(FLOAT(MEAN_LEVEL * LOCAL_BITS), size))
+        shorts, kind = ir.VectorType(SHORT, run), ir.VectorType(BYTE, run)
+        total = kind(None)
+        for at in range(0, LOCAL_BITS, run):
+            own = residuals[at // LANES : (at + run) // LANES]
+            scaled = [times_plus(builder, some, factor, each(FLOATS, _ROUNDER)) for some in own]
+            whole = builder.trunc(join(builder, [builder.bitcast(some, INTS) for some in scaled]), shorts)
+            for name, end in (("smin", TOP_LEVEL), ("smax", -TOP_LEVEL)):
+                whole = call(builder, f"llvm.{name}.v{run}i16", shorts, [whole, each(shorts, end)])
+            some = builder.trunc(whole, kind)
+            store(builder, some, builder.gep(levels, [LONG(at)]))
+            total = builder.add(total, call(builder, f"llvm.abs.v{run}i8", kind, [some, ir.IntType(1)(0)]))
+        return call(
+            builder, f"llvm.vector.reduce.add.v{run}i32", INT, [builder.zext(total, ir.VectorType(INT, run))]
+        )
+
+    return types.int32(rotated, thresholds, types.float32, levels), generate
+
+
+@operation
 def fill_tables(_typing: Any, levels: Any, tables: Any) -> Any:
     """Fill the TABLE_BYTES of `tables` from the LOCAL_BITS int8 `levels`."""
 
@@ -92,32 +139,65 @@ def fill_tables(_typing: Any, levels: Any, tables: Any) -> Any:
             if_set = ir.VectorType(ir.IntType(1), width)([lane // 8 % 2 for lane in lanes])
             signed = builder.select(if_set, twice, builder.sub(kind(None), twice))
             gains = call(builder, f"llvm.smax.v{width}i8", kind, [signed, kind(None)])
+            # Then the four sums that each of its four pairs of bits can give.
+            pairs = builder.add(
+                *(
+                    pick(
+                        builder,
+                        gains,
+                        (lane // 16 * 16 + 8 * (lane >> bit & 1) + lane // 4 % 4 * 2 + bit for lane in lanes),
+                    )
+                    for bit in range(2)
+                )
+            )
             for half in range(2):
-                table = kind(None)
-                for bit in range(4):
-                    sources = (lane // 16 * 16 + 8 * (lane >> bit & 1) + 4 * half + bit for lane in lanes)
-                    table = builder.add(table, pick(builder, gains, sources))
+                table = builder.add(
+                    *(
+                        pick(
+                            builder,
+                            pairs,
+                            (
+                                lane // 16 * 16 + 8 * half + 4 * pair + (lane >> 2 * pair & 3)
+                                for lane in lanes
+                            ),
+                        )
+                        for pair in range(2)
+                    )
+                )
                 store(builder, table, builder.gep(target, [LONG(half * CODE_BYTES + start)]))
 
     return types.void(levels, tables), generate
 
 
 @operation
-def read_blocks(_typing: Any, pool: Any, blocks: Any, upcoming: Any, tables: Any, out: Any) -> Any:
-    """Write the agreements of some blocks of `pool` to `out[0]`, and their radii to `out[1]`, as float32.
+def scan_blocks(
+    _typing: Any, pool: Any, blocks: Any, upcoming: Any, tables: Any, terms: Any, lowers: Any, uppers: Any
+) -> Any:
+    """Write two float32 bounds on the scaled distance of each entry in some blocks of `pool`.
 
-    Both `blocks` and `upcoming`, which are prefetched, are (n, BLOCK_FIELDS). A lane that is not allowed gets
-    an infinite radius, as a vacant one has. Returns how many lanes have a finite one.
+    Both `blocks` and `upcoming`, which are prefetched, are (n, BLOCK_FIELDS). `terms` are the seven float32
+    (slope, low, high, square, cross, below, above). For an entry of radius r:
+
+        cos = slope * agreement - 1
+        error = r * (1 - cos^2 / 2)
+        lower = low + square * r^2 - cross * r * cos - below * error
+        upper = high + square * r^2 - cross * r * cos + above * error
+
+    `square` must be positive. Both bounds are then infinite in a lane that is vacant or not allowed. Returns
+    the number of the other lanes, and the keys of the least in `lowers` and in `uppers`.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pool, blocks, upcoming, tables, out = (
-            array_of(context, builder, signature, arguments, at) for at in range(5)
+        pool, blocks, upcoming, tables, lowers, uppers = (
+            array_of(context, builder, signature, arguments, at) for at in (0, 1, 2, 3, 5, 6)
         )
         count, ahead = (builder.extract_value(array.shape, 0) for array in (blocks, upcoming))
         width, bits = _shuffle_bytes(context), ir.IntType(LANES)
-        kind = ir.VectorType(BYTE, width)
+        kind, never = ir.VectorType(BYTE, width), each(FLOATS, math.inf)
         loaded = {start: load(builder, tables.data, kind, start) for start in range(0, TABLE_BYTES, width)}
+        terms = [splat(builder, FLOATS, term) for term in cgutils.unpack_tuple(builder, arguments[4])]
+        entries, done, credit = (cgutils.alloca_once_value(builder, LONG(0)) for _ in range(3))
+        leasts = [cgutils.alloca_once_value(builder, never) for _ in range(2)]
 
         def field(array: Any, index: Any, name: int) -> Any:
             return load(
@@ -127,87 +207,77 @@ def read_blocks(_typing: Any, pool: Any, blocks: Any, upcoming: Any, tables: Any
         def address(array: Any, index: Any) -> Any:
             return builder.gep(pool.data, [builder.mul(field(array, index, PLACE), LONG(FIELDS * LANES))])
 
-        entries = cgutils.alloca_once_value(builder, LONG(0))
-        with cgutils.for_range(builder, call(builder, "llvm.smax.i64", LONG, [count, ahead])) as loop:
-            with builder.if_then(builder.icmp_signed("<", loop.index, ahead)):
-                later = address(upcoming, loop.index)
-                for line in range(FIELDS):
-                    prefetch_line(builder, builder.gep(later, [LONG(line * LANES)]))
-            with builder.if_then(builder.icmp_signed("<", loop.index, count)):
-                block = address(blocks, loop.index)
-                target = builder.gep(out.data, [builder.mul(loop.index, LONG(LANES))])
-                store(builder, builder.sitofp(_agreements(context, builder, block, loaded), FLOATS), target)
-                allowed = builder.bitcast(builder.trunc(field(blocks, loop.index, ALLOWED), bits), FLAGS)
-                radii = builder.select(allowed, load(builder, block, INTS, RADIUS * LANES), each(INTS, NEVER))
-                store(builder, radii, builder.gep(target, [builder.extract_value(out.shape, 1)]))
-                filled = builder.bitcast(builder.icmp_signed("<", radii, each(INTS, NEVER)), bits)
-                builder.store(
-                    builder.add(builder.load(entries), builder.zext(builder.ctpop(filled), LONG)), entries
-                )
-        return builder.load(entries)
+        def add_to(variable: Any, value: Any) -> None:
+            builder.store(builder.add(builder.load(variable), value), variable)
 
-    return types.int64(pool, blocks, upcoming, tables, out), generate
+        def smaller(a: Any, b: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+        def prefetch_block(index: Any) -> None:
+            later = address(upcoming, index)
+            for line in range(FIELDS):
+                prefetch_line(builder, builder.gep(later, [LONG(line * LANES)]))
+
+        with cgutils.for_range(builder, count) as loop:
+            # The prefetches are spread over the scan, since a burst of them would hold it up.
+            add_to(credit, ahead)
+            with builder.if_then(builder.icmp_signed(">", builder.load(credit), LONG(0))):
+                prefetch_block(builder.load(done))
+                add_to(done, LONG(1))
+                add_to(credit, builder.neg(count))
+            block = address(blocks, loop.index)
+            agreements = builder.sitofp(_agreements(context, builder, block, loaded), FLOATS)
+            allowed = builder.bitcast(builder.trunc(field(blocks, loop.index, ALLOWED), bits), FLAGS)
+            radii = builder.select(allowed, load(builder, block, FLOATS, RADIUS * LANES), never)
+            filled = builder.bitcast(builder.fcmp_ordered("<", radii, never), bits)
+            add_to(entries, builder.zext(builder.ctpop(filled), LONG))
+            bounds = _bounds(builder, agreements, radii, terms)
+            for bound, target, least in zip(bounds, (lowers, uppers), leasts, strict=True):
+                store(builder, bound, builder.gep(target.data, [builder.mul(loop.index, LONG(LANES))]))
+                builder.store(smaller(builder.load(least), bound), least)
+        with cgutils.for_range(builder, ahead, builder.load(done)) as loop:
+            prefetch_block(loop.index)
+        ends = [
+            builder.extract_element(fold(builder, builder.load(each), smaller, 1), INT(0)) for each in leasts
+        ]
+        keys = [flip_negatives(builder, builder.bitcast(end, INT)) for end in ends]
+        return context.make_tuple(builder, signature.return_type, [builder.load(entries), *keys])
+
+    result = types.Tuple((types.int64, types.int32, types.int32))
+    return result(pool, blocks, upcoming, tables, types.UniTuple(types.float32, 7), lowers, uppers), generate
 
 
 def _agreements(context: Any, builder: Any, block: Any, tables: dict[int, Any]) -> Any:
     """The INTS of the block at that address. `tables` has the vectors of the tables, by their first byte."""
     width = _shuffle_bytes(context)
-    kind, wide = ir.VectorType(BYTE, width), ir.VectorType(SHORT, width)
-    total = wide(None)
+    kind, wide, parts = ir.VectorType(BYTE, width), ir.VectorType(SHORT, width), []
     for first in range(0, CODE_BYTES, 4 * width):
-        part = kind(None)
+        found = []
         for start in range(first, first + 4 * width, width):
             codes = load(builder, block, kind, start // 4)
             low, high = builder.and_(codes, each(kind, 15)), builder.lshr(codes, each(kind, 4))
             for table, nibbles in ((tables[start], low), (tables[CODE_BYTES + start], high)):
-                part = builder.add(part, _look_up(context, builder, table, nibbles))
-        total = builder.add(total, builder.zext(part, wide))
-    return builder.zext(fold(builder, total, builder.add, LANES), INTS)
+                found.append(_look_up(context, builder, table, nibbles))
+        parts.append(reduce(builder.add, found))
+    if width < 4 * LANES:
+        total = reduce(builder.add, (builder.zext(part, wide) for part in parts))
+        return builder.zext(fold(builder, total, builder.add, LANES), INTS)
+    # Each entry's four bytes are put side by side, where two instructions add them up.
+    across, half = [lane % 4 * LANES + lane // 4 for lane in range(width)], ir.VectorType(SHORT, width // 2)
+    pairs = (
+        call(builder, "llvm.x86.avx512.pmaddubs.w.512", half, [pick(builder, part, across), each(kind, 1)])
+        for part in parts
+    )
+    return paired_products(context, builder, reduce(builder.add, pairs), each(half, 1))
 
 
-@operation
-def bound_distances(
-    _typing: Any, agreements: Any, radii: Any, blocks: Any, terms: Any, lowers: Any, uppers: Any
-) -> Any:
-    """From what `read_blocks` wrote for so many `blocks`, the keys of two bounds on each scaled distance.
-
-    `terms` are the seven float32 (slope, low, high, square, cross, below, above). For an entry of radius r:
-
-        cos = slope * agreement - 1
-        error = r * (1 - cos^2 / 2)
-        lower = low + square * r^2 - cross * r * cos - below * error
-        upper = high + square * r^2 - cross * r * cos + above * error
-
-    Both are NEVER if r is infinite. Returns the least key in `uppers`.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        agreements, radii, lowers, uppers = (
-            data_of(context, builder, signature, arguments, at) for at in (0, 1, 4, 5)
-        )
-        slope, low, high, square, cross, below, above = (
-            splat(builder, FLOATS, term) for term in cgutils.unpack_tuple(builder, arguments[3])
-        )
-
-        def smaller(a: Any, b: Any) -> Any:
-            return builder.select(builder.icmp_signed("<", a, b), a, b)
-
-        never = each(INTS, NEVER)
-        least = cgutils.alloca_once_value(builder, never)
-        with cgutils.for_range(builder, arguments[2]) as loop:
-            at = [builder.mul(loop.index, LONG(LANES))]
-            agreement, r = (load(builder, builder.gep(array, at), FLOATS) for array in (agreements, radii))
-            filled = builder.icmp_signed("<", builder.bitcast(r, INTS), never)
-            cos = times_plus(builder, slope, agreement, each(FLOATS, -1))
-            factor = times_plus(builder, builder.fneg(cross), cos, builder.fmul(square, r))
-            error = times_plus(builder, builder.fmul(cos, each(FLOATS, -0.5)), cos, each(FLOATS, 1))
-            for base, weight, target in ((low, builder.fneg(below), lowers), (high, above, uppers)):
-                bound = times_plus(builder, r, times_plus(builder, weight, error, factor), base)
-                keys = builder.select(filled, flip_negatives(builder, builder.bitcast(bound, INTS)), never)
-                store(builder, keys, builder.gep(target, at))
-            builder.store(smaller(builder.load(least), keys), least)
-        return builder.extract_element(fold(builder, builder.load(least), smaller, 1), INT(0))
-
-    return types.int32(
-        agreements, radii, types.int64, types.UniTuple(types.float32, 7), lowers, uppers
-    ), generate
+def _bounds(builder: Any, agreements: Any, r: Any, terms: list[Any]) -> list[Any]:
+    """The lower and the upper bounds of `scan_blocks`. All are FLOATS."""
+    slope, low, high, square, cross, below, above = terms
+    cos = times_plus(builder, slope, agreements, each(FLOATS, -1))
+    bounds = []
+    for base, weight in ((low, builder.fneg(below)), (high, above)):
+        rate = times_plus(builder, builder.fmul(weight, each(FLOATS, -0.5)), cos, builder.fneg(cross))
+        factor = times_plus(builder, rate, cos, times_plus(builder, square, r, weight))
+        bounds.append(times_plus(builder, r, factor, base))
+    return bounds

@@ -15,7 +15,6 @@ from twindex.search.kernels.nearest import (
     drain,
     limit_key,
     offer,
-    peak_of,
     read_vector,
     scale_item,
     scale_query,
@@ -23,7 +22,15 @@ from twindex.search.kernels.nearest import (
     usable,
 )
 from twindex.search.kernels.paging import prefetch_row
-from twindex.search.kernels.product import LEVELS, Layer, empty_layer, multiply
+from twindex.search.kernels.product import (
+    LEVELS,
+    Layer,
+    Rounded,
+    empty_layer,
+    multiply,
+    round_values,
+    rounded_for,
+)
 from twindex.search.kernels.select import mark, smallest, unpack
 from twindex.search.kernels.simd import NEVER, key_of
 from twindex.search.kernels.state import GROUP
@@ -52,28 +59,31 @@ class SlabScratch(NamedTuple):
     bounds: Array  # (m,) keys
     chosen: Array  # the indices that `smallest` and `unpack` give
     spare: Array  # their own scratch
+    rounded: Rounded
 
 
 def slab_of(space: Space, rows: Array, vectors: Array) -> Slab:
     """`vectors` is (m, d), C-contiguous and of a type that `read_vector` knows, or the bytes of that."""
     width = len(space.centre)
     slab = Slab(rows, vectors.view(np.uint8), empty_layer(len(rows), width))
-    _fill_layer(space, slab.vectors, np.empty(width), np.empty(width, np.float32), slab.layer)
+    scratch = np.empty(width), np.empty(width, np.float32), np.empty(width + 1, np.int16)
+    _fill_layer(space, slab.vectors, *scratch, slab.layer)
     return slab
 
 
 def scratch_for_slab(slab: Slab) -> SlabScratch:
-    width, length = slab.layer.panels.shape[1], slab.layer.terms.shape[1] + LANES
+    width, length = slab.layer.depth, slab.layer.terms.shape[1] + LANES
     floats = (aligned_empty((GROUP, size), np.float32) for size in (width, length))
+    integers = aligned_empty((3, length), np.int32)
     return SlabScratch(
-        np.empty((GROUP, width + 2)), np.empty(width), *floats, *aligned_empty((3, length), np.int32)
+        np.empty((GROUP, width + 2)), np.empty(width), *floats, *integers, rounded_for(GROUP, width)
     )
 
 
 @helper()
 def _slack(width: int) -> float:
     """The most that rounding can add to a bound, as a share of the two squared lengths."""
-    return 3 * (width + 8) * 2.0**-23 + 0.51 * math.sqrt(width) / LEVELS
+    return 3 * (width + 8) * 2.0**-23 + 1.02 * math.sqrt(width) / LEVELS
 
 
 @helper()
@@ -83,14 +93,16 @@ def _own_term(scaled: Array, metric: int) -> float:
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
-def _fill_layer(space: Space, vectors: Array, vector: Array, scaled: Array, layer: Layer) -> None:
+def _fill_layer(
+    space: Space, vectors: Array, vector: Array, scaled: Array, levels: Array, layer: Layer
+) -> None:
     for row in range(len(vectors)):
         read_vector(vectors, row, vector)
         scale_item(space, vector, scaled)
-        column, factor = layer.panels[row // LANES, :, row % LANES], np.float32(LEVELS) / peak_of(scaled)
-        for at in range(len(scaled)):
-            column[at] = np.int32(np.rint(scaled[at] * factor))
-        layer.terms[0, row], layer.terms[1, row] = -2 / factor, _own_term(scaled, space.metric)
+        column, step = layer.panels[row // LANES, :, row % LANES], round_values(scaled, levels)
+        for pair in range(len(column)):
+            column[pair, 0], column[pair, 1] = levels[2 * pair], levels[2 * pair + 1]
+        layer.terms[0, row], layer.terms[1, row] = -2 * step, _own_term(scaled, space.metric)
 
 
 @kernel(_nrt=False, no_cfunc_wrapper=True)
@@ -120,7 +132,7 @@ def search_slab(
             exact[width], exact[width + 1] = scale_query(
                 space, queries[group + at], exact, scratch.scaled[at]
             )
-        multiply(scratch.scaled, count, slab.layer, scratch.products)
+        multiply(scratch.scaled, count, slab.layer, scratch.rounded, scratch.products)
         for at in range(count):
             heap, heap_rows, exact = distances[group + at], rows[group + at], scratch.exact[at]
             floor = floors[group + at] if len(floors) else -math.inf
@@ -171,8 +183,7 @@ def _measure(
         at = chosen[turn]
         if heap[0] == 0 and metric != INNER_PRODUCT and slab.rows[at] > rows[0]:
             return  # later rows could only tie, and lose; this keeps thousands of copies cheap
-        read_vector(slab.vectors, at, scratch.vector)
-        length, bounds[at] = distance(scratch.vector, query, metric), NEVER
+        length, bounds[at] = distance(slab.vectors, at, query, metric, scratch.vector), NEVER
         if floor <= length <= heap[0]:
             offer(heap, rows, length, slab.rows[at])
             limit = limit_key(heap[0], metric, shift, unit)

@@ -1,8 +1,10 @@
 """The whole IVF search in one kernel: each query probes, scans and re-ranks until it has enough.
 
-Lists and vectors are paged. A query that needs a page which is not in memory stalls: it keeps its slot of the
-states, and the kernel goes on to the next query. Once the caller has loaded what the stalled queries lack, it
-calls again, and they go on where they stopped. Nothing that a query does depends on any other.
+Queries go in **rounds**. Each chooses some more lists, then `sweep` scans all the chosen lists, reading each
+once, and then each query weighs what it found. What a query does depends on no other query.
+
+Lists and vectors are paged. A query that needs a page which is not in memory stalls, and keeps its slot of
+the states. Once the caller has loaded what the stalled queries lack, it calls again, and they go on.
 """
 
 import math
@@ -11,24 +13,26 @@ from twindex.numerics import Array, helper, kernel
 from twindex.numerics.pages import PageView
 from twindex.search.kernels.nearest import NO_ROW, drain, usable
 from twindex.search.kernels.prepare import prepare_group, start
-from twindex.search.kernels.probe import has_probed_enough, order_lists, weigh_list
-from twindex.search.kernels.rerank import drop_beyond, rerank
-from twindex.search.kernels.scan import bound_entries, hold_candidates, lower_cutoff, open_allowed
+from twindex.search.kernels.probe import choose_lists, has_probed_enough, weigh_round
+from twindex.search.kernels.rerank import prefetch_shortlist, rerank
+from twindex.search.kernels.simd import prefetch
 from twindex.search.kernels.state import (
     FINISHING,
     GROUP,
     IDLE,
+    LONGEST_WAVE,
     PROBING,
     RESCANNING,
+    SCANNED,
     IvfArrays,
     QueryState,
     RowMask,
     Scratch,
     StoppingRule,
     Trace,
-    shortlist_room,
+    state_in,
 )
-from twindex.search.kernels.trace import trace_list
+from twindex.search.kernels.sweep import sweep
 
 DONE = -1
 REFUSED = -2
@@ -57,112 +61,119 @@ def search(
     complete, nearest first, and (q, 3) `work` has each query's lists probed, entries scanned and candidates
     re-ranked.
     """
-    slots, resumed, free, stalled = len(states.progress), 0, 0, False
+    slots, tracing = min(len(states.progress), len(queries)), len(trace.rows) > 0
     query = group = group_end = first
+    for slot in range(slots):
+        states.progress[slot, 0]["stalled"] = 0
+    finishing, ready = scratch.finishing, 0
     while True:
-        if resumed < slots:
-            slot, resumed = resumed, resumed + 1
-            if states.progress[slot, 0]["stage"] == IDLE:
-                continue
-            state = _slot(states, slot)
-        else:
-            while free < slots and states.progress[free, 0]["stage"] != IDLE:
-                free += 1
-            if free == slots or query == len(queries):
-                return query if stalled else DONE
-            if query == group_end:
-                group, group_end = query, min(query + GROUP, len(queries))
-                if not usable(queries[group:group_end], ivf.space.metric):
-                    return REFUSED
-                prepare_group(ivf, queries[group:group_end], scratch)
-            state = _slot(states, free)
-            start(ivf, scratch, query - group, query, rule.watched, state)
-            for at in range(rows.shape[1]):
-                distances[query, at], rows[query, at] = math.inf, NO_ROW
-            query += 1
+        scanning, stalled, slot, fetched = 0, False, 0, 1
+        while slot < slots:
+            state = state_in(states, slot)
+            now = state.progress[0]
+            if fetched < ready and finishing[fetched - 1] == slot:
+                prefetch_shortlist(state_in(states, finishing[fetched]), queries)
+                fetched += 1
+            if now["stage"] == IDLE and query < len(queries):
+                if query == group_end:
+                    group, group_end = query, min(query + GROUP, len(queries))
+                    if not usable(queries[group:group_end], ivf.space.metric):
+                        return REFUSED
+                    prepare_group(ivf, queries[group:group_end], scratch)
+                start(ivf, scratch, query - group, query, rule.watched, state)
+                for at in range(rows.shape[1]):
+                    distances[query, at], rows[query, at] = math.inf, NO_ROW
+                query += 1
+            if now["stage"] != IDLE and not now["stalled"]:
+                own = now["query"]
+                if _advance(
+                    ivf, vectors, rule, tracing, state, scratch, queries[own], distances[own], rows[own]
+                ):
+                    drain(distances[own], rows[own])
+                    work[own, 0], work[own, 1], work[own, 2] = now["probed"], now["scanned"], now["measured"]
+                    now["stage"] = IDLE
+                    continue
+                if not now["stalled"]:
+                    scratch.scanning[scanning], scanning = slot, scanning + 1
+            stalled |= now["stalled"] != 0
+            slot += 1
+        if not scanning:
+            return query if stalled else DONE
+        sweep(ivf, lists, mask, rule, trace, states, scratch.scanning[:scanning], scratch)
+        ready = _weigh_rounds(rule, ivf.space.metric, states, scratch.scanning[:scanning], finishing)
 
-        now = state.progress[0]
-        own = now["query"]
-        if _advance(ivf, lists, vectors, mask, rule, trace, state, scratch, distances[own], rows[own]):
-            drain(distances[own], rows[own])
-            work[own, 0], work[own, 1], work[own, 2] = now["probed"], now["scanned"], now["measured"]
-            now["stage"] = IDLE
-        else:
-            stalled = True
+
+@helper(forceinline=True)
+def _weigh_rounds(rule: StoppingRule, metric: int, states: QueryState, slots: Array, finishing: Array) -> int:
+    """Weigh the rounds that were completed in these `slots`.
+
+    Those that have now probed enough go in `finishing`. Returns how many.
+    """
+    count = 0
+    for turn in range(len(slots)):
+        _prefetch_evidence(state_in(states, slots[min(turn + 2, len(slots) - 1)]))
+        state = state_in(states, slots[turn])
+        if state.progress[0]["stage"] == PROBING and state.progress[0]["next_list"] == SCANNED:
+            weigh_round(state, rule, metric)
+            finishing[count] = slots[turn]
+            count += has_probed_enough(state, rule)
+    return count
 
 
-@helper()
+@helper(forceinline=True)
+def _prefetch_evidence(state: QueryState) -> None:
+    """Start loading what `weigh_round` and `choose_lists` will read."""
+    now = state.progress[0]
+    if now["stage"] == PROBING:
+        for at in range(0, now["end"] - now["probed"], 5):
+            prefetch(state.findings, at)
+        for at in range(0, now["samples"] + 16, 16):
+            prefetch(state.minima, at)
+        prefetch(state.best, 0)
+        prefetch(state.order, now["end"])
+
+
+@helper(forceinline=True)
 def _advance(
     ivf: IvfArrays,
-    lists: PageView,
     vectors: PageView,
-    mask: RowMask,
     rule: StoppingRule,
-    trace: Trace,
+    tracing: bool,
     state: QueryState,
     scratch: Scratch,
+    query: Array,
     distances: Array,
     rows: Array,
 ) -> bool:
-    """Take one query to its end, and return True, or to a page that is missing."""
-    now, metric, tracing = state.progress[0], ivf.space.metric, len(trace.rows) > 0
-    list_count, room = len(ivf.centroids), shortlist_room(rule.watched)
-    opened, ahead = -1, 0
+    """Take one query to its end, and return True, or to where it has lists to scan, or stalls."""
+    now, list_count = state.progress[0], len(ivf.centroids)
     while True:
         if now["reranking"]:
-            repeats = ivf.filed > 1 or now["rescanned"] > 0
-            if not rerank(vectors, metric, repeats, state, scratch, distances, rows):
+            repeats = ivf.filed > 1 or now["rescanned"] > 0 or now["stage"] == RESCANNING
+            if not rerank(vectors, ivf.space, repeats, state, scratch, query, distances, rows):
+                now["stalled"] = 1
                 return False
             now["reranking"] = 0
             if now["stage"] == FINISHING:
                 if now["limit"] <= now["cutoff"]:
                     return True
                 # The estimates flattered the best entries, so the cutoff turned away some that could count.
-                now["stage"], now["floor"] = RESCANNING, now["cutoff"]
+                now["stage"], now["floor"], now["end"] = RESCANNING, now["cutoff"], 0
             now["cutoff"] = now["limit"] if now["stage"] == RESCANNING else min(now["cutoff"], now["limit"])
-
-        probing = now["stage"] == PROBING
-        turn = now["probed"] if probing else now["rescanned"]
-        if turn == (list_count if probing else now["probed"]) or (probing and has_probed_enough(state, rule)):
-            if tracing:
-                return True
-            now["stage"], now["reranking"] = FINISHING, 1
-            continue
-        if turn + 1 >= now["ordered"] and now["ordered"] < list_count:
-            order_lists(state, scratch)
-
-        # Each list is opened a turn early, so that its blocks come from memory while this one is scanned.
-        list_id, entries = state.order[turn], 0
-        count = ahead if opened == turn else open_allowed(ivf, lists, mask, list_id, scratch.blocks[turn & 1])
-        if count < 0:
+        if now["next_list"] != SCANNED:
             return False
-        opened, following = turn + 1, state.order[min(turn + 1, list_count - 1)]
-        ahead = open_allowed(ivf, lists, mask, following, scratch.blocks[opened & 1])
-        if count:
-            blocks, upcoming = scratch.blocks[turn & 1, :count], scratch.blocks[opened & 1, : max(ahead, 0)]
-            entries, least, square = bound_entries(
-                ivf, lists.pool, list_id, blocks, upcoming, rule.margin, state, scratch
-            )
-            if tracing:
-                least = trace_list(trace, lists.pool, blocks, metric, rule.margin, state, scratch)
-            if probing:
-                if least < state.best[0]:
-                    lower_cutoff(count, rule.watched, state, scratch)
-                weigh_list(state, rule, metric, entries, least, square)
-            if not tracing:
-                hold_candidates(lists.pool, blocks, state, scratch)
-        if probing:
-            now["probed"], now["scanned"] = turn + 1, now["scanned"] + entries
+
+        if now["stage"] == PROBING:
+            more = now["probed"] < list_count and not has_probed_enough(state, rule)
+            if more:
+                choose_lists(state, rule, list_count, scratch)
+            elif tracing:
+                return True
         else:
-            now["rescanned"] = turn + 1
-        if now["held"] > room:
-            now["reranking"] = drop_beyond(now["cutoff"], state, scratch) > room // 2
-
-
-@helper(forceinline=True)
-def _slot(states: QueryState, at: int) -> QueryState:
-    return QueryState(
-        states.progress[at], states.exact[at], states.scaled[at], states.point[at], states.rotated[at],
-        states.scores[at], states.order[at], states.minima[at], states.best[at], states.lowers[at],
-        states.rows[at],
-    )  # fmt: skip
+            now["rescanned"] = now["end"]
+            now["end"] = min(now["end"] + LONGEST_WAVE, now["probed"])
+            more = now["rescanned"] < now["end"]
+        if more:
+            now["next_list"] = 0
+            return False
+        now["stage"], now["reranking"] = FINISHING, 1

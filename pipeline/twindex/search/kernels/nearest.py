@@ -61,8 +61,17 @@ def copy_values(source: Array, target: Array, count: int) -> None:
 
 
 @helper()
-def distance(vector: Array, query: Array, metric: int) -> float:
-    """The distance between a (d,) float64 vector and a query, which for COSINE has length 1.
+def distance(vectors: Array, row: int, query: Array, metric: int, vector: Array) -> float:
+    """The distance from a row, as `read_vector` takes it, to a (d,) float64 query. `vector` is scratch."""
+    if vectors.shape[1] == 4 * len(query):
+        return _distance(vectors[row].view(np.float32), query, metric)
+    read_vector(vectors, row, vector)
+    return _distance(vector, query, metric)
+
+
+@helper()
+def _distance(vector: Array, query: Array, metric: int) -> float:
+    """Computed in float64. For COSINE, the query has length 1.
 
     1 - cosine is taken as half the squared distance between unit vectors, which stays accurate near 0.
     """

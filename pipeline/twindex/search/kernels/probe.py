@@ -14,22 +14,51 @@ from twindex.search.kernels.simd import NEVER, value_of
 from twindex.search.kernels.state import LONGEST_WAVE, QueryState, Scratch, StoppingRule
 
 _FIRST_WAVE = 16
+_FIRST_ROUND, _SHORTEST_ROUND = 6, 4
+_GROWTH = 0.4  # a round's lists, as a share of those before it
+_FAR_FROM_DONE = 0.2  # a query that has shown less clearance than this doubles its lists
 _FEWEST_SAMPLES = 4
 _SPREADS = 15.0  # standard deviations of the minima that count as a clearance of 1
 _FEW_SAMPLES = 30.0  # widens a standard deviation that is taken from few
 _CONCENTRATION = 0.15  # clearance that is withheld if all the results come from one list
 _MOST_EXCESS = 0.4  # that one sample counts for. A far list says little about those after it
 _ISOLATION = 4.0  # times the k-th: if all the samples lie beyond it, the results are a cluster of their own
-_RECEDING, _SAMPLED = 0.15, 0.03
+_RECEDING, _SAMPLED = 0.25, 0.03
 _CENTRAL = 0.6  # times the k-th: a query within it of the collection's centre is nearer than items come
 _CENTRALITY = 0.25  # clearance that is withheld from a query at the very centre
 
 
 @helper(forceinline=True)
-def order_lists(state: QueryState, scratch: Scratch) -> None:
+def choose_lists(state: QueryState, rule: StoppingRule, list_count: int, scratch: Scratch) -> None:
+    """Set the `end` of the query's next round, and put that many lists in order.
+
+    Long rounds let a batch share more of its reading, but a query can stop only after one. The length must
+    not depend on the clearance that the rule asks for: calibration follows all such rules in one search.
+    """
+    now = state.progress[0]
+    probed = now["probed"]
+    if probed < rule.probes:
+        size = rule.probes - probed
+    elif rule.clearance == -math.inf:
+        size = 1
+    elif not probed:
+        size = _FIRST_ROUND
+    elif now["clearance"] < _FAR_FROM_DONE:
+        size = probed
+    else:
+        size = max(_SHORTEST_ROUND, int(_GROWTH * probed))
+    now["end"] = min(probed + min(size, LONGEST_WAVE), list_count)
+    while now["ordered"] < now["end"]:
+        _order_lists(state, rule, scratch)
+    for place in range(now["end"] - probed):
+        state.findings[place]["entries"] = 0
+
+
+@helper(forceinline=True)
+def _order_lists(state: QueryState, rule: StoppingRule, scratch: Scratch) -> None:
     """Add the next best lists to `state.order`: few at first, since most queries need few."""
     now, scores = state.progress[0], state.scores
-    wave = min(max(_FIRST_WAVE, now["ordered"]), LONGEST_WAVE)
+    wave = min(max(_FIRST_WAVE, rule.usual_probes * 3 // 2, now["ordered"]), LONGEST_WAVE)
     count = smallest(scores, len(scores), wave, scratch.chosen, scratch.spare)
     sort_places(scores, scratch.chosen, count, state.order[now["ordered"] :], scratch.spare)
     for at in range(count):
@@ -38,23 +67,26 @@ def order_lists(state: QueryState, scratch: Scratch) -> None:
 
 
 @helper(forceinline=True)
-def weigh_list(
-    state: QueryState, rule: StoppingRule, metric: int, entries: int, least: int, square: float
-) -> None:
-    """Count a scanned list as evidence. The last three arguments are the results of `bound_entries`."""
-    now = state.progress[0]
-    if not now["scanned"]:
-        now["nearest"] = max(square, 1e-30)
-    now["pending_entries"] += entries
-    now["pending_least"] = min(now["pending_least"], least)
-    if now["pending_entries"] < rule.sample_entries:
-        return
-    state.minima[now["samples"]] = value_of(now["pending_least"])
-    now["samples"] += 1
-    now["pending_entries"], now["pending_least"] = 0, NEVER
-    count = now["samples"]
-    # A long search looks at the evidence less often, which keeps that from growing with the square.
-    if count >= _FEWEST_SAMPLES and state.best[0] < NEVER - 1 and count % (1 + count // 32) == 0:
+def weigh_round(state: QueryState, rule: StoppingRule, metric: int) -> None:
+    """Count the lists of the round that has just been scanned as evidence, best list first."""
+    now, square = state.progress[0], 0.0
+    before = now["samples"]
+    for place in range(now["end"] - now["probed"]):
+        found = state.findings[place]
+        if not found["entries"]:
+            continue
+        square = found["square"]
+        if not now["scanned"]:
+            now["nearest"] = max(square, 1e-30)
+        now["scanned"] += found["entries"]
+        now["pending_entries"] += found["entries"]
+        now["pending_least"] = min(now["pending_least"], found["least"])
+        if now["pending_entries"] >= rule.sample_entries:
+            state.minima[now["samples"]] = value_of(now["pending_least"])
+            now["samples"] += 1
+            now["pending_entries"], now["pending_least"] = 0, NEVER
+    now["probed"], count = now["end"], now["samples"]
+    if count > before and count >= _FEWEST_SAMPLES and state.best[0] < NEVER - 1:
         kth = value_of(state.best[0])
         shown = clearance(state.minima[:count], kth, metric != INNER_PRODUCT)
         # Misses also grow rarer as the centroids fall behind the first, and as the samples add up.

@@ -12,19 +12,11 @@ import numpy as np
 
 from twindex.numerics import Array, helper
 from twindex.numerics.pages import PageView
-from twindex.search.kernels.codes import (
-    ALLOWED,
-    FIRST_ROW,
-    PLACE,
-    TOP_LEVEL,
-    bound_distances,
-    fill_tables,
-    read_blocks,
-)
+from twindex.search.kernels.codes import ALLOWED, FIRST_ROW, PLACE, fill_tables, round_residual
 from twindex.search.kernels.nearest import INNER_PRODUCT, SUM
 from twindex.search.kernels.paging import place_of, prefetch_row
-from twindex.search.kernels.select import mark, smallest, unpack
-from twindex.search.kernels.simd import word_at
+from twindex.search.kernels.select import fill_keys, mark, smallest, unpack
+from twindex.search.kernels.simd import key_of, word_at
 from twindex.search.kernels.state import IvfArrays, QueryState, RowMask, Scratch
 from twindex.surrogate.lists import FIELDS, LANES, LOCAL_BITS, ROW
 
@@ -37,13 +29,12 @@ CODE_ERROR = math.sqrt((math.pi / 2 - 1) / LOCAL_BITS)
 DISCARDED_ERROR = 0.07
 """That of the cosine in the dimensions that the projection drops, which is taken to equal the other."""
 
-MEAN_LEVEL = 2.3
-"""The mean size of a query's levels, which leaves 1% of them beyond TOP_LEVEL."""
-
 BLOCK = FIELDS * LANES
 _ALL_LANES = (1 << LANES) - 1
+_SHORT_HEAP = 32
 _KNOWN = 1 << LANES
-_ROUNDING = 1e-6  # of float32 sums
+_ROUNDING = np.float32(1e-6)  # of float32 sums
+_TINY, _ONE, _TWO = np.float32(1e-30), np.float32(1), np.float32(2)
 
 
 @helper()
@@ -88,9 +79,7 @@ def apply_mask(starts: Array, pool: Array, mask: RowMask, list_id: int, blocks: 
 
 @helper(forceinline=True)
 def open_allowed(ivf: IvfArrays, lists: PageView, mask: RowMask, list_id: int, blocks: Array) -> int:
-    """`open_list`, and then `apply_mask` if there is one. Prefetches what `bound_entries` needs first."""
-    if len(mask.rows) and mask.barren[list_id]:
-        return 0
+    """`open_list`, and then `apply_mask` if there is one. Prefetches what `prepare_scan` needs first."""
     prefetch_row(ivf.thresholds, list_id)
     prefetch_row(ivf.centroids, list_id)
     count = open_list(ivf.starts, ivf.firsts, lists, list_id, blocks)
@@ -100,56 +89,26 @@ def open_allowed(ivf: IvfArrays, lists: PageView, mask: RowMask, list_id: int, b
 
 
 @helper(forceinline=True)
-def bound_entries(
-    ivf: IvfArrays,
-    pool: Array,
-    list_id: int,
-    blocks: Array,
-    upcoming: Array,
-    margin: float,
-    state: QueryState,
-    scratch: Scratch,
-) -> tuple[int, int, float]:
-    """Fill `scratch.lowers` and `scratch.uppers` for the open `blocks`, and prefetch the `upcoming` ones.
-
-    Returns the number of entries, their least upper bound, and the query's squared distance from the
-    centroid.
-    """
+def prepare_scan(
+    ivf: IvfArrays, list_id: int, margin: float, state: QueryState, scratch: Scratch
+) -> tuple[tuple[np.float32, ...], float]:
+    """Fill `scratch.tables`. Returns the terms of `scan_blocks`, and the centroid's squared distance."""
     now, products = state.progress[0], ivf.space.metric == INNER_PRODUCT
     # An inner product is split as u.c + u.(x - c), so there the query itself takes its residual's place.
     weight = np.float32(0.0 if products else 1.0)
-    total = _set_levels(state.rotated, ivf.thresholds[list_id], weight, scratch.levels)
-    fill_tables(scratch.levels, scratch.tables)
     gap, product = _gap_and_product(state.point, ivf.centroids[list_id])
-    square = 1.0 if products else float(gap + now["discarded"])
-    base = -2.0 * float(product) if products else square
-    rounding, cross = now["rounding"] + _ROUNDING * abs(base), 2 * math.sqrt(square)
-    error = cross * math.sqrt(CODE_ERROR**2 + (DISCARDED_ERROR * now["discarded"] / max(square, 1e-30)) ** 2)
+    total = round_residual(state.rotated, ivf.thresholds[list_id], weight, scratch.levels)
+    fill_tables(scratch.levels, scratch.tables)
+    square = max(_ONE if products else gap + now["discarded"], _TINY)
+    base = -_TWO * product if products else square
+    rounding, share = now["rounding"] + _ROUNDING * abs(base), now["discarded"] / square
+    cross = _TWO * np.sqrt(square)
+    error = cross * np.sqrt(np.float32(CODE_ERROR**2) + np.float32(DISCARDED_ERROR**2) * share * share)
     terms = (
-        np.float32(2 / max(total, 1)), np.float32(base - rounding), np.float32(base + rounding), weight,
-        np.float32(cross), np.float32(margin * error), np.float32(UPPER_MARGIN * error),
+        _TWO / np.float32(max(total, 1)), base - rounding, base + rounding, max(weight, _TINY), cross,
+        np.float32(margin) * error, np.float32(UPPER_MARGIN) * error,
     )  # fmt: skip
-    entries = read_blocks(pool, blocks, upcoming, scratch.tables, scratch.entries)
-    agreements, radii = scratch.entries[0], scratch.entries[1]
-    return (
-        entries,
-        bound_distances(agreements, radii, len(blocks), terms, scratch.lowers, scratch.uppers),
-        square,
-    )
-
-
-@helper(fastmath=SUM | {"nnan", "nsz"})
-def _set_levels(rotated: Array, thresholds: Array, weight: np.float32, levels: Array) -> int:
-    """Round `rotated - weight * thresholds` to levels. Returns the sum of their sizes."""
-    size = np.float32(1e-30)
-    for at in range(LOCAL_BITS):
-        size += abs(rotated[at] - weight * thresholds[at])
-    factor, top, total = np.float32(MEAN_LEVEL * LOCAL_BITS) / size, np.float32(TOP_LEVEL), np.float32(0)
-    for at in range(LOCAL_BITS):
-        level = np.rint(min(max((rotated[at] - weight * thresholds[at]) * factor, -top), top))
-        levels[at] = np.int32(level)
-        total += abs(level)
-    return int(total)
+    return terms, square
 
 
 @helper(fastmath=SUM)
@@ -167,14 +126,28 @@ def lower_cutoff(blocks: int, watched: int, state: QueryState, scratch: Scratch)
     """Let the scanned upper bounds into the heap of the `watched` least, whose top is the cutoff."""
     best, uppers = state.best, scratch.uppers
     count = mark(uppers, blocks * LANES, best[0] - 1, scratch.spare)
-    if count > 2 * watched:
-        count = smallest(uppers, blocks * LANES, watched, scratch.chosen, scratch.spare)
+    if count > 2 * watched + _SHORT_HEAP:
+        fill_keys(uppers, scratch.keys, blocks * LANES)
+        count = smallest(scratch.keys, blocks * LANES, watched, scratch.chosen, scratch.spare)
     else:
         unpack(scratch.spare, count, scratch.chosen)
     for at in range(count):
-        if uppers[scratch.chosen[at]] < best[0]:
-            _replace_top(best, watched, uppers[scratch.chosen[at]])
+        key = key_of(uppers[scratch.chosen[at]])
+        if watched <= _SHORT_HEAP:
+            _insert(best, watched, key)
+        elif key < best[0]:
+            _replace_top(best, watched, key)
     state.progress[0]["cutoff"] = min(state.progress[0]["cutoff"], best[0])
+
+
+@helper(forceinline=True)
+def _insert(descending: Array, size: int, key: int) -> None:
+    """Add a key, and drop the largest. A sorted array is a heap too, and needs no branch that mispredicts."""
+    larger = descending[0]
+    for at in range(1, size):
+        smaller = descending[at]
+        descending[at - 1], larger = max(min(larger, key), smaller), smaller
+    descending[size - 1] = min(larger, key)
 
 
 @helper(forceinline=True)
@@ -198,8 +171,9 @@ def hold_candidates(pool: Array, blocks: Array, state: QueryState, scratch: Scra
     held, floor = np.uint64(now["held"]), now["floor"]
     for at in range(count):
         lane = np.uint64(scratch.chosen[at])
-        state.lowers[held], state.rows[held] = scratch.lowers[lane], row_of(pool, blocks, lane)
-        held += np.uint64(scratch.lowers[lane] > floor)
+        key = key_of(scratch.lowers[lane])
+        state.lowers[held], state.rows[held] = key, row_of(pool, blocks, lane)
+        held += np.uint64(key > floor)
     now["held"] = held
 
 

@@ -4,10 +4,17 @@ import numpy as np
 
 from twindex.numerics import Array, helper
 from twindex.numerics.bits import lowest_bit, popcount
-from twindex.search.kernels.simd import NEVER, at_most, keep_least
+from twindex.search.kernels.simd import NEVER, at_most, keep_least, key_of
 from twindex.surrogate.lists import LANES
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)  # unsigned places spare numba's check for negative ones
+
+
+@helper()
+def fill_keys(values: Array, keys: Array, count: int) -> None:
+    """Write the keys of the first `count` float32 `values`."""
+    for at in range(count):
+        keys[at] = key_of(values[at])
 
 
 @helper()

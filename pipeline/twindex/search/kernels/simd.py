@@ -69,11 +69,15 @@ def half_value(_typing: Any, bits: Any) -> Any:
 
 @operation
 def at_most(_typing: Any, values: Any, at: Any, limit: Any) -> Any:
-    """A bit for each of the LANES int32 from `values[at]`: set where it is at most `limit`."""
+    """A bit for each of the LANES keys, or float32, from `values[at]`: set if at most the key `limit`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = load(builder, address_of(context, builder, signature, arguments, 0), INTS)
-        passed = builder.icmp_signed("<=", lanes, splat(builder, INTS, builder.trunc(arguments[2], INT)))
+        address, key = address_of(context, builder, signature, arguments, 0), builder.trunc(arguments[2], INT)
+        if values.dtype == types.float32:
+            value = builder.bitcast(flip_negatives(builder, key), FLOAT)
+            passed = builder.fcmp_ordered("<=", load(builder, address, FLOATS), splat(builder, FLOATS, value))
+        else:
+            passed = builder.icmp_signed("<=", load(builder, address, INTS), splat(builder, INTS, key))
         return builder.zext(builder.bitcast(passed, ir.IntType(LANES)), LONG)
 
     return types.uint64(values, types.int64, types.int64), generate

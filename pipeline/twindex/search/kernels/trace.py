@@ -6,7 +6,7 @@ from twindex.numerics import Array, helper
 from twindex.search.kernels.nearest import INNER_PRODUCT, limit_key
 from twindex.search.kernels.scan import UPPER_MARGIN, row_of
 from twindex.search.kernels.select import mark, unpack
-from twindex.search.kernels.simd import NEVER, value_of
+from twindex.search.kernels.simd import NEVER, key_of, value_of
 from twindex.search.kernels.state import QueryState, Scratch, Trace
 from twindex.surrogate.lists import LANES
 
@@ -33,17 +33,17 @@ def trace_list(
     count = mark(lowers, len(blocks) * LANES, max(kth, now["cutoff"]), scratch.spare)
     unpack(scratch.spare, count, scratch.chosen)
     for lane in scratch.chosen[:count]:
-        row, lower = row_of(pool, blocks, np.uint64(lane)), value_of(lowers[lane])
-        error = max((value_of(uppers[lane]) - lower) / (margin + UPPER_MARGIN), 1e-30)
+        row, lower = row_of(pool, blocks, np.uint64(lane)), lowers[lane]
+        error = max((uppers[lane] - lower) / (margin + UPPER_MARGIN), 1e-30)
         at = _search(watched, row)
         if watched[at] == row and not trace.relatives[query, at]:
             needs, needed = trace.needs[query, at], margin + (lower - value_of(kth)) / error
             needs[0], needs[1] = min(needs[0], now["clearance"]), min(needs[1], needed)
         elif watched[at] == row or lower + (margin - _COPY_MARGIN) * error <= floor:
-            lowers[lane] = uppers[lane] = NEVER
+            lowers[lane] = uppers[lane] = np.inf
     least = np.int32(NEVER)
     for lane in range(len(blocks) * LANES):
-        least = min(least, uppers[lane])
+        least = min(least, key_of(uppers[lane]))
     return int(least)
 
 
