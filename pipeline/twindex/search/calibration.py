@@ -21,7 +21,7 @@ from twindex.store.manifest import SearchParameters
 _CONFIDENCE = 3.0
 # The share of the allowed misses that the sample may use. Queries from outside find fewer close neighbours.
 _MISSES = 0.9
-_SHORTLIST_MISSES = 0.22  # of those, the share that a short shortlist may cause
+_SHORTLIST_MISSES = 0.2  # of those, the share that a short shortlist may cause
 _CLEARANCE_STEP = 0.005
 _MOST_RAISED = 0.12  # by one update
 _FIRST_REACH = 0.06  # how far beyond the least clearance the first trace goes

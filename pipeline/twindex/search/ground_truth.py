@@ -21,7 +21,7 @@ SPARSENESS = 8
 _FAMILIES = (2, 3, 5, 8, 12, 18, 27, 40)
 _FLOOR = 0.1  # of the distance to the second best list's centroid: a local scale that is seldom 0
 _TYPICAL = 1.0  # the length of a typical projected point
-_STEEP = 4.0  # variants that are looser than this are no easier to find than unrelated items
+_STEEP = 2.0  # times the steady slope. Unrelated items stay under 1.4, even at the first ranks
 
 
 @dataclass(frozen=True)

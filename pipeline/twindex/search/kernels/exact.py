@@ -1,4 +1,4 @@
-"""Exact search of some rows: a float32 product rules out most, and the rest are measured in float64."""
+"""Exact search of some rows: a 16-bit product rules out most, and the rest are measured in float64."""
 
 import math
 from typing import NamedTuple
