@@ -152,15 +152,15 @@ def test_the_fused_kernel_matches_the_plain_steps(index):
 
 def test_recall_from_a_trace_is_nearly_that_of_a_real_search(index):
     own, snapshot = np.arange(200), index.snapshot
-    true = index.search(ITEMS[own], 101, exact=True)
-    parameters = SearchParameters(k=100, probes=0, clearance=-0.5, margin=2)
+    true = index.search(ITEMS[own], 201, exact=True)
+    parameters = SearchParameters(k=200, probes=0, clearance=-0.5, margin=3)
     sample = CalibrationQueries(
         ITEMS[own], own[:, None], true.rows[:, 1:], np.zeros(200), true.distances[:, -1]
     )
     claimed, _ = measure(index.rankings.searcher, sample, parameters)
     # A real search spends places on the query itself.
-    rule = stopping_rule(snapshot, parameters.model_copy(update={"k": 101}))
-    found = index.rankings.with_work(ITEMS[own], 101, 1, rule=rule).rows
+    rule = stopping_rule(snapshot, parameters.model_copy(update={"k": 201}))
+    found = index.rankings.with_work(ITEMS[own], 201, 1, rule=rule).rows
     assert claimed < 0.99
     assert claimed == pytest.approx(recall_of(found, true.rows[:, 1:]), abs=0.003)
 

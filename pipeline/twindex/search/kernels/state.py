@@ -61,7 +61,7 @@ class RowMask(NamedTuple):
     """The rows that may be results, and what scans have learnt of them. All are empty without a filter."""
 
     rows: Array  # (rows,) bool
-    lanes: Array  # about how many lists a query takes
+    lanes: Array  # (blocks,) int32: 0 until the block is first scanned, then KNOWN and a bit for each lane
     barren: Array  # (lists,) bool: the list is known to hold no such row
 
 
