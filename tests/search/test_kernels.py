@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from llvmlite.binding import get_host_cpu_features
 from scipy.spatial.distance import cdist
 
 import twindex
@@ -215,11 +216,14 @@ def test_the_lower_bound_seldom_exceeds_the_truth():
     assert lower_bound(np.ones(20)) < 0.95 < lower_bound(np.ones(500))
 
 
-def test_generic_and_bounds_checked_builds_give_the_same_rows(index, tmp_path):
+def test_other_cpus_and_bounds_checked_builds_give_the_same_rows(index, tmp_path):
+    environment = {"NUMBA_CACHE_DIR": str(tmp_path)}
     if index.snapshot.models.table.filed == 1:
-        environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+        environment |= {"NUMBA_CPU_NAME": "generic"}
     else:
-        environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+        environment |= {"NUMBA_BOUNDSCHECK": "1"}
+        if get_host_cpu_features().get("avx2"):  # the host's own code may be for AVX-512
+            environment |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     script = "import sys, twindex; print(twindex.open(sys.argv[1]).search(sys.argv[2]).rows.tolist())"
     command = [
         sys.executable,

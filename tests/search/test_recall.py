@@ -147,7 +147,7 @@ def test_a_dropped_index_frees_its_caches_at_once(drifted):
     try:
         index.search(query, label="1")
         searcher = index.rankings.searcher
-        allowed = index._filters.matching("1", None).allowed
+        allowed = index.filters.matching("1", None).allowed
         held = searcher.vectors.view.pool, searcher.lists.pages.view.pool, allowed
         references = [weakref.ref(each) for each in held]
         del index, searcher, held, allowed
