@@ -3,7 +3,9 @@
 import datetime
 import decimal
 import uuid
+from pathlib import Path
 
+import boto3
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -246,6 +248,32 @@ def test_a_folder_as_spark_writes_it(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("log", "data", "kind"),
+    [
+        ("_delta_log/00000000000000000000.json", "", "a Delta Lake"),
+        ("_delta_log/00000000000000000010.checkpoint.parquet", "", "a Delta Lake"),
+        ("metadata/00001-9c12.metadata.json", "data", "an Iceberg"),
+        (".hoodie/hoodie.properties", "", "a Hudi"),
+    ],
+)
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_the_table_of_a_data_lake_is_refused(tmp_path, request, log, data, kind, place):
+    part = written(tmp_path / "lake/table" / data / "year=2020/part-0.parquet", id=IDS, v=lists(ROWS))
+    written(tmp_path / "lake/table" / log, nothing=[0])
+    written(tmp_path / "lake/plain/data/part-0.parquet", id=IDS, v=lists(ROWS))
+    root = str(tmp_path)
+    if place == "s3":
+        root = request.getfixturevalue("s3")()
+        for file in filter(Path.is_file, tmp_path.rglob("*")):
+            boto3.client("s3").upload_file(file, root[5:], str(file.relative_to(tmp_path)))
+    partition = part.parent.relative_to(tmp_path)
+    for folder in {"lake/table", partition.parent, partition} | ({"lake"} if log[0] != "." else set()):
+        with pytest.raises(InputError, match=f"lake/table is {kind} table, .* to plain Parquet"):
+            open_source(f"{root}/{folder}::v")
+    assert open_source(f"{root}/lake/plain/data").row_type[0] == ROWS.shape[1]
+
+
 def test_class_numbers_become_names(tmp_path):
     import datasets
 
@@ -302,6 +330,10 @@ def test_files_as_several_sources_may_share_ids(tmp_path, build):
     assert (report.items, report.skipped) == (599, [("b.parquet/000", "is null")])
     hits = twindex.open(tmp_path / "rows.twx").search(halves[7], k=1, exact=True)
     assert (hits.keys.tolist(), hits.distances.tolist()) == ([["b.parquet/007"]], [[0]])
+
+    written(paths[1], id=IDS[::-1], v=[*halves[:0:-1], halves[0]])
+    report = build(paths, tmp_path / "rows.twx")
+    assert (report.added, report.changed, report.extracted) == (1, 0, 1)
 
 
 def test_another_key_column_does_not_leave_rows_under_their_old_keys(tmp_path, build):

@@ -18,7 +18,7 @@ from twindex.sources.hashes import row_hashes
 from twindex.sources.ignored import is_ignored_path
 from twindex.sources.listing import UNKNOWN_STAMP, Listing, Problem, stamp_digest, stamp_of
 from twindex.sources.options import NO_OPTIONS, SourceOptions
-from twindex.sources.readers import Decoder, Describe, ItemBatch, ItemReader
+from twindex.sources.readers import Decoder, ItemBatch, ItemReader, hash_rows_in_steps
 from twindex.sources.roots import Root, Roots, folders_above, leading_name, source_names
 
 _NUMBER_BYTES = 4  # with several sources, a packed place starts with its source's number
@@ -232,10 +232,13 @@ class _SetReader:
     row_type: tuple[int, str] | None
 
     def hashes(self, places: Sequence[bytes]) -> ItemBatch:
+        if self.row_type:  # a source's own hashes may be of another type
+            return hash_rows_in_steps(self.features, places, self.row_type[0])
         return self._read(places, lambda reader, own: reader.hashes(own))
 
-    def features(self, places: Sequence[bytes], decode: Decoder, describe: Describe) -> ItemBatch:
-        return self._read(places, lambda reader, own: reader.features(own, decode, describe))
+    def features(self, places: Sequence[bytes], *how: Any, **named: Any) -> ItemBatch:
+        """The other arguments say how to decode and describe pictures. Rows need none."""
+        return self._read(places, lambda reader, own: reader.features(own, *how, **named))
 
     def pictures(self, places: Sequence[bytes], decode: Decoder) -> Iterator[Picture]:
         for reader, own in self._runs(places):

@@ -12,12 +12,13 @@ from twindex.sources.features import FeatureSource, is_feature_file, is_npy, is_
 from twindex.sources.files import DANGLING, Entry, Fault, File
 from twindex.sources.ids.layouts import clip_retrieval_source, unused_ids_error, with_ids
 from twindex.sources.kinds import suffix_of
+from twindex.sources.lakes import is_log_file, refuse_lake_tables
 from twindex.sources.options import NO_OPTIONS, SourceOptions
 from twindex.sources.pathlists import is_path_list
 from twindex.sources.pictures import ImageSource
 from twindex.sources.trees import open_tree
 
-# Spark and its kin keep unfinished parts and logs under such names: `_temporary/`, `_delta_log/`.
+# Spark and its kin keep unfinished parts and summaries under such names: `_temporary/`, `_common_metadata`.
 _NOT_A_PART = re.compile(r"(^|/)_[^/=]*(/|$)")
 # A dangling link with any other name may have led to a folder of parts: `shards`, but also `shards.v2`.
 _SIDE_FILE_SUFFIX = re.compile(
@@ -108,11 +109,13 @@ def _parts(folder: str, name: str | None) -> list[File]:
 
     A `name` that no HDF5 file can have is a column. It picks the Parquet files, whatever lies beside them.
     """
-    tree, parts, faults, has_images = open_tree(folder), [], [], False
+    tree, parts, faults, log_files, has_images = open_tree(folder), [], [], [], False
     for found in tree.walk(lambda name: is_feature_file(name) or may_hold_images(name)):
-        if is_parquet(found.path) and _NOT_A_PART.search(found.path):
+        if is_log_file(found.path):
+            log_files.append(found.path)
+        elif is_parquet(found.path) and _NOT_A_PART.search(found.path):
             continue
-        if is_feature_file(found.path):
+        elif is_feature_file(found.path):
             if isinstance(found, Fault):
                 faults.append(found)
             else:
@@ -131,6 +134,8 @@ def _parts(folder: str, name: str | None) -> list[File]:
         parts = tables
     if len(tables) < len(parts):
         faults = [fault for fault in faults if not is_parquet(fault.path)]
+    elif parts:
+        refuse_lake_tables(folder, parts, log_files)
     if parts and faults:
         raise InputError(f"{folder}/{min(faults).path}: {min(faults).reason}. Every part must be readable")
     return sorted(parts)

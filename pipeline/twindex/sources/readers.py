@@ -15,6 +15,7 @@ from twindex.sources.hashes import hashed, row_hashes
 Decoder = Callable[[BinaryIO], Picture]
 Describe = Callable[[Sequence[Picture]], dict[str, Array]]
 
+_HASHED_VALUES = 1 << 22
 _PICTURES_AT_ONCE = 64
 
 
@@ -38,6 +39,22 @@ class ItemReader(Protocol):
 
     def pictures(self, places: Sequence[bytes], decode: Decoder) -> Iterator[Picture]:
         """Those of the items that are good pictures."""
+
+
+def hash_rows_in_steps(
+    features: Callable[[Sequence[bytes]], ItemBatch], places: Sequence[bytes], width: int
+) -> ItemBatch:
+    """Only the hashes that `features` gives, for rows of that `width`.
+
+    A task may be given a large part of a Parquet row group, whose features must not all be held at once.
+    """
+    whole, step = _empty_batch(len(places)), max(1, _HASHED_VALUES // width)
+    for start in range(0, len(places), step):
+        some = features(places[start : start + step])
+        whole.columns["hashes"][start : start + step] = some.columns["hashes"]
+        whole.skipped |= {start + at: reason for at, reason in some.skipped.items()}
+        whole.unreadable |= {start + at: reason for at, reason in some.unreadable.items()}
+    return whole
 
 
 @dataclass(frozen=True)

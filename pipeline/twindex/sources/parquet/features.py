@@ -23,12 +23,11 @@ from twindex.sources.parquet import listing
 from twindex.sources.parquet.contents import ColumnReader, Content, content_types, element_type
 from twindex.sources.parquet.files import read_footer, storage_type
 from twindex.sources.parquet.table import ParquetTable
-from twindex.sources.readers import Decoder, ItemBatch, ItemReader
+from twindex.sources.readers import Decoder, ItemBatch, ItemReader, hash_rows_in_steps
 from twindex.sources.rows import ROW_BITS, unpack_rows
 from twindex.wording import counted
 
 _BATCH_VALUES = 1 << 18  # decoded at a time, few enough to stay in the processor's cache
-_HASHED_VALUES = 1 << 22
 _SAMPLED_PARTS = 8
 _SAMPLED_ROWS = 1024
 
@@ -123,15 +122,7 @@ class _EmbeddingReader:
     dtype: str
 
     def hashes(self, places: Sequence[bytes]) -> ItemBatch:
-        """A task may be given a large part of a row group, whose features must not all be held at once."""
-        whole = ItemBatch({"hashes": np.empty((len(places), 16), np.uint8)})
-        step = max(1, _HASHED_VALUES // self.width)
-        for start in range(0, len(places), step):
-            some = self.features(places[start : start + step])
-            whole.columns["hashes"][start : start + step] = some.columns["hashes"]
-            whole.skipped |= {start + at: reason for at, reason in some.skipped.items()}
-            whole.unreadable |= {start + at: reason for at, reason in some.unreadable.items()}
-        return whole
+        return hash_rows_in_steps(self.features, places, self.width)
 
     def features(self, places: Sequence[bytes], *_: Any, **__: Any) -> ItemBatch:
         read = self.rows(unpack_rows(places))
