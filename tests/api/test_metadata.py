@@ -4,6 +4,7 @@ import json
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -49,6 +50,20 @@ def test_new_metadata_rewrites_no_item_and_trains_nothing(build, tmp_path, settl
     twindex.rollback(index, 2)
     assert column(index, "year")["3"] == 3
     assert not twindex.verify(index).faults
+
+
+def test_the_label_column_may_be_the_metadata_file_s_or_the_source_s(build, tmp_path):
+    source, index, keys = tmp_path / "x.parquet", tmp_path / "x.twx", ["a", "b"]
+    pq.write_table(
+        pa.table({"id": keys, "v": [[1.0], [2.0]], "label": ["0", "1"], "shop": ["x", "y"]}), source
+    )
+    file = write_csv(tmp_path / "m.csv", "Brand", {"a": "acme", "b": "bolt"})
+    with pytest.raises(InputError, match=r"has labels in a column `brnad`.*'Brand'"):
+        build(source, index, metadata=file, label_column="brnad")
+    for title, labels in ("brand", ["acme", "bolt"]), ("shop", ["x", "y"]):
+        build(source, index, metadata=file, label_column=title)
+        assert twindex.open(index).labels().tolist() == labels
+        assert column(index, "label_") == {"a": "0", "b": "1"}
 
 
 def test_metadata_follows_items_through_updates_and_compaction(build, client, tmp_path, monkeypatch):

@@ -153,7 +153,10 @@ def test_updates_follow_the_file_of_ids(tmp_path, build, settle):
         ["new"],
     ]
 
-    build(saved(rows, ROWS[::-1]), index, progress=(said := Said()))
+    with pytest.raises(InputError, match=r"200 of the index's 200 ids .*ids.txt is in the order of the rows"):
+        build(saved(rows, ROWS[::-1]), index)
+    assert twindex.info(index)["version"] == 2
+    build(rows, index, allow_removals=True, progress=(said := Said()))
     assert f"200 ids now have features that other ids had. Check that {ids} is in the order" in said.text
     with pytest.raises(InputError, match=r"ids.txt has 200 ids, but .*rows.npy has 199 rows"):
         build(saved(rows, ROWS[1:]), index)
@@ -161,6 +164,15 @@ def test_updates_follow_the_file_of_ids(tmp_path, build, settle):
     with pytest.raises(InputError, match=r"--ids is only for .npy files. Run with --ids none"):
         build(tmp_path / "pictures", index)
     assert build(rows, index, ids="none").renamed == 199
+
+
+def test_an_array_may_be_reordered_only_with_its_ids(tmp_path, build):
+    index, names = tmp_path / "named.twx", np.arange(len(ROWS))
+    build(ROWS, index, ids=names)
+    with pytest.raises(InputError, match="Check that `ids` is in the order of the rows"):
+        build(ROWS[::-1], index, ids=names)
+    assert not build(ROWS[::-1], index, ids=names[::-1]).published
+    assert build(ROWS[::-1], index, ids="none").changed == len(ROWS)
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ CLEAN = [
 def read(path, keys=KEYS, key_column=None):
     """Each key's values, and the file."""
     root = str(path.parent / "images")
-    file = MetadataFile(str(path), root, keys, key_column, shared=False, gives_labels=True)
+    file = MetadataFile(str(path), root, keys, key_column, shared=False, label_column="label")
     rows = pa.concat_tables(file.rows())
     row_of_key, _ = match_rows(rows, keys, str(path), root)
     records = [rows["metadata"][row].as_py() if row >= 0 else "" for row in row_of_key]

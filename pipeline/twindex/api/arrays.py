@@ -96,7 +96,8 @@ def copied_array(
             if options.ids:
                 yield with_ids(source, options)
             else:
-                yield replace(with_ids(source, replace(NO_OPTIONS, ids=folder)), remarks=())
+                named = with_ids(source, replace(NO_OPTIONS, ids=folder))
+                yield replace(named, id_origin="" if ids is None else "`ids`", remarks=())
         finally:
             with suppress(StoreError):
                 run.drop_partials()

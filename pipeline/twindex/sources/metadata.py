@@ -57,8 +57,8 @@ class MetadataFile:
     """Reads a metadata file. `types` and `remarks` are complete once `rows` is exhausted.
 
     `root` is the folder at which keys start, and `keys` must hold all those in the groups of `probe_groups`.
-    `key_column` is the title that the user gave; if `shared`, it may be meant for another table. With
-    `gives_labels`, a column titled `label` holds the items' labels.
+    `key_column` is the title that the user gave; if `shared`, it may be meant for another table. The column
+    titled `label_column`, if the file has one, holds the items' labels.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class MetadataFile:
         keys: Sequence[str],
         key_column: str | None,
         shared: bool,
-        gives_labels: bool,
+        label_column: str | None,
     ) -> None:
         self.types: ColumnTypes = {}
         self.remarks: list[str] = []
@@ -96,8 +96,8 @@ class MetadataFile:
             )
         self._key = key_columns[0]
         self._titles = self._other_titles()
-        labels = [column for column, title in self._titles.items() if title.casefold() == "label"]
-        self._label = labels[0] if labels and gives_labels else None
+        wanted = label_column and label_column.strip().casefold()
+        self._label = next((at for at, title in self._titles.items() if title.casefold() == wanted), None)
 
     def rows(self) -> Iterator[pa.Table]:
         """The file's rows in batches, as METADATA_ROWS."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from twindex.errors import InputError
-from twindex.planning.by_content import PlanCounts
 from twindex.planning.by_key import ComparisonCounts
 from twindex.settings.method import FOLDERS
+from twindex.sources.ids.source import NamedFeatures
 from twindex.sources.listing import Problem
 from twindex.sources.succession import Succession
 from twindex.stages.build import Build
@@ -20,11 +20,12 @@ _FEWEST_GUARDED = 10
 
 
 def guard_losses(build: Build, plan: Plan, changes: Changes, skipped: Sequence[str] = ()) -> None:
-    """Refuse to remove many of the items, or the labels or metadata of many."""
+    """Refuse to remove many of the items, to take the labels or metadata of many, or to mix up their ids."""
     old, labels, source = build.old, build.settings.labels, plan.found.source.location
     if old is None or build.allow_removals:
         return
     _guard_items(plan, changes, skipped)
+    _guard_ids(plan)
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
     on_purpose |= labels is None and _drops_metadata_file(build)  # which may have given the labels
     lost = plan.compared.labels_lost + plan.counts.labels_lost
@@ -63,7 +64,7 @@ def _guard_items(plan: Plan, changes: Changes, skipped: Sequence[str]) -> None:
                 f"{former.location}, so nothing was changed. {advice}"
             )
     excluded = plan.counts.removed - sum(missing)
-    if _too_many(lost := changes.removed - excluded, total := sum(indexed)):
+    if _too_many(lost := changes.removed - excluded, total := _indexed(plan)):
         right = "are the right sources and are" if several else "is the right source and is"
         raise InputError(
             f"this run would remove {lost:,} of the index's {total:,} items, so nothing was changed. "
@@ -91,6 +92,12 @@ def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
             f"No item gets a label from its folder: {found.source.location} has no subfolders of items."
         )
         build.say(found.remarks[-1])
+    column, metadata = build.settings.label_column, build.settings.metadata
+    if column and metadata and not (build.settings.labels or counts.labels):
+        raise InputError(
+            f"neither {metadata} nor {found.source.location} has labels in a column `{column}`. Give "
+            f"--label-column one of {', '.join(map(repr, found.columns))}, or '' for the usual one"
+        )
     if build.settings.supervised and len(set(counts.labels)) < 2:
         raise InputError(
             "supervised training needs items of two labels or more. Give --labels folders or "
@@ -98,13 +105,36 @@ def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
         )
 
 
-def check_ids(build: Build, counts: PlanCounts) -> None:
-    """Warn if rows have changed places under their ids, as when only one of two files was written again."""
-    if build.settings.ids and counts.swapped > 1:
+def check_ids(build: Build, plan: Plan) -> None:
+    """Warn if some ids have taken over the features of others. `guard_losses` refuses it of many."""
+    swapped, origin = plan.counts.swapped, _id_origin(plan)
+    if origin and swapped > 1 and (build.allow_removals or not _too_many(swapped, _indexed(plan))):
         build.executor.progress.warn(
-            f"Warning: {counts.swapped:,} ids now have features that other ids had. "
-            f"Check that {build.settings.ids} is in the order of the rows."
+            f"Warning: {swapped:,} ids now have features that other ids had. "
+            f"Check that {origin} is in the order of the rows."
         )
+
+
+def _guard_ids(plan: Plan) -> None:
+    """If only the rows or only their ids were sorted again, every search would give the wrong keys."""
+    swapped, total = plan.counts.swapped, _indexed(plan)
+    if (origin := _id_origin(plan)) and _too_many(swapped, total):
+        raise InputError(
+            f"this run would give {swapped:,} of the index's {total:,} ids the features that other ids have, "
+            f"so nothing was changed. Check that {origin} is in the order of the rows; if so, add "
+            "--allow-removals"
+        )
+
+
+def _id_origin(plan: Plan) -> str:
+    """Where ids that are kept apart from their rows come from, or "" if there are none."""
+    sources = [member.source for member in plan.found.source.members]
+    return next((each.id_origin for each in sources if isinstance(each, NamedFeatures)), "")
+
+
+def _indexed(plan: Plan) -> int:
+    """The items that the index has, without those that are now excluded."""
+    return sum(map(sum, plan.compared.indexed))
 
 
 def check_readable(plan: Plan, failed_in_extraction: int, report: Report) -> None:

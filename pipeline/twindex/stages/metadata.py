@@ -19,7 +19,8 @@ def join_metadata(build: Build, found: Scan, listed: Partitions, groups: set[str
     settings, root, path = build.settings, found.source.root, str(build.settings.metadata)
     keys = keys_in_groups(build, "metadata", listed, groups)
     other_tables = settings.labels not in (None, FOLDERS) or bool(found.columns or settings.ids)
-    file = MetadataFile(path, root, keys, settings.key_column, other_tables, gives_labels=not settings.labels)
+    label_column = None if settings.labels else settings.label_column or "label"
+    file = MetadataFile(path, root, keys, settings.key_column, other_tables, label_column)
     joined = [
         build.executor.submit("metadata-match", annotate_items, *sides, path, root)
         for sides in partition_by_name(build, "metadata", found, listed, file.rows(), METADATA_ROWS)

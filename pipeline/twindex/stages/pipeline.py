@@ -120,10 +120,11 @@ def _plan_update(build: Build, source: SourceSet) -> tuple[Plan, Partitions]:
     summary = total_summary(build.executor, "plan", rows)
     unreadable += map(Problem._make, summary.pop("zeroed"))
     counts, columns = PlanCounts(**summary), found.columns
-    check_ids(build, counts)
     if build.old and (counts.hidden or unreadable or not found.items):  # those items keep their values
         columns = merged_types([columns, build.old.columns])
-    return Plan(found, describer, stored, compared, counts, unreadable, columns), rows
+    plan = Plan(found, describer, stored, compared, counts, unreadable, columns)
+    check_ids(build, plan)
+    return plan, rows
 
 
 def preview_build(build: Build, source: SourceSet) -> Report:

@@ -41,6 +41,7 @@ def with_ids(source: FeatureSource, options: SourceOptions) -> "NamedFeatures":
         alias=source.alias,
         id_root=path,
         id_files=tuple(files),
+        id_origin=path,
         options=options,
         remarks=remarks,
     )
@@ -78,8 +79,15 @@ def clip_retrieval_source(folder: str, found: Sequence[File], options: SourceOpt
     from twindex.sources.ids.source import NamedFeatures
 
     files = tuple(metadata[number] for number in images)
+    origin = "" if options.key_column == ROW_NUMBERS else f"{folder}/metadata"
     return NamedFeatures(
-        folder, parts, remarks=(f"{remark}.",), id_root=folder, id_files=files, options=options
+        folder,
+        parts,
+        remarks=(f"{remark}.",),
+        id_root=folder,
+        id_files=files,
+        id_origin=origin,
+        options=options,
     )
 
 

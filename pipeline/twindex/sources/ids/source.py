@@ -24,6 +24,7 @@ class NamedFeatures(FeatureSource):
 
     id_root: str = field(kw_only=True)
     id_files: tuple[File, ...] = field(kw_only=True)  # below `id_root`; a single file's path is ""
+    id_origin: str = field(kw_only=True)  # what a message calls the ids; "" if they only number the rows
     options: SourceOptions = field(kw_only=True)
 
     def __getstate__(self) -> dict[str, Any]:

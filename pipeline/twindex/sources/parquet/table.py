@@ -70,7 +70,9 @@ class ParquetTable:
 
     @cached_property
     def label_column(self) -> str | None:
-        return self._chosen(self.options.label_column, [["label"], ["labels"]], "--label-column", "labels")
+        """None if the user has named a column that only another file has."""
+        option = self.options.label_column
+        return self._chosen(option, [] if option else [["label"], ["labels"]], "--label-column", "labels")
 
     def remarks(self) -> list[str]:
         """What to say if the keys are other than a user may expect."""
