@@ -163,8 +163,14 @@ def test_an_item_among_exact_repeats_still_gets_k_others(index, options):
 def test_a_filter_narrows_the_results_of_a_key_and_not_the_key(index):
     assert index.search_keys(KEYS[9], label="few").keys.shape == (1, 3)
     assert index.search_keys(KEYS[:2], label="few").keys.shape == (2, 2)
-    both = index.search_keys([KEYS[0], KEYS[9]], label="few")
-    assert [sorted(keys) for keys in both.keys] == [sorted(KEYS[1:3]), sorted(KEYS[:3])]
+    for rank, farthest in ("distance", np.inf), ("hamming", 2**31 - 1):
+        both = index.search_keys([KEYS[0], KEYS[9]], label="few", rank=rank)
+        assert (both.keys.shape, both.keys[0, 2], both.distances[0, 2]) == ((2, 3), None, farthest)
+        real = [both.keys[0, :2].tolist(), both.keys[1].tolist()]
+        assert list(map(sorted, real)) == [sorted(KEYS[1:3]), sorted(KEYS[:3])]
+        assert [keys.tolist() for keys in both.up_to(np.inf).keys] == real
+        assert [[each["key"] for each in record["results"]] for record in both.records("label")] == real
+        assert both.to_arrow()["key"].to_pylist() == real[0] + real[1]
     assert index.search_keys(KEYS[0], where={"key": KEYS[0]}).keys.shape == (1, 0)
     assert index.search_keys([]).keys.shape == (0, 10)
 

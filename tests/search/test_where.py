@@ -24,6 +24,7 @@ import twindex
 from tests.support import brute_force, clustered, saved
 from twindex.cli import app
 from twindex.errors import InputError
+from twindex.search.rules import EVERY_LIST, WIDEST_MARGIN, calibrated, stopping_rule
 
 APART = unicodedata.normalize("NFD", "café")
 KEYS = [
@@ -372,11 +373,26 @@ def meets(item, conditions):
     )
 
 
+def recalls_through_the_lists(index, queries, options, expected):
+    """So few items are searched exactly, so this makes the same search take the way of a large index."""
+    among, k = index.filters.matching(options["label"], options["where"]), expected.shape[1]
+    if not k:
+        return []
+    snapshot, vectors = index.snapshot, index.snapshot.models.vectors(queries)
+    rule = stopping_rule(snapshot, calibrated(snapshot, k), among.count / len(index))
+    exhaustive = rule._replace(clearance=EVERY_LIST, margin=WIDEST_MARGIN)
+    every, tuned = (index.rankings.with_work(vectors, k, 1, among, each)[1] for each in (exhaustive, rule))
+    assert index.table.keys[every].tolist() == expected.tolist(), options
+    assert among.allowed[tuned].all(), options
+    return [np.isin(*rows).mean() for rows in zip(every, tuned, strict=True)]
+
+
 def check_filters(index, items, vectors, rng):
     keys, queries = index.keys().tolist(), clustered(3, seed=rng.randrange(99))
     assert sorted(keys) == sorted(items)
     stored = np.array([vectors[key] for key in keys])
     by_bits = index.search(queries, len(keys), rank="hamming")
+    recalls = []
     for _ in range(25):
         conditions = [random_condition(rng) for _ in range(rng.randint(1, 3))]
         label, k = rng.choice([None, None, ["cat", "emu"]]), rng.choice([1, 10, 400])
@@ -391,6 +407,7 @@ def check_filters(index, items, vectors, rng):
             assert found.keys.tolist() == allowed[rows].tolist(), options
             np.testing.assert_allclose(found.distances, distances)
         assert index.search(queries[0], k, **options).keys.tolist() == allowed[rows[:1]].tolist()
+        recalls += recalls_through_the_lists(index, queries, options, allowed[rows])
         for row in found.to_arrow().slice(0, 5).to_pylist():
             expected = items[row["key"]]
             assert {name: row[name] for name in expected} == pytest.approx(expected)
@@ -405,6 +422,7 @@ def check_filters(index, items, vectors, rng):
         assert index.within(queries, 9, **options).keys[0].tolist() == ranked[bits <= 9].tolist()
         scored = set(index.search(queries[0], k, rank="surrogate", **options).keys[0])
         assert (len(scored), scored <= set(allowed)) == (min(k, len(allowed)), True)
+    assert len(recalls) >= 30 and np.mean(recalls) >= 0.95
 
 
 def test_filtered_results_are_those_of_brute_force_across_updates(build, client, tmp_path):

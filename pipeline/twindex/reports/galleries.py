@@ -77,7 +77,8 @@ def write_search(
     Search with `thumbnails=True` for the queries' own pictures to show.
     """
     check_target(path)
-    searches = found if isinstance(found, Sequence) else [found]
+    given = found if isinstance(found, Sequence) else [found]
+    searches = [each.first(each.counts) if each.counts else each for each in given]
     lists = _fitting(
         chain.from_iterable(map(_List, each.keys, each.rows, each.distances) for each in searches)
     )

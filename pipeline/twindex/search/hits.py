@@ -32,6 +32,7 @@ class _Results(Generic[_PerQuery]):
     table: ItemTable = field(repr=False)  # where the items' labels and metadata come from
     text: bool = False  # whether the queries are phrases
     query_rows: list[int] | None = None  # where the queries are, if they are items
+    counts: list[int] | None = None  # each query's results, if some are followed by padding
 
     @property
     def version(self) -> int:
@@ -46,6 +47,8 @@ class _Results(Generic[_PerQuery]):
         """
         import pyarrow as pa
 
+        if self.counts:
+            return self.first(self.counts).to_arrow(columns)
         counts = np.array([len(each) for each in self.rows], np.int64)
         positions = np.repeat(np.arange(len(counts)), counts)
         names = None if self.queries is None else pa.array(self.queries, pa.string())
@@ -65,6 +68,8 @@ class _Results(Generic[_PerQuery]):
 
         Each result also has the `columns`, named as by `to_arrow`, with dates and times as ISO 8601 text.
         """
+        if self.counts:
+            return self.first(self.counts).records(columns)
         records: list[dict[str, Any]] = []
         for at in range(len(self.keys)):
             pairs = zip(self.keys[at].tolist(), self.distances[at].tolist(), strict=True)
@@ -77,7 +82,8 @@ class _Results(Generic[_PerQuery]):
         return records
 
     def first(self, counts: Sequence[int]) -> "Matches":
-        """At most so many results of each query."""
+        """At most so many results of each query, and no padding."""
+        counts = list(map(min, counts, self.counts or counts))
         keys, distances, rows = (
             [own[:count] for own, count in zip(values, counts, strict=True)]
             for values in (self.keys, self.distances, self.rows)
@@ -97,9 +103,20 @@ class _Results(Generic[_PerQuery]):
 
 
 class Hits(_Results[Array]):
-    """`keys`, `distances` and `rows` are (queries, results), nearest first. Ties are in `keys()`'s order."""
+    """`keys`, `distances` and `rows` are (queries, results), nearest first. Ties are in `keys()`'s order.
+
+    A query with fewer results than the others is padded with the key None, the row -1 and the greatest
+    distance that the type holds. Tables and records leave the padding out.
+    """
 
     __slots__ = ()
+
+    def pad_after(self, counts: list[int]) -> None:
+        """Turn all but the first so many results of each query into padding."""
+        padding = np.arange(self.rows.shape[1]) >= np.array(counts)[:, None]
+        farthest = np.inf if self.distances.dtype.kind == "f" else np.iinfo(self.distances.dtype).max
+        self.keys[padding], self.rows[padding], self.distances[padding] = None, -1, farthest
+        self.counts = counts
 
 
 class Matches(_Results[list[Array]]):

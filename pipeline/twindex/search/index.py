@@ -35,10 +35,13 @@ class _Filter(TypedDict, total=False):
     where: Where
 
 
-class _Options(_Filter, total=False):
+class _Ranking(_Filter, total=False):
     rank: Rank | None
     exact: bool
     threads: int | None
+
+
+class _Options(_Ranking, total=False):
     thumbnails: bool
 
 
@@ -197,6 +200,16 @@ class Index:
         hits.text = True
         return hits if max_distance is None else hits.up_to(max_distance)
 
+    @overload
+    def search_keys(
+        self, keys: Keys, k: int = 10, *, max_distance: None = None, **options: Unpack[_Ranking]
+    ) -> Hits: ...
+
+    @overload
+    def search_keys(
+        self, keys: Keys, k: int = 10, *, max_distance: float, **options: Unpack[_Ranking]
+    ) -> Matches: ...
+
     def search_keys(
         self,
         keys: Keys,
@@ -213,7 +226,7 @@ class Index:
 
         The options and the result are as in `search`, and the filter narrows only the results. If it keeps
         at most k items, and only some of the queries are among them, those have one result fewer than the
-        others, so the result is `Matches`. An unknown key raises `UnknownKeyError`.
+        others, and are padded as `Hits` describes. An unknown key raises `UnknownKeyError`.
         """
         k, rank = whole_number("k", k, 1), self._checked_rank(rank, exact, threads, max_distance)
         names = key_texts(keys)
@@ -232,8 +245,9 @@ class Index:
         except DamageError:
             with self.reading():
                 raise
-        found = hits if counts is None else hits.first(counts)
-        return found if max_distance is None else found.up_to(max_distance)
+        if counts:
+            hits.pad_after(counts)
+        return hits if max_distance is None else hits.up_to(max_distance)
 
     def within(
         self,
