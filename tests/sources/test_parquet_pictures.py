@@ -5,13 +5,17 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 import twindex
 from tests.support import noise_picture, twindex_command
+from twindex.deduplication.originals import locate
+from twindex.deduplication.sketching import read_part
 from twindex.errors import InputError
 from twindex.sources import SourceOptions, open_source
+from twindex.sources.combined import open_sources
 from twindex.sources.listing import ListingOptions
 
 
@@ -120,6 +124,20 @@ def test_a_large_row_group_is_shared_among_a_bounded_number_of_tasks(tmp_path):
     source = open_source(tmp_path / "x.parquet")
     streams = source.list_part(source.first_cursors()[0], ListingOptions()).streams
     assert np.unique(streams, return_counts=True)[1].tolist() == [1250] * 16
+
+
+def test_duplicates_decode_a_row_group_once_in_whatever_order_the_index_has_it(files, tmp_path, monkeypatch):
+    pd.DataFrame({"image": [file.read_bytes() for file in files]}).to_parquet(tmp_path / "x.parquet")
+    keys = [str(row) for row in reversed(range(len(files)))]
+    items = locate(open_sources([tmp_path / "x.parquet"]), keys, [b""] * len(keys))
+    decodes, original = [], pq.ParquetFile.iter_batches
+    monkeypatch.setattr(
+        pq.ParquetFile, "iter_batches", lambda *given, **named: decodes.append(1) or original(*given, **named)
+    )
+    part = read_part(items)
+    assert len(decodes) == 1
+    assert part.facts.file_sizes.tolist() == [file.stat().st_size for file in reversed(files)]
+    assert (np.diff(part.owners) >= 0).all() and len(set(part.owners)) == len(files)
 
 
 def test_parquet_beside_images_is_a_side_file_unless_a_column_is_named(tmp_path):

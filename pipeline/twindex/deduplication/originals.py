@@ -29,8 +29,13 @@ class Item(NamedTuple):
 
     @property
     def streamed(self) -> bool:
-        """Whether it is in a compressed tar, which can only be read from its start."""
+        """Whether it is in a compressed tar or a Parquet row group, which can be read only from the start."""
         return isinstance(self.place, Member) and self.place.streamed
+
+    @property
+    def reading_order(self) -> tuple[Any, ...]:
+        """A sort key under which no stream is read twice. An index's order need not be its source's."""
+        return (self.source.location, *self.place[:2]) if self.source and self.streamed else ()
 
 
 class Content(NamedTuple):
@@ -84,10 +89,10 @@ def reading() -> Iterator[Callable[[Item], Content | str]]:
 
 @contextmanager
 def reading_in_any_order(items: Sequence[Item]) -> Iterator[Callable[[Item], Content | str]]:
-    """Like `reading`, for those items. Any in compressed tars are first copied out, in one pass over each."""
+    """Like `reading`, for those items. Streamed ones are first copied out, in one pass over each stream."""
     with reading() as read, tempfile.SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
         spans: dict[Item, tuple[int, int] | str] = {}
-        for item in sorted({item for item in items if item.streamed}, key=lambda item: item.place[:2]):
+        for item in sorted({item for item in items if item.streamed}, key=lambda item: item.reading_order):
             content = read(item)
             spans[item] = content if isinstance(content, str) else (spool.tell(), spool.write(content.data))
 

@@ -166,7 +166,7 @@ def read_part(items: Sequence[Item], first: int = 0, thumbnails: bool = True) ->
     made: dict[bytes, list[tuple[Array, Array]]] = {}
     views: list[tuple[int, Array, Array]] = []
     with reading() as read:
-        for at, item in enumerate(items):
+        for at, item in sorted(enumerate(items), key=lambda each: each[1].reading_order):
             if isinstance(content := read(item), str):
                 facts.problems[first + at] = content
                 continue
@@ -184,6 +184,7 @@ def read_part(items: Sequence[Item], first: int = 0, thumbnails: bool = True) ->
             facts.file_sizes[at], facts.modified[at] = len(content.data), content.modified
             facts.hashes[at] = np.frombuffer(content.digest, np.uint8)
             views += [(first + at, *view) for view in made.get(content.digest, ())]
+    views.sort(key=lambda view: view[0])
     owners, small, colours = ([view[at] for view in views] for at in range(3))
     arrays = np.array(small, np.uint8).reshape(-1, SIDE, SIDE), np.array(colours, np.uint8).reshape(-1, 3)
     return Part(first, checked, facts, np.array(owners, np.int64), *arrays)
