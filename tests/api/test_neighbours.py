@@ -119,6 +119,17 @@ def test_gc_spares_the_version_that_is_being_read(collection, client, tmp_path):
     assert file.read_bytes() == collection[2].read_bytes()
 
 
+def test_an_index_that_cannot_be_written(collection, client, tmp_path):
+    index = shutil.copytree(
+        collection[0], tmp_path / "index", ignore=shutil.ignore_patterns("leases", "work")
+    )
+    for name in ("leases", "work"):  # files in the place of its folders stop even root
+        (index / name).touch()
+    twindex.neighbours(index, tmp_path / "graph.parquet", client=client)
+    assert (tmp_path / "graph.parquet").read_bytes() == collection[2].read_bytes()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["graph.parquet", "index"]
+
+
 def test_small_windows_give_the_same_pairs(collection, client, tmp_path, monkeypatch):
     monkeypatch.setattr("twindex.stages.neighbours._WINDOW_PAIRS", 12_000)
     twindex.neighbours(collection[0], tmp_path / "graph.parquet", client=client)

@@ -1,14 +1,15 @@
 """The tasks of `twindex neighbours`.
 
 The rows are cut into windows, and the items of a window are shared among tasks by their IVF lists. Each task
-saves its results in the run's work folder. A last task puts each window back in order, turns rows into keys,
+saves its results in a run's work folder. A last task puts each window back in order, turns rows into keys,
 and writes one Parquet file. The driver gets only the names of files.
 """
 
 import json
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -22,12 +23,13 @@ from twindex.numerics import Array
 from twindex.numerics.tasks import Pending
 from twindex.stages import batches
 from twindex.store import versions
+from twindex.store.backends import open_files
 from twindex.store.columns import Columns, live_rows
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
 from twindex.store.output import Output
 from twindex.store.records import damage
-from twindex.store.runs import Run, start_run
+from twindex.store.runs import Run, check_visible, start_run
 from twindex.store.shards import checked, with_checksum
 
 if TYPE_CHECKING:
@@ -47,20 +49,21 @@ _CACHE_SHARE = 0.6  # of a worker's memory
 class _Graph:
     """What every task needs. Each worker unpickles it once, and so keeps the index open between tasks."""
 
-    run: Run
+    files: Files
     manifest: Manifest
     k: int
+    run: Run  # holds the parts
 
     @cached_property
     def searcher(self) -> "GraphSearcher":
         from twindex.search.graph import GraphSearcher
         from twindex.search.snapshot import Snapshot
 
-        return GraphSearcher(Snapshot(self.run.files, self.manifest), self.k, _cache_bytes())
+        return GraphSearcher(Snapshot(self.files, self.manifest), self.k, _cache_bytes())
 
     @cached_property
     def columns(self) -> Columns:
-        return Columns(self.run.files, self.manifest.segments)
+        return Columns(self.files, self.manifest.segments)
 
     @property
     def record(self) -> np.dtype[np.void]:
@@ -79,14 +82,15 @@ class _Window(NamedTuple):
 
 def write_graph(executor: Executor, files: Files, manifest: Manifest, k: int, output: Output) -> None:
     """Write the k nearest others of each of a version's items. k is below their number, or 0."""
-    with start_run(files, manifest.version) as run:
+    with _run_for_parts(files, manifest.version, output) as run:
         if manifest.version in versions.collected(files):
             raise StoreError(f"version {manifest.version} of {files.location} was removed by gc; run again")
-        executor.require(run.check_visible)
+        executor.require(partial(check_visible, files, versions.manifest_path(manifest.version)))
         executor.require(output.check_visible)
+        executor.require(run.check_visible)
         executor.after_failure.append(run.discard)  # what tasks wrote while the run was ending
         try:
-            graph = executor.share("search-index", _Graph(run, manifest, k))
+            graph = executor.share("search-index", _Graph(files, manifest, k, run))
             windows = list(batches.segment_spans(manifest.segments, max(1, _WINDOW_PAIRS // k))) if k else []
             with executor.stage("search", sum(span.stop - span.start for _, span in windows)):
                 keys = executor.submit("search-keys", _keys_by_row, graph)
@@ -96,6 +100,17 @@ def write_graph(executor: Executor, files: Files, manifest: Manifest, k: int, ou
         finally:
             with suppress(StoreError):  # `gc` removes what stays
                 run.discard()
+
+
+@contextmanager
+def _run_for_parts(files: Files, version: int, output: Output) -> Iterator[Run]:
+    """A run in the index, whose lease holds off `gc`; or beside the output, if the index is read-only."""
+    with ExitStack() as stack:
+        try:
+            run = stack.enter_context(start_run(files, version))
+        except StoreError:
+            run = stack.enter_context(start_run(open_files(output.scratch), version))
+        yield run
 
 
 def _submit_window(
@@ -181,7 +196,7 @@ def _write_parquet(graph: _Graph, keys: "pa.Array", windows: list[_Window], file
 
 def _in_order(graph: _Graph, window: _Window, pool: ThreadPoolExecutor) -> Array:
     """The records of all a window's items, by ascending row."""
-    rows = live_rows(graph.run.files, graph.manifest.segments[window.segment], window.span)
+    rows = live_rows(graph.files, graph.manifest.segments[window.segment], window.span)
     first = int(graph.columns.firsts[window.segment]) + window.span.start
     places = np.empty(window.span.stop - window.span.start, np.int32)
     places[rows - window.span.start] = np.arange(len(rows))

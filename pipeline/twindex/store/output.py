@@ -23,6 +23,11 @@ class LocalOutput:
     location: str
     drafts: Path
 
+    @property
+    def scratch(self) -> str:
+        """A place beside the file for whatever else the workers must share."""
+        return str(self.drafts / "scratch")
+
     def check_visible(self) -> None:
         if not self.drafts.is_dir():
             raise ClusterError(
@@ -49,6 +54,7 @@ class BucketOutput:
     """A worker writes to its own disk and uploads that, so that a failed upload can be tried again."""
 
     location: str
+    scratch: str  # as in `LocalOutput`
 
     def check_visible(self) -> None:
         with _writing(self.location):
@@ -87,7 +93,7 @@ def preparing(location: str, overwrite: bool) -> Iterator[Output]:
         else:
             (drafts := Path(location).with_name(hidden)).mkdir()
     if is_s3(location):
-        yield BucketOutput(location)
+        yield BucketOutput(location, f"{location.rpartition('/')[0]}/{hidden}")
         return
     try:
         yield LocalOutput(location, drafts)
