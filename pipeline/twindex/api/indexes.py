@@ -1,10 +1,8 @@
 """Opening an index, and looking after it."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from twindex.errors import InputError
-from twindex.locations import Location, absolute, is_s3
+from twindex.locations import Location, absolute
 from twindex.progress import Progress
 from twindex.store import summary, upkeep
 from twindex.store import verify as checks
@@ -63,9 +61,7 @@ def export(
     """Write the current version's items to a `.parquet` or `.h5` file, and return how many there are."""
     from twindex.store.export import export
 
-    if is_s3(target := absolute(file)):
-        raise InputError("an export must be a local file")
     files = open_files(index)
     manifest = resolve(files)
-    export(files, manifest, Path(target), overwrite, progress or Progress())
+    export(files, manifest, absolute(file), overwrite, progress or Progress())
     return manifest.items

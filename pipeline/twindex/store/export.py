@@ -1,10 +1,8 @@
 """A version's items as one Parquet or HDF5 file."""
 
 import json
-import secrets
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
+from pathlib import PurePath
 from typing import BinaryIO
 
 import numpy as np
@@ -18,6 +16,7 @@ from twindex.store.columns import Columns
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
 from twindex.store.metadata import Metadata
+from twindex.store.output import preparing
 
 _SLAB_BYTES = 32 << 20
 _SLAB_ROWS = 65_536
@@ -48,24 +47,13 @@ class _Items:
         return (unit_rows(vectors) if self.manifest.settings["metric"] == "cosine" else vectors).astype(kind)
 
 
-def export(files: Files, manifest: Manifest, target: Path, overwrite: bool, progress: Progress) -> None:
-    """The suffix of `target` decides the format. The file appears only once it is complete."""
+def export(files: Files, manifest: Manifest, target: str, overwrite: bool, progress: Progress) -> None:
+    """`target` is an absolute path or a URL, whose suffix decides the format. It appears once complete."""
     writers = {".parquet": _write_parquet, ".h5": _write_hdf5, ".hdf5": _write_hdf5}
-    if (write := writers.get(target.suffix.lower())) is None:
+    if (write := writers.get(PurePath(target).suffix.lower())) is None:
         raise InputError(f"{target} must end in .parquet, .h5 or .hdf5")
-    partial = target.with_name(f".twindex-{secrets.token_hex(8)}.tmp")
-    try:
-        if target.exists() and not overwrite:
-            raise InputError(f"{target} exists; choose another name, or add --overwrite")
-        # Through a Python file, a full disk is an OSError that says so.
-        with partial.open("x+b") as handle, progress.stage("export", manifest.items) as advance:
-            write(handle, _Items(files, manifest, advance))
-        partial.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {target}: {error.strerror or error}; choose another place") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    with preparing(target, overwrite) as output, progress.stage("export", manifest.items) as advance:
+        output.publish(output.write(lambda handle: write(handle, _Items(files, manifest, advance))))
 
 
 def _write_hdf5(handle: BinaryIO, items: _Items) -> None:

@@ -1,4 +1,4 @@
-"""A file outside the index that the driver asks for and a worker writes. It appears whole or not at all."""
+"""A file outside the index, on disk or in S3, which a worker may write. It appears whole or not at all."""
 
 import os
 import secrets
@@ -36,9 +36,9 @@ class LocalOutput:
             )
 
     def write(self, write: Write) -> str:
-        """On a worker. Returns what `publish` takes. A task that runs twice makes two drafts."""
+        """Returns what `publish` takes. A task that runs twice makes two drafts."""
         draft = self.drafts / secrets.token_hex(8)
-        with _writing(self.location), draft.open("xb") as file:
+        with _writing(self.location), draft.open("x+b") as file:
             write(file)
             file.flush()
             os.fsync(file.fileno())
@@ -64,7 +64,7 @@ class BucketOutput:
         from twindex.s3 import as_os_errors, connect
 
         folder, _, name = self.location.rpartition("/")
-        with tempfile.TemporaryFile() as file:
+        with _writing(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
             write(file)
             with _writing(self.location), as_os_errors():
                 connect(folder).upload(name, file)
