@@ -4,6 +4,7 @@ import json
 
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -64,6 +65,30 @@ def test_the_label_column_may_be_the_metadata_file_s_or_the_source_s(build, tmp_
         build(source, index, metadata=file, label_column=title)
         assert twindex.open(index).labels().tolist() == labels
         assert column(index, "label_") == {"a": "0", "b": "1"}
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pa.array([bytes(15) + b"a", bytes(15) + b"b"], pa.uuid()),
+        [1e15, 1e15 + 1],
+        pd.RangeIndex(9, 7, -1, name="id"),
+    ],
+    ids=["uuid", "float", "range"],
+)
+def test_a_parquet_file_names_items_and_classes_as_a_parquet_source_does(build, tmp_path, ids):
+    source, index, file = tmp_path / "x.parquet", tmp_path / "x.twx", tmp_path / "m.parq"
+    pq.write_table(pa.table({"id": ids, "v": [[1.0], [2.0]]}), source)
+    if isinstance(ids, pd.RangeIndex):
+        table = pa.Table.from_pandas(pd.DataFrame({"label": [1, 0]}, ids))
+    else:
+        table = pa.table({"id": ids, "label": [1, 0]})
+    notes = json.dumps({"info": {"features": {"label": {"_type": "ClassLabel", "names": ["cat", "dog"]}}}})
+    pq.write_table(
+        table.replace_schema_metadata((table.schema.metadata or {}) | {"huggingface": notes}), file
+    )
+    build(source, index, metadata=file)
+    assert twindex.open(index).labels().tolist() == ["dog", "cat"]
 
 
 def test_metadata_follows_items_through_updates_and_compaction(build, client, tmp_path, monkeypatch):

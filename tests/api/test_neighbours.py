@@ -83,6 +83,14 @@ def test_the_command_writes_the_same_file_to_s3(collection, s3):
         twindex.neighbours(index, "s3://no-such-bucket/graph.parquet")
 
 
+def test_an_export_goes_to_s3_too(collection, s3, tmp_path):
+    url = f"{s3()}/items.h5"
+    assert twindex.export(collection[0], url) == 3150
+    boto3.client("s3").download_file(url.split("/")[2], "items.h5", tmp_path / "items.h5")
+    with h5py.File(tmp_path / "items.h5") as file:
+        assert np.array_equal(file["features"], collection[1][file["keys"].asstr()[:].astype(int)])
+
+
 def test_a_large_file_goes_to_s3_in_parts(s3):
     url, data = f"{s3()}/graph.parquet", np.random.default_rng(0).bytes(9 << 20)
     with preparing(url, overwrite=False) as output:

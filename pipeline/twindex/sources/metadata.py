@@ -7,7 +7,6 @@ Its column of keys is chosen, and its names are matched, by the rules for label 
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -15,15 +14,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from twindex.column_types import ColumnTypes, merged_types, to_records, type_name
 from twindex.errors import InputError
 from twindex.numerics import Array
 from twindex.sources.cell_types import CellTypes, choose_spellings, typed
 from twindex.sources.columns import Table, table_by_cells, table_by_titles
+from twindex.sources.features import is_parquet
 from twindex.sources.key_column import choose_keys
 from twindex.sources.names import Names, name_group, name_resolver
+from twindex.sources.options import NO_OPTIONS
+from twindex.sources.parquet.listing import row_ranges
+from twindex.sources.parquet.table import ParquetTable
+from twindex.sources.parquet.values import id_texts
 from twindex.sources.roots import Root
 from twindex.sources.sheets import SEPARATORS, Row, first_lines, first_rows, parse_rows, read_lines
 from twindex.sources.trees import open_tree
@@ -45,7 +48,7 @@ def probe_groups(path: str) -> set[str]:
     """The name groups whose keys `MetadataFile` needs. Raises for a file that cannot be read."""
     if Path(path).is_fifo():
         raise InputError(f"{path} is a pipe, which can be read only once; save the metadata to a file")
-    if _is_parquet(path):
+    if is_parquet(path):
         rows = _parquet_start(path).rows
     else:
         lines = first_lines(read_lines(path))
@@ -75,7 +78,7 @@ class MetadataFile:
         self._path, self._resolve = path, name_resolver(root, path)
         names = Names(keys, root, path)
         find = cache(lambda cell: names.find(self._resolve(cell)))
-        table = _parquet_start(path) if _is_parquet(path) else _csv_start(path, key_column, find)
+        table = _parquet_start(path) if is_parquet(path) else _csv_start(path, key_column, find)
         if not table.header.cells:
             raise InputError(
                 f"{path} has no header; its first row must name the columns, such as `path,split`"
@@ -101,12 +104,12 @@ class MetadataFile:
 
     def rows(self) -> Iterator[pa.Table]:
         """The file's rows in batches, as METADATA_ROWS."""
-        for lines, columns in self._parquet_batches() if _is_parquet(self._path) else self._csv_batches():
-            names = columns[self._key].cast(pa.string()).fill_null("").to_pylist()
+        for lines, columns in self._parquet_batches() if is_parquet(self._path) else self._csv_batches():
+            names = id_texts(pa.chunked_array([columns[self._key]]))
             labels = pa.repeat("", len(lines))
             if self._label is not None:
-                labels = pc.utf8_trim_whitespace(columns[self._label].cast(pa.string())).fill_null("")
-                labels = [unicodedata.normalize("NFC", label) for label in labels.to_pylist()]
+                labels = id_texts(pa.chunked_array([columns[self._label]]))
+                labels = [unicodedata.normalize("NFC", label.strip()) for label in labels]
             values = {title: columns[at] for at, title in self._titles.items() if at != self._label}
             records, types = to_records(pa.table(values)) if values else (pa.repeat("", len(lines)), {})
             self.types = merged_types([self.types, types])
@@ -127,10 +130,11 @@ class MetadataFile:
         return titles
 
     def _parquet_batches(self) -> Iterator[_Batch]:
-        first = 1
-        for batch in _read_parquet(self._path, _BATCH_ROWS):
-            yield np.arange(first, first + len(batch)), dict(enumerate(batch.columns))
-            first += len(batch)
+        table, first = _open_parquet(self._path), 1
+        for rows in row_ranges(table, 0):
+            for batch in _scalars(table, rows).combine_chunks().to_batches(_BATCH_ROWS):
+                yield np.arange(first, first + len(batch)), dict(enumerate(batch.columns))
+                first += len(batch)
 
     def _csv_batches(self) -> Iterator[_Batch]:
         """The file is read twice, as a column's type depends on its last cell too."""
@@ -186,11 +190,7 @@ def match_rows(rows: pa.Table, keys: Sequence[str], path: str, root: Root) -> tu
 
 def line_word(path: str) -> str:
     """What a message calls a row of that file."""
-    return "row" if _is_parquet(path) else "line"
-
-
-def _is_parquet(path: str) -> bool:
-    return path.lower().endswith((".parquet", ".pq"))
+    return "row" if is_parquet(path) else "line"
 
 
 def _csv_start(path: str, key_column: str | None, find: Callable[[str], int | None]) -> Table:
@@ -201,24 +201,24 @@ def _csv_start(path: str, key_column: str | None, find: Callable[[str], int | No
 
 def _parquet_start(path: str) -> Table:
     """The first rows as text, as if they were a CSV file's."""
-    if (batch := next(_read_parquet(path, _SAMPLE_ROWS), None)) is None:
-        raise InputError(f"{path} has no rows; give a file with a row for each item, or `--metadata none`")
-    columns = [column.cast(pa.string()).fill_null("").to_pylist() for column in batch.columns]
-    rows = [Row(number, list(cells)) for number, cells in enumerate(zip(*columns, strict=True), 1)]
-    return Table(",", Row(0, batch.schema.names), rows)
+    table = _open_parquet(path)
+    first = _scalars(table, range(min(_SAMPLE_ROWS, table.parts[0].rows)))
+    cells = zip(*map(id_texts, first.columns), strict=True)
+    return Table(",", Row(0, first.column_names), [Row(line, list(row)) for line, row in enumerate(cells, 1)])
 
 
-def _read_parquet(path: str, rows: int) -> Iterator[pa.RecordBatch]:
-    """The file's scalar columns."""
-    with _reading(path), open_tree(path).open("") as handle:
-        file = pq.ParquetFile(handle)
-        names = [field.name for field in file.schema_arrow if type_name(field.type)]
-        yield from file.iter_batches(rows, columns=names, use_threads=False)
-
-
-@contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _open_parquet(path: str) -> ParquetTable:
+    """It is read as a source is, so that both spell an id or a class alike."""
     try:
-        yield
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        table = ParquetTable(path, (open_tree(path).file(""),), NO_OPTIONS)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if not table.parts[0].rows:
+        raise InputError(f"{path} has no rows; give a file with a row for each item, or `--metadata none`")
+    return table
+
+
+def _scalars(table: ParquetTable, rows: range) -> pa.Table:
+    """The columns that can be metadata."""
+    columns = table.read_scalars(0, rows)
+    return columns.select([field.name for field in columns.schema if type_name(field.type)])

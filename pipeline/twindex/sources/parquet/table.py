@@ -4,19 +4,17 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from twindex.errors import InputError
 from twindex.limits import MAX_ITEMS
 from twindex.sources.keys import key_of
-from twindex.sources.matrices.columns import as_texts
 from twindex.sources.matrices.files import FileVersion
 from twindex.sources.options import ROW_NUMBERS, SourceOptions
-from twindex.sources.parquet.files import ParquetPart, inspect_parquet, is_bytes, storage_type
+from twindex.sources.parquet.files import ParquetPart, inspect_parquet, is_bytes
+from twindex.sources.parquet.values import id_texts, plain, with_class_names
 from twindex.sources.rows import RowNames
 from twindex.sources.trees import File
 
@@ -94,15 +92,21 @@ class ParquetTable:
         columns = self._read(number, {*others, *filter(None, [key, label])}, start, stop)
         metadata = {name: columns[name] for name in others if name in columns}
         return RowNames(
-            _texts(columns[key]) if key else None,
-            _texts(columns[label]) if label and label in columns else None,
+            id_texts(columns[key]) if key else None,
+            id_texts(columns[label]) if label and label in columns else None,
             pa.table(metadata) if metadata else None,
         )
 
     def read_ids(self, number: int, start: int, stop: int) -> list[str] | None:
         """Only the `ids` of `read_names`."""
         key = self.key_column
-        return _texts(self._read(number, {key}, start, stop)[key]) if key else None
+        return id_texts(self._read(number, {key}, start, stop)[key]) if key else None
+
+    def read_scalars(self, number: int, rows: range) -> pa.Table:
+        """All of a part's scalar columns but those of bytes, with any index of pandas."""
+        names = [name for name, kind in self._types_of(number).items() if not is_bytes(kind)]
+        columns = self._read(number, set(names), rows.start, rows.stop)
+        return pa.table({name: columns[name] for name in names})
 
     def _read(self, number: int, names: set[str], start: int, stop: int) -> dict[str, pa.ChunkedArray]:
         """Those of the columns that the part has. Hugging Face's class numbers become their names."""
@@ -114,9 +118,7 @@ class ParquetTable:
         }
         columns |= part.read([name for name in part.scalar_types() if name in names], start, stop)
         features = part.hugging_face_features()
-        return {
-            name: _with_class_names(_plain(column), features.get(name)) for name, column in columns.items()
-        }
+        return {name: with_class_names(plain(column), features.get(name)) for name, column in columns.items()}
 
     def _types_of(self, number: int) -> dict[str, pa.DataType]:
         constants = {name: value.type for name, value in self._constants[number].items()}
@@ -192,31 +194,3 @@ def listed(names: Sequence[str]) -> str:
     """Columns as a message names them."""
     rest = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(f"`{name}`" for name in names[:_MOST_LISTED]) + rest
-
-
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The same values in a type that all of Arrow's functions take. UUIDs become text."""
-    if isinstance(column.type, pa.UuidType):
-        return pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.large_string())
-    kind = storage_type(column.type)
-    return column.cast(pa.large_string() if pa.types.is_string_view(kind) else kind)
-
-
-def _with_class_names(column: pa.ChunkedArray, feature: Any) -> pa.ChunkedArray:
-    """A number that no class has, such as the -1 of a test split, becomes null."""
-    is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    if not (is_class and feature.get("names") and pa.types.is_integer(column.type)):
-        return column
-    names = pa.array(list(map(str, feature["names"])))
-    return names.take(pc.index_in(column.cast(pa.int64()), pa.array(range(len(names)))))
-
-
-def _texts(column: pa.ChunkedArray) -> list[str]:
-    """Ids or labels as text, with "" for nulls and NaN."""
-    kind = column.type
-    if pa.types.is_floating(kind):  # as pandas makes of integers with a gap
-        return ["" if text == "nan" else text for text in as_texts(column.to_numpy())]
-    if is_bytes(kind) or pa.types.is_fixed_size_binary(kind):
-        return as_texts(column.cast(pa.large_binary()).fill_null(b"").to_numpy())
-    texts: list[str] = column.cast(pa.large_string()).fill_null("").to_numpy().tolist()
-    return [text.replace("\0", r"\x00") for text in texts] if "\0" in "".join(texts) else texts
