@@ -173,6 +173,7 @@ def test_an_array_may_be_reordered_only_with_its_ids(tmp_path, build):
         build(ROWS[::-1], index, ids=names)
     assert not build(ROWS[::-1], index, ids=names[::-1]).published
     assert build(ROWS[::-1], index, ids="none").changed == len(ROWS)
+    assert build(ROWS[::-1], index, ids=names[::-1]).changed == len(ROWS)  # the keys were row numbers
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ class Index:
         self._queries, self.filters = QueryReader(self.snapshot, decoder), Filters(self.table)
         if previous is not None:
             self._queries.keep_descriptor_of(previous._queries)
-        self.lookup = KeyLookup(self.table, None if previous is None else previous.lookup)
+        self.lookup: KeyLookup = KeyLookup(self.table, None if previous is None else previous.lookup)
         self._default_rank: Rank = "hamming" if self.snapshot.settings.supervised else "distance"
         width = manifest.segments[0].array("features").shape[1]
         self._row_shapes = (width,), (1, width)

@@ -24,8 +24,8 @@ def guard_losses(build: Build, plan: Plan, changes: Changes, skipped: Sequence[s
     old, labels, source = build.old, build.settings.labels, plan.found.source.location
     if old is None or build.allow_removals:
         return
+    _guard_ids(build, plan)
     _guard_items(plan, changes, skipped)
-    _guard_ids(plan)
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
     on_purpose |= labels is None and _drops_metadata_file(build)  # which may have given the labels
     lost = plan.compared.labels_lost + plan.counts.labels_lost
@@ -107,7 +107,7 @@ def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
 
 def check_ids(build: Build, plan: Plan) -> None:
     """Warn if some ids have taken over the features of others. `guard_losses` refuses it of many."""
-    swapped, origin = plan.counts.swapped, _id_origin(plan)
+    swapped, origin = plan.counts.swapped, _id_origin(build, plan)
     if origin and swapped > 1 and (build.allow_removals or not _too_many(swapped, _indexed(plan))):
         build.executor.progress.warn(
             f"Warning: {swapped:,} ids now have features that other ids had. "
@@ -115,10 +115,10 @@ def check_ids(build: Build, plan: Plan) -> None:
         )
 
 
-def _guard_ids(plan: Plan) -> None:
+def _guard_ids(build: Build, plan: Plan) -> None:
     """If only the rows or only their ids were sorted again, every search would give the wrong keys."""
     swapped, total = plan.counts.swapped, _indexed(plan)
-    if (origin := _id_origin(plan)) and _too_many(swapped, total):
+    if (origin := _id_origin(build, plan)) and _too_many(swapped, total):
         raise InputError(
             f"this run would give {swapped:,} of the index's {total:,} ids the features that other ids have, "
             f"so nothing was changed. Check that {origin} is in the order of the rows; if so, add "
@@ -126,8 +126,16 @@ def _guard_ids(plan: Plan) -> None:
         )
 
 
-def _id_origin(plan: Plan) -> str:
-    """Where ids that are kept apart from their rows come from, or "" if there are none."""
+def _id_origin(build: Build, plan: Plan) -> str:
+    """Where ids that are kept apart from their rows come from, or "" if there are none.
+
+    It is "" too if the index has its keys from elsewhere: row numbers may well be other rows' ids.
+    """
+    old, new = build.old, build.settings
+    if old is None or old.settings.get("key_column") != new.key_column:
+        return ""
+    if not (old.settings.get("ids") if new.ids else old.source == plan.found.source.recorded):
+        return ""
     sources = [member.source for member in plan.found.source.members]
     return next((each.id_origin for each in sources if isinstance(each, NamedFeatures)), "")
 
