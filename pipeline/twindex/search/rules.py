@@ -64,6 +64,8 @@ def calibrated(snapshot: Snapshot, k: int) -> SearchParameters:
         float(np.interp(math.log(k), known, [getattr(each, name) for each in efforts]))
         for name in ("probes", "clearance", "margin")
     )
+    # The need can jump just past a calibrated k, where the results outgrow a cluster.
+    clearance = max(clearance, next((each for each in efforts if each.k >= k), efforts[-1]).clearance or 0.0)
     return SearchParameters(k=k, probes=round(probes), clearance=clearance, margin=margin)
 
 

@@ -73,11 +73,10 @@ def slab_of(space: Space, rows: Array, vectors: Array) -> Slab:
 
 def scratch_for_slab(slab: Slab) -> SlabScratch:
     width, length = slab.layer.depth, slab.layer.terms.shape[1] + LANES
-    floats = (aligned_empty((GROUP, size), np.float32) for size in (width, length))
-    integers = aligned_empty((3, length), np.int32)
-    return SlabScratch(
-        np.empty((GROUP, width + 2)), np.empty(width), *floats, *integers, rounded_for(GROUP, width)
-    )
+    scaled, products = (aligned_empty((GROUP, size), np.float32) for size in (width, length))
+    bounds, chosen, spare = aligned_empty((3, length), np.int32)
+    exact, vector = np.empty((GROUP, width + 2)), np.empty(width)
+    return SlabScratch(exact, vector, scaled, products, bounds, chosen, spare, rounded_for(GROUP, width))
 
 
 @helper()

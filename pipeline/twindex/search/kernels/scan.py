@@ -108,7 +108,7 @@ def prepare_scan(
         _TWO / np.float32(max(total, 1)), base - rounding, base + rounding, max(weight, _TINY), cross,
         np.float32(margin) * error, np.float32(UPPER_MARGIN) * error,
     )  # fmt: skip
-    return terms, square
+    return terms, float(square)
 
 
 @helper(fastmath=SUM)
