@@ -131,6 +131,16 @@ def test_a_file_that_is_cut_short_is_refused_and_none_drops_everything(build, tm
     assert (twindex.info(index)["columns"], set(snapshot.columns.read("records"))) == ({}, {""})
 
 
+def test_the_key_column_must_be_in_the_source_or_the_file(build, tmp_path):
+    names = {"id": list(range(20)), "sku": [f"s{row}" for row in range(20)]}
+    pq.write_table(pa.table(names | {"embedding": list(clustered(20))}), source := tmp_path / "x.parquet")
+    file = write_csv(tmp_path / "m.csv", "year", {"s3": 2020, "3": 1999})
+    with pytest.raises(InputError, match="no column `sk`"):
+        build(source, tmp_path / "x.twx", metadata=file, key_column="sk")
+    build(source, tmp_path / "x.twx", metadata=file, key_column="SKU")
+    assert column(tmp_path / "x.twx", "year")["s3"] == 2020
+
+
 def test_an_export_of_pictures_has_the_vectors_that_are_searched(picture_index, pictures, tmp_path):
     index = twindex.open(picture_index)
     twindex.export(picture_index, tmp_path / "x.parquet")

@@ -82,7 +82,7 @@ def main() -> None:
         tell(f"Error: {error}")
         sys.exit(1)
     except Stopped as stopped:
-        tell(f"Stopped by {stopped}. The index is whole, and the same command goes on from here.")
+        tell(f"Stopped by {stopped}. The index is whole. A build goes on from here if you run it again.")
         sys.exit(1)
     except MemoryError:
         tell("Error: out of memory; use fewer workers or queries at once, or a larger machine")

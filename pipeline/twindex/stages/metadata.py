@@ -4,7 +4,12 @@ from twindex.column_types import merged_types
 from twindex.errors import InputError
 from twindex.planning.by_name import annotate_items
 from twindex.settings.method import FOLDERS
+from twindex.sources import Source
 from twindex.sources.metadata import METADATA_ROWS, MetadataFile, line_word
+from twindex.sources.options import ROW_NUMBERS
+from twindex.sources.parquet.features import ParquetFeatures
+from twindex.sources.parquet.pictures import ParquetPictures
+from twindex.sources.parquet.table import named
 from twindex.stages.build import Build
 from twindex.stages.joining import keys_in_groups, partition_by_name
 from twindex.stages.partitions import Partitions, total_summary
@@ -18,7 +23,10 @@ def join_metadata(build: Build, found: Scan, listed: Partitions, groups: set[str
     """
     settings, root, path = build.settings, found.source.root, str(build.settings.metadata)
     keys = keys_in_groups(build, "metadata", listed, groups)
-    other_tables = settings.labels not in (None, FOLDERS) or bool(found.columns or settings.ids)
+    sources = [member.source for member in found.source.members]
+    other_tables = settings.labels not in (None, FOLDERS) or any(
+        _may_have_column(source, settings.key_column or "") for source in sources
+    )
     label_column = None if settings.labels else settings.label_column or "label"
     file = MetadataFile(path, root, keys, settings.key_column, other_tables, label_column)
     joined = [
@@ -41,3 +49,10 @@ def join_metadata(build: Build, found: Scan, listed: Partitions, groups: set[str
         found.remarks.append(f"Rows of {path} that match no item: {total['unmatched']:,}.")
         build.say(f"{found.remarks[-1][:-1]}, such as {name!r} on {line_word(path)} {line}.")
     return joined
+
+
+def _may_have_column(source: Source, title: str) -> bool:
+    """Whether `--key-column TITLE` can be meant for the source, so the metadata file need not have it."""
+    if isinstance(source, ParquetFeatures | ParquetPictures) and title != ROW_NUMBERS:
+        return named(title, list(source.table.scalar_types)) is not None
+    return source.has_columns
