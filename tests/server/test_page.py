@@ -164,7 +164,7 @@ def test_the_keyboard_reaches_everything(visit, album_server):
 
 def test_part_of_a_name_shows_the_items_that_have_it(visit, album_server):
     page = visit(album_server, "/?where=year>=2020")
-    page.get_by_placeholder("Type a name").fill("ree")
+    page.get_by_placeholder("Find by name").fill("ree")
     click(page, "Search")
     assert sorted(shown(page, "Names with “ree”")) == ["reef/10.jpg", "reef/11.jpg"]
     assert not page.locator(".lead").count()

@@ -137,7 +137,7 @@ function showInfo() {
   const name = visible(info.name);
   $("home").textContent = name;
   $("about").textContent = `${info.items.toLocaleString("en")} ${things()} · version ${info.version}`;
-  $("query").placeholder = $("query").ariaLabel = info.text ? "Describe a picture" : "Type a name, or part of one";
+  $("query").placeholder = $("query").ariaLabel = info.text ? "Describe a picture" : "Find by name";
   $("choose").hidden = !info.descriptor;
   $("forget").hidden = !localStorage.getItem(TOKEN);
   document.body.classList.toggle("without-pictures", !info.descriptor);
