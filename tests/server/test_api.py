@@ -56,6 +56,11 @@ def test_a_body_need_not_declare_its_type(rows_server):
     assert rows_server.search(b"--x", form).refused(400, "--data-binary")
 
 
+def test_an_offer_of_http_2_is_ignored(rows_server):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+    assert rows_server.search(VECTORS.tolist(), offer).json == rows_server.search(VECTORS.tolist()).json
+
+
 def test_a_sample_is_steady_and_keeps_to_its_filter(album_server):
     def keys(**parameters):
         (answer,) = album_server.get("/api/sample", **parameters).json

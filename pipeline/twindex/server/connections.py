@@ -5,11 +5,14 @@ stable API, so pyproject.toml allows only the release of uvicorn that it is test
 """
 
 import asyncio
+import re
 from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from twindex.server import limits
+
+_UPGRADE = re.compile(rb"\nupgrade:", re.IGNORECASE)
 
 
 class Connection(HttpToolsProtocol):
@@ -38,6 +41,7 @@ class Connection(HttpToolsProtocol):
             elif room := limits.MAX_HEAD_BYTES - self._head_bytes:
                 part, data = data[:room], data[room:]
                 self._head_bytes += len(part)
+                part = _without_upgrade(part)
             else:
                 self.send_400_response(f"The URL and the headers are over {limits.MAX_HEAD_BYTES:,} bytes.")
                 return
@@ -72,6 +76,12 @@ class Connection(HttpToolsProtocol):
         if self._deadline:
             self._deadline.cancel()
             self._deadline = None
+
+
+def _without_upgrade(data: bytes) -> bytes:
+    """Hide a head's offer of HTTP/2, which Java's client makes. The parser would skip that request's body."""
+    head, end, body = data.partition(b"\r\n\r\n")
+    return _UPGRADE.sub(b"\nignored-upgrade:", head) + end + body
 
 
 class _JoiningWriter:
