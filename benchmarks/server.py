@@ -1,7 +1,7 @@
 """The server under load, and its delay beside that of an empty request.
 
 python -m benchmarks.server load [--items N] [--requests N]
-python -m benchmarks.server delay INDEX QUERIES.npy [--requests N]
+python -m benchmarks.server delay INDEX QUERIES.npy
 """
 
 import argparse
@@ -16,8 +16,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
+from http.client import HTTPConnection
+from itertools import count, product
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 import numpy as np
@@ -27,20 +29,42 @@ import twindex
 from benchmarks.measuring import show
 
 CLIENTS = 16
-EMPTY = b"GET /api/ping HTTP/1.1\r\nHost: localhost\r\n\r\n"
 _LENGTH = re.compile(rb"content-length: (\d+)")
 
 
-class Connection:
-    """As little of a client as will do. The time of a larger one would hide the server's."""
+class Request(NamedTuple):
+    method: str
+    path: str
+    body: bytes | None
+    headers: dict[str, str]
+    whole: bytes  # all of that, ready for a socket
+
+
+def request(path: str, body: bytes | None = None) -> Request:
+    method = "POST" if body else "GET"
+    headers = {"Content-Type": "application/json", "Content-Length": str(len(body))} if body else {}
+    lines = [f"{method} {path} HTTP/1.1", "Host: localhost", *map(": ".join, headers.items()), "", ""]
+    return Request(method, path, body, headers, "\r\n".join(lines).encode() + (body or b""))
+
+
+def by_key(key: str) -> Request:
+    return request(f"/api/search?key={quote(key)}&k=10")
+
+
+def by_vector(vector: np.ndarray) -> Request:
+    return request("/api/search?k=10", json.dumps({"vectors": [vector.tolist()]}).encode())
+
+
+class BareClient:
+    """As little of a client as will do, so that nearly all of a round trip is the server's."""
 
     def __init__(self, url: str) -> None:
         self._socket = socket.create_connection((urlsplit(url).hostname, urlsplit(url).port))
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def ask(self, request: bytes) -> bytes:
+    def ask(self, request: Request) -> bytes:
         """The body of the answer, which must be a success."""
-        self._socket.sendall(request)
+        self._socket.sendall(request.whole)
         head, _, body = self._socket.recv(65536).partition(b"\r\n\r\n")
         length = int(match[1]) if (match := _LENGTH.search(head)) else 0
         if len(body) < length:
@@ -50,14 +74,18 @@ class Connection:
         return body
 
 
-def by_key(key: str) -> bytes:
-    return f"GET /api/search?key={quote(key)}&k=10 HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+class StandardClient:
+    """The same with Python's `http.client`, on one connection."""
 
+    def __init__(self, url: str) -> None:
+        self._connection = HTTPConnection(urlsplit(url).netloc)
 
-def by_vector(vector: np.ndarray) -> bytes:
-    body = json.dumps({"vectors": [vector.tolist()]})
-    head = "POST /api/search?k=10 HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-    return f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
+    def ask(self, request: Request) -> bytes:
+        self._connection.request(request.method, request.path, request.body, request.headers)
+        body = (response := self._connection.getresponse()).read()
+        if response.status >= 300:
+            raise RuntimeError(f"a request failed: {response.status} {body}")
+        return body
 
 
 @contextmanager
@@ -73,36 +101,35 @@ def served(index: Path) -> Iterator[tuple[str, psutil.Process]]:
             process.terminate()
 
 
-def delay(index: Path, queries: Path, requests: int) -> None:
-    """One client takes the three kinds in turn. No query is repeated, and others fill the cache first."""
-    vectors, keys = np.load(queries)[:requests], twindex.open(index).keys()
-    keys = np.random.default_rng(0).permutation(keys)
-    start = time.perf_counter()
+def delay(index: Path, queries: Path) -> None:
+    """Each client gets half of the queries. None is repeated, and others fill the cache first."""
+    vectors, keys = np.load(queries), np.random.default_rng(0).permutation(twindex.open(index).keys())
+    empty, start, rows = request("/api/ping"), time.perf_counter(), []
+    turns = [(empty, by_key(key), by_vector(vector)) for key, vector in zip(keys, vectors, strict=False)]
     with served(index) as (url, _):
         print(f"{len(keys):,} items; the server started in {time.perf_counter() - start:.1f} s")
-        connection, seconds = Connection(url), np.empty((len(vectors), 3))
-        for key in keys[len(vectors) :][:20_000]:
-            connection.ask(by_key(key))
-        turns = [(EMPTY, by_key(key), by_vector(vector)) for key, vector in zip(keys, vectors, strict=False)]
-        for turn, own in zip(turns, seconds, strict=True):
-            for kind, request in enumerate(turn):
-                start = time.perf_counter()
-                connection.ask(request)
-                own[kind] = time.perf_counter() - start
-    figures = 1e6 * np.percentile(seconds, [50, 99], axis=0).T
-    show(
-        ["Request", "Median, µs", "Times empty", "99th percentile, µs", "Times empty"],
-        (
-            [
-                name,
-                f"{median:.0f}",
-                f"{median / figures[0, 0]:.2f}",
-                f"{tail:.0f}",
-                f"{tail / figures[0, 1]:.2f}",
-            ]
-            for name, (median, tail) in zip(("Empty", "By key", "By vector"), figures, strict=True)
-        ),
-    )
+        clients = {"Bare socket": BareClient(url), "http.client": StandardClient(url)}
+        for key in keys[len(turns) :][:20_000]:
+            clients["Bare socket"].ask(by_key(key))
+        for number, (name, client) in enumerate(clients.items()):
+            figures = 1e6 * np.percentile(round_trips(client.ask, turns[number::2]), [50, 99], axis=0).T
+            for kind, own in zip(("Empty", "By key", "By vector"), figures, strict=True):
+                (median, tail), times = own, own / figures[0]
+                rows.append(
+                    [name, kind, f"{median:.0f}", f"{times[0]:.2f}", f"{tail:.0f}", f"{times[1]:.2f}"]
+                )
+    show(["Client", "Request", "Median, µs", "Times empty", "99th percentile, µs", "Times empty"], rows)
+
+
+def round_trips(ask: Callable[[Request], bytes], turns: list[tuple[Request, ...]]) -> np.ndarray:
+    """(turns, kinds) seconds. Each kind goes in runs of 100, as an empty request is slower after a search."""
+    seconds = np.empty((len(turns), len(turns[0])))
+    for first, kind in product(range(0, len(turns), 100), range(len(turns[0]))):
+        for at, turn in enumerate(turns[first : first + 100], first):
+            start = time.perf_counter()
+            ask(turn[kind])
+            seconds[at, kind] = time.perf_counter() - start
+    return seconds
 
 
 def load(items: int, requests: int) -> None:
@@ -132,7 +159,7 @@ def load(items: int, requests: int) -> None:
         stop_at, first_answers = [sys.maxsize], {}
 
         def client(url: str, process: psutil.Process) -> None:
-            connection = Connection(url)
+            connection = BareClient(url)
             while (number := next(numbers)) < stop_at[0]:
                 at = 997 * number % len(asked)
                 body = connection.ask(asked[at])
@@ -184,6 +211,5 @@ if __name__ == "__main__":
     (of_delay := commands.add_parser("delay")).set_defaults(run=delay)
     of_delay.add_argument("index", type=Path)
     of_delay.add_argument("queries", type=Path)
-    of_delay.add_argument("--requests", type=int, default=2000)
     arguments = vars(parser.parse_args())
     arguments.pop("run")(**arguments)

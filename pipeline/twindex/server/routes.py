@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from starlette.routing import Route
 
 from twindex.errors import InputError, TwindexError
 from twindex.reports.pages import render_page
@@ -51,6 +52,8 @@ def create_app(
         """Does nothing, for checking a token or timing a round trip."""
         return Response(status_code=204)
 
+    first_search = len(app.router.routes)
+
     @app.get("/api/search", response_model=answered, openapi_extra=described(schemas.Search))
     async def search_by_key_or_text(request: Request) -> Response:
         """The items nearest to each `key`, apart from that item itself, and then to each `text`."""
@@ -91,6 +94,13 @@ def create_app(
         plain = _check_size(len(vectors), asked)
         found = await searches.run(lambda index: answers.by_content(index, vectors, asked), lambda _: plain)
         return json_response(found)
+
+    # FastAPI's routes only describe the searches. Starlette's, which match first, run them: FastAPI would
+    # parse the query string a second time, and its other work for a request takes half as long as a search.
+    app.router.routes[first_search:first_search] = [
+        Route("/api/search", search_by_key_or_text, methods=["GET"]),
+        Route("/api/search", search_by_picture_or_vectors, methods=["POST"]),
+    ]
 
     @app.get("/api/sample", response_model=answered, openapi_extra=described(schemas.Sample))
     async def sample(request: Request) -> Response:
