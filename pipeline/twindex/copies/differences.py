@@ -103,8 +103,7 @@ class Expectation:
         busy = np.flatnonzero(contrast > 2 * _FLAT)
         self._samples = busy[:: max(1, len(busy) // 512)]
         self._contrast = contrast
-        details = _detail(cv2.extractChannel(self._coarse, 0)), _detail(self._grey)
-        self._details = [each / (each @ each + 1) for each in details]
+        self._gains = _gain_weights(cv2.extractChannel(self._coarse, 0)), _gain_weights(self._grey)
 
     def check(self, image: Array, grey: Array) -> tuple[float, float, float]:
         """For a copy, also given in `grey` levels: `Differences.worst` under the least tolerance, and how
@@ -112,16 +111,17 @@ class Expectation:
         """
         if self._flat:
             return np.inf, 1, 1
-        gap = np.abs(blurred(cv2.subtract(grey, self._grey, dtype=cv2.CV_32F), 1))
-        noise, coarse = _upper_decile(gap.take(self._samples)), _coarse(image)
+        error, coarse = cv2.subtract(grey, self._grey, dtype=cv2.CV_32F), _coarse(image)
+        gap, coarse_error = blurred(error, 1), coarse - self._coarse
+        noise = _upper_decile(np.abs(gap.take(self._samples)))
         worst = max(
             cv2.norm(gap, cv2.NORM_INF) / _outlier(gap.size, noise),
             cv2.norm(gap * self._weights, cv2.NORM_INF),
-            cv2.norm((coarse - self._coarse) * self._coarse_weights, cv2.NORM_INF),
+            cv2.norm(coarse_error * self._coarse_weights, cv2.NORM_INF),
             _overall(self._coarse, coarse, False, noise),
         )
-        coarse_gain = float(_detail(cv2.extractChannel(coarse, 0)) @ self._details[0])
-        return worst, coarse_gain, float(_detail(grey) @ self._details[1])
+        coarse_gain = 1 + float(coarse_error[..., 0].ravel() @ self._gains[0])
+        return worst, coarse_gain, 1 + float(error.ravel() @ self._gains[1])
 
     def differs_evenly(self, grey: Array) -> bool:
         """Whether a copy differs nearly as much in the calm parts as in the busy ones, as by grain."""
@@ -144,8 +144,14 @@ def _coarse(image: Array) -> Array:
     return cv2.cvtColor(cv2.pyrDown(image), cv2.COLOR_RGB2YCrCb).astype(np.float32)
 
 
-def _detail(grey: Array) -> Array:
-    return cv2.Laplacian(grey, cv2.CV_32F).ravel()
+def _gain_weights(grey: Array) -> Array:
+    """Flat weights whose product with a copy's error is the share by which it strengthens this detail.
+
+    Detail is the Laplacian. That is symmetric, so taking it twice here spares taking it of each copy.
+    """
+    detail = cv2.Laplacian(grey, cv2.CV_32F, borderType=cv2.BORDER_REPLICATE)
+    twice = cv2.Laplacian(detail, cv2.CV_32F, borderType=cv2.BORDER_REPLICATE)
+    return twice.ravel() / np.float32(cv2.norm(detail, cv2.NORM_L2SQR) + 1)
 
 
 def _blur_between(first: Array, second: Array, shared: Array) -> float:

@@ -32,7 +32,7 @@ class Confirmer:
     def __init__(
         self, parts: Parts, problems: dict[int, str], widths: Callable[[Array], Array] | None = None
     ) -> None:
-        """`widths` gives those of some items' pictures. A flood is quicker if its sizes come in order."""
+        """`widths` gives those of some items' pictures. A flood is quicker largest first."""
         self._parts, self._problems, self._widths = parts, problems, widths
 
     def compare(self, pairs: Mapping[Pair, bool]) -> dict[Pair, Verdict | None]:
@@ -46,7 +46,7 @@ class Confirmer:
         )
         if self._widths and any(job.flood for job in jobs):
             firsts, seconds = np.array([job[:2] for job in jobs]).T
-            jobs = [jobs[at] for at in np.lexsort((self._widths(seconds), firsts)).tolist()]
+            jobs = [jobs[at] for at in np.lexsort((-self._widths(seconds).astype(int), firsts)).tolist()]
         items = self._parts.items(np.unique([job[:2] for job in jobs]).astype(np.int64))
         size = int(np.clip(3 * len(jobs) ** 0.5, 8, 512))
         if any(item.streamed for item in items.values()):

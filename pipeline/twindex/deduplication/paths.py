@@ -2,8 +2,10 @@
 
 import os
 import posixpath
+import stat
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +34,8 @@ class KeptFiles:
 
     def __init__(self, root: Root, keys: Sequence[str]) -> None:
         """The first of the `keys` is the keeper."""
-        files = [_examine(root, key) for key in keys]
+        self._real_folder = cache(os.path.realpath)  # a flood has thousands of files in one
+        files = [_examine(root, key, self._real_folder) for key in keys]
         self._has_keeper = files[0] is not None
         self._identities = {each for file in files if file for each in file.identities}
         self._by_looks: dict[Hashable, list[os.stat_result]] = defaultdict(list)
@@ -42,7 +45,7 @@ class KeptFiles:
 
     def allow_dropping(self, root: Root, key: str) -> bool:
         """Whether the keeper is there, and this item is surely a file of its own."""
-        file = _examine(root, key)
+        file = _examine(root, key, self._real_folder)
         if not (self._has_keeper and file and self._identities.isdisjoint(file.identities)):
             return False
         alike = self._by_looks.get(file.looks, ())
@@ -55,7 +58,7 @@ class _File(NamedTuple):
     status: os.stat_result | None = None
 
 
-def _examine(root: Root, key: str) -> _File | None:
+def _examine(root: Root, key: str, real_folder: Callable[[str], str]) -> _File | None:
     """None if the file cannot be examined.
 
     Symbolic links show in the real path. Hard links, and most second mounts of a folder, show in the inode
@@ -66,16 +69,17 @@ def _examine(root: Root, key: str) -> _File | None:
         return _File({(root if is_s3(root) else os.path.realpath(root), key)})
     if is_s3(root):
         return _File({path_of(root, key)})
-    path = Path(path_of(root, key))
-    member = ""
+    path, member = path_of(root, key), ""
     if (archive := archive_of(key)) and Path(path_of(root, archive)).is_file():
-        path, member = Path(path_of(root, archive)), key[len(archive) :]
+        path, member = path_of(root, archive), key[len(archive) :]
     try:
-        status, real = path.stat(), path.resolve()
+        if stat.S_ISLNK((status := Path(path).stat(follow_symlinks=False)).st_mode):
+            status, path = Path(path).stat(), os.path.realpath(path)
     except OSError:
         return None
-    identities: set[Hashable] = {(real, member), (status.st_ino, status.st_size, member)}
-    return _File(identities, (real.name, member, status.st_size, int(status.st_mtime)), status)
+    folder, name = posixpath.split(path)
+    identities: set[Hashable] = {(real_folder(folder), name, member), (status.st_ino, status.st_size, member)}
+    return _File(identities, (name, member, status.st_size, int(status.st_mtime)), status)
 
 
 def _may_be_mounted_twice(one: os.stat_result, other: os.stat_result) -> bool:
