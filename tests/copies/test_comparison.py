@@ -287,3 +287,27 @@ def test_small_print_shows_in_a_large_screenshot():
 
     assert compare(saved(screen(6), quality=90), saved(screen(8), quality=90)).covers == (False, False)
     assert compare(saved(screen(6), quality=90), saved(screen(6), quality=70)).covers[0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_grain_shows_in_a_tiny_picture_and_compression_does_not_pass_for_it(seed):
+    rng = np.random.default_rng(seed)
+    original = saved(scene(rng).resize((32, 32)))
+    noisy = (original.pixels + rng.normal(0, 4, (32, 32, 1))).clip(0, 255).astype(np.uint8)
+    verdict = compare(original, saved(Image.fromarray(noisy), quality=90))
+    assert (verdict.covers, verdict.better) == ((False, False), 1)
+    assert compare(original, saved(original.picture.image, quality=50)).covers[0]
+
+
+@pytest.mark.parametrize("quality", [85, 92, 98])
+def test_saving_again_with_finer_steps_is_no_gain(image, quality):
+    coarse = saved(image, quality=75)
+    again = compare(coarse, saved(coarse.picture.image, quality=quality))
+    assert (again.covers, again.better, again.finer) == ((True, True), 0, 0)
+    truly_finer = compare(coarse, saved(image, quality=quality))
+    assert (truly_finer.better or truly_finer.finer) == -1
+
+
+def test_a_jpeg_is_kept_over_a_png_of_its_pixels(image):
+    original = saved(image, quality=95)
+    assert compare(original, saved(original.picture.image, "PNG")).finer == 1

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.PngImagePlugin import PngInfo
 
@@ -88,3 +88,67 @@ def test_what_programs_write_on_saving_is_no_loss_and_standards_stand_in_for_eac
         comment="CREATOR: gd-jpeg v1.0",
     )
     assert compare(saved(IMAGE, exif=exif(ImageDescription="Day 1")), exported).covers[0]
+
+
+def png_text(**texts):
+    info = PngInfo()
+    for name, text in texts.items():
+        info.add_text(name, text)
+    return {"kind": "PNG", "pnginfo": info}
+
+
+def software():
+    block = Image.Exif()
+    block[Base.Software], block[Base.DateTime] = "An editor 4.2", "2024:02:03 10:00:00"
+    return block
+
+
+def screenshot():
+    block = Image.Exif()
+    block.get_ifd(IFD.Exif).update(
+        {Base.UserComment: b"ASCII\0\0\0Screenshot", Base.DateTimeOriginal: "2024:02:03 10:00:00"}
+    )
+    return block
+
+
+BOILERPLATE = {
+    "software": {"exif": software()},
+    "screenshot": {"exif": screenshot()},
+    "editor's xmp": {"xmp": xmp('xmp:CreatorTool="An editor" xmp:CreateDate="2024-02-03T10:00:00"')},
+    "png text": png_text(**{"Creation Time": "Today", "icc:description": "sRGB", "date:create": "2024"}),
+    "gimp": png_text(Comment="Created with GIMP"),
+    "own name": {"kind": "TIFF", "tiffinfo": {Base.DocumentName: "copy.tif"}},
+    **{
+        comment: {"comment": comment}
+        for comment in ("Compressed by jpeg-recompress", "Resized with ezgif.com", "AppleMark\n", "*")
+    },
+}
+
+
+@pytest.mark.parametrize("options", BOILERPLATE.values(), ids=BOILERPLATE)
+def test_boilerplate_neither_hides_a_copy_nor_makes_it_the_keeper(options):
+    original = saved(IMAGE, quality=90)
+    source, bare = original.picture.image, {"kind": options.get("kind", "JPEG")}
+    assert compare(original, saved(source.reduce(2), **options)).covers[0]
+    for copy in ImageOps.mirror(source), ImageOps.scale(source, 1.5):
+        with_it, without = (compare(original, saved(copy, **each)) for each in (options, bare))
+        assert (with_it.covers, with_it.better) == (without.covers, without.better)
+
+
+@pytest.mark.parametrize(
+    "comment", ["Created by Ann Smith", "Made with love", "Created with GIMP\nOur house"]
+)
+def test_a_person_s_comment_is_not_taken_for_a_program_s(comment):
+    assert saved(IMAGE, comment=comment).tags == {("comment", comment)}
+
+
+def test_a_png_s_text_stands_in_for_the_tags_that_it_was_converted_from():
+    rating = xmp('xmp:Rating="4"')
+    tagged = saved(IMAGE, comment="Day 1", xmp=rating)
+    texts = {"Comment": "Day 1", "Raw profile type xmp": f"\nxmp\n{len(rating)}\n{rating.hex()}\n"}
+    assert saved(IMAGE, **png_text(**texts)).tags == tagged.tags == {("comment", "Day 1"), ("Rating", "4")}
+
+
+def test_a_comment_does_not_let_an_enlargement_replace_its_original():
+    verdict = compare(saved(IMAGE, "PNG"), saved(ImageOps.scale(IMAGE, 1.5), quality=90, comment="Day 1"))
+    assert (verdict.covers, verdict.better) == ((False, False), 1)

@@ -385,3 +385,13 @@ def test_copies_of_photographs_are_found_precisely(data, build, client, tmp_path
     opened = twindex.open(tmp_path / "index")
     precision, found = score(pairs_of(twindex.duplicates(opened, client=client)), opened.keys().tolist())
     assert precision >= 0.99 and found["all"] >= 0.95
+
+
+def test_of_a_jpeg_and_the_same_saved_again_the_older_is_kept(client, tmp_path):
+    (folder := tmp_path / "photos").mkdir()
+    scene(np.random.default_rng(3), (192, 128)).save(folder / "the first.jpg", quality=75)
+    Image.open(folder / "the first.jpg").save(folder / "again.jpg", quality=95)
+    os.utime(folder / "the first.jpg", (1e9, 1e9))
+    twindex.build(folder, tmp_path / "x.twx", client=client, hasher="lsh")
+    (group,) = twindex.duplicates(tmp_path / "x.twx", client=client)
+    assert (group.keys, group.drop) == (["the first.jpg", "again.jpg"], [False, True])

@@ -13,7 +13,7 @@ from twindex.copies.margins import Margin, margin_of
 from twindex.copies.marks import marking, places_of
 from twindex.copies.overlay import Overlay, in_pixels, overlay
 from twindex.copies.pictures import DecodedFile, flattened
-from twindex.copies.quality import Quality, compare_quality, grainier
+from twindex.copies.quality import Quality, compare_quality, grainier, less_quantised
 from twindex.copies.subjects import is_product_of_one_hue, is_symbol
 from twindex.copies.thumbnails import SYMMETRIES, inner_boxes, match_crop, match_whole, onto
 from twindex.copies.tones import has_few_tones, is_grey, is_mostly_paper, toned
@@ -30,7 +30,7 @@ _LEAST_AGREEMENT, _LEAST_CHANCE_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.8, 0.95
 # An excess. At 1, noise alone might leave the worse of two copies as the only one to cover the other.
 _CLEARLY_WORSE = 1.5
 _POOR_STEP = 80  # a JPEG's mean quantisation step at quality 35
-_CLEARLY_MARKED, _STRIPPED = 0.5, 1.5  # on the scale of `marking`; the second is what lacking metadata adds
+_CLEARLY_MARKED, _STRIPPED = 0.5, 1.5  # on the scale of `marking`; the second is for lacking a camera's tags
 _BORDER_CONTRAST = 25  # levels; more than JPEG's ringing beside a border
 _SAME_MEAN = 1.5  # levels
 
@@ -171,11 +171,12 @@ def _less_edited(first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit
     """1 if the first of two pictures that differ is likelier the original, -1 if the second is, or 0."""
     if min(fit.excesses) <= _CLEARLY_WORSE:  # so slight an edit may be only greying, grain or compression
         colour = _ahead(is_grey(fit.both.second), is_grey(fit.both.first))
+        colour = colour or _ahead(second.header.palette, first.header.palette)  # 256 colours are fewer too
         quality = compare_quality(first.native, second.native, warp)
         if cleaner := colour or -grainier(first.native, second.native, warp) or quality.clear:
             return cleaner
     area = np.linalg.det(warp)
-    marked = marking(fit.both, fit.excess) + _STRIPPED * _ahead(first.header.metadata, second.header.metadata)
+    marked = marking(fit.both, fit.excess) + _STRIPPED * _ahead(first.from_camera, second.from_camera)
     clearly = _ahead(marked, 0) if abs(marked) > _CLEARLY_MARKED else 0
     return clearly or _ahead(abs(area) < 0.9, abs(area) > 1.1) or _ahead(marked, 0)
 
@@ -201,10 +202,9 @@ def _ranked(
     """
     one, other = first.header, second.header
     quality = compare_quality(first.native, second.native, warp)
-    # WebP and AVIF leave noise of their own, and so do a tone curve and flattening.
-    comparable = not (
-        quality.detail or fit.retoned or one.for_web or other.for_web or first.layer or second.layer
-    )
+    # WebP and AVIF leave noise of their own, and so do a palette, a tone curve and flattening.
+    noisy = any(each.header.for_web or each.header.palette or each.layer for each in (first, second))
+    comparable = not (noisy or quality.detail or fit.retoned)
     if comparable and (grain := grainier(first.native, second.native, warp)):
         quality = Quality(0, 0, crisper=grain)
     unseen = (
@@ -214,7 +214,7 @@ def _ranked(
     )
     colour = _ahead(not is_grey(fit.both.first), not is_grey(fit.both.second))
     has_tags = first.tags >= second.tags, second.tags >= first.tags
-    metadata = _ahead(one.metadata, other.metadata)
+    camera = _ahead(first.from_camera, second.from_camera)
     # Either of the two may be the original, so the crisper covers only what is grey or a crop.
     crisper = 0 if colour else quality.crisper
     covers = [
@@ -234,22 +234,29 @@ def _ranked(
         _ahead(*(_WHOLENESS[margin] for margin in margins)),
         _ahead(1, area) if cropped_both else 0,
         colour,
-        (metadata or -crisper) if crisper else quality.detail,
+        (camera or -crisper) if crisper else quality.detail,
         # A camera's own file is no enlargement, however soft it is.
-        metadata if metadata == _ahead(math.prod(first.size), math.prod(second.size)) else 0,
+        camera if camera == _ahead(math.prod(first.size), math.prod(second.size)) else 0,
         # A palette suits a drawing. In a photograph, its dithering would pass for detail.
         0 if has_few_tones(fit.both.first[::4, ::4]) else _ahead(other.palette, one.palette),
         0 if converted else quality.clear,
         _ahead(*has_tags),
-        metadata,
+        camera,
     )
     plain = not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
-    finer = -web or quality.slight or _ahead(other.step, one.step)
+    finer = (-web or _less_lossy(first, second, quality)) if plain else 0
     better = next(filter(None, in_order_of_weight), 0)
     # Tags alone never make the worse picture the keeper: if the better one lacks them, both stay.
     lacking = bool(better) and not has_tags[better < 0]
     in_all = covers[0] and has_tags[0] and not lacking, covers[1] and has_tags[1] and not lacking
-    return Verdict(warp, NEAR * min(fit.excesses), in_all, better, plain, finer if plain else 0, any(covers))
+    return Verdict(warp, NEAR * min(fit.excesses), in_all, better, plain, finer, any(covers))
+
+
+def _less_lossy(first: DecodedFile, second: DecodedFile, quality: Quality) -> int:
+    """Which of two with the same framing and tones lost a little less in saving: 1, -1 or 0."""
+    if np.array_equal(first.pixels, second.pixels) and np.array_equal(first.native, second.native):
+        return _ahead(first.header.step, second.header.step)  # the lossless file was made from the lossy one
+    return quality.slight or less_quantised(first.native, second.native, first.header, second.header)
 
 
 _WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}

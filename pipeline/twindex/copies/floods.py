@@ -14,12 +14,19 @@ from PIL import Image
 
 from twindex.copies.differences import Expectation
 from twindex.copies.pictures import COMPARED_SIDE, DecodedFile
-from twindex.copies.quality import SAME_SCALE, busiest_patch, grainier, kept_coefficients, less_compressed
+from twindex.copies.quality import (
+    SAME_SCALE,
+    busiest_patch,
+    grainier,
+    kept_coefficients,
+    less_compressed,
+    less_quantised,
+)
 from twindex.copies.thumbnails import WHOLE, Box
 from twindex.copies.tones import is_grey
 from twindex.copies.verdicts import NEAR, Verdict
-from twindex.images.frames import Header, read_header
-from twindex.images.tags import read_tags
+from twindex.images.frames import Header, header_of, opened
+from twindex.images.tags import tags_of
 from twindex.numerics import Array
 
 _IN_PLACE = np.eye(3)
@@ -38,12 +45,16 @@ class Flood:
 
     def quick_verdict(self, content: bytes) -> Verdict | None:
         """The verdict on this picture and a file, if that is plainly a copy and no better. Otherwise None."""
-        file, own, header = self._file, self._file.header, read_header(BytesIO(content))
-        if file.layer or own.frames > 1 or header.frames > 1 or own.palette or own.for_web:
+        file, own = self._file, self._file.header
+        if file.layer or own.frames > 1 or own.palette or own.for_web:
             return None
-        if header.transparent or header.deep or header.attached or min(header.size) >= 2 * COMPARED_SIDE:
-            return None
-        if not (tags := read_tags(BytesIO(content))) <= file.tags:
+        with opened(BytesIO(content)) as image:
+            header = header_of(image)
+            holds_more = header.frames > 1 or header.transparent or header.deep or header.attached
+            if holds_more or min(header.size) >= 2 * COMPARED_SIDE:
+                return None
+            tags = tags_of(image)
+        if not tags <= file.tags:
             return None
         pixels = _decoded(content)
         size = pixels.shape[1], pixels.shape[0]
@@ -74,11 +85,11 @@ class Flood:
     def _of_same_size(self, grey: Array, header: Header, same_tags: bool, distance: float) -> Verdict | None:
         own, (box, kept) = self._file.header, self._patch
         clear, slight = less_compressed(kept, kept_coefficients(grey, box))
-        if slight < 0 or header.metadata > own.metadata or header.palette or header.for_web:
+        if slight < 0 or header.palette or header.for_web:
             return None
         equal = same_tags and not (own.deep or own.attached)
-        better = int(bool(clear) or not equal or own.metadata > header.metadata)
-        finer = slight or int(header.step > own.step) - int(header.step < own.step)
+        better = int(bool(clear) or not equal)
+        finer = slight or less_quantised(self._file.native, grey, own, header)
         return Verdict(_IN_PLACE, distance, (True, equal), better, True, finer, True)
 
     @cached_property

@@ -181,9 +181,9 @@ class _Ranking:
         preference, indirect, modified, key_lengths = self._traits
 
         def standing(item: int, finer: int) -> tuple[int, ...]:
-            # Pixels do not tell which of two was turned or brightened. The other copies and the dates may.
-            origin = () if verdict.plain else (-self._votes[item], modified[item])
-            return preference[item], -finer, indirect[item], *origin, key_lengths[item], item
+            # Pixels do not tell which was turned, brightened or saved again. Other copies and the dates may.
+            votes = 0 if verdict.plain else self._votes[item]
+            return preference[item], -finer, indirect[item], -votes, modified[item], key_lengths[item], item
 
         return standing(pair[0], verdict.finer) < standing(pair[1], -verdict.finer)
 

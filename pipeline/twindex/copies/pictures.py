@@ -10,8 +10,8 @@ from PIL import Image
 
 from twindex.copies.thumbnails import View, views_of
 from twindex.images import Picture, decode
-from twindex.images.frames import Header, decode_frame_by_frame, read_header
-from twindex.images.tags import Tag, read_tags
+from twindex.images.frames import Header, decode_frame_by_frame, header_of, opened
+from twindex.images.tags import Tag, names_a_camera, tags_of
 from twindex.numerics import Array
 
 COMPARED_SIDE = 720
@@ -34,11 +34,17 @@ class DecodedFile:
 
     @cached_property
     def header(self) -> Header:
-        return read_header(BytesIO(self.content))
+        with opened(BytesIO(self.content)) as image:
+            return header_of(image)
 
     @cached_property
     def tags(self) -> frozenset[Tag]:
-        return read_tags(BytesIO(self.content))
+        with opened(BytesIO(self.content)) as image:
+            return tags_of(image)
+
+    @property
+    def from_camera(self) -> bool:
+        return names_a_camera(self.tags)
 
     @cached_property
     def pixels(self) -> Array:

@@ -4,6 +4,7 @@ A file's header can mislead: a small picture can be enlarged, and a poor JPEG sa
 looks at the same patch of both, at each file's own resolution.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from scipy.fft import dctn
 from twindex.copies.overlay import in_pixels, shrunk
 from twindex.copies.thumbnails import WHOLE, Box
 from twindex.copies.verdicts import moved
+from twindex.images.frames import Header
 from twindex.numerics import Array
 
 _PATCH = 128  # pixels each way, in the picture with the lower resolution
@@ -31,9 +33,12 @@ _NOISE = 2.0  # grey levels
 _EMPTY = 0.03  # of the top band's power
 _ROUNDING = 0.05  # the power of the noise in 8 bits
 _NOT_ZERO = 2.5  # a block's coefficient that is more than rounding
+_UNMOVED = 0.3  # the share of a JPEG that saving it again with finer steps leaves in place, at least
 _LEAST_GRAIN = 1.2  # grey levels
-# Its strength in the calmest quarter of a picture over that in the busiest. A tiny picture needs the second.
-_EVEN_GRAIN = 0.5, 0.7
+_EVEN_GRAIN = 0.5  # its strength in the calmest quarter of a picture over that in the busiest
+_WHITE = 1.55  # its strength at middle frequencies over that at the lowest
+_WHITE_AT_TOP = 1.25  # the same at the highest, where more is detail that one of the two has lost
+_FREQUENCIES = np.indices((8, 8)).sum(axis=0).ravel()[1:]  # of a block's coefficients after its mean
 _GAINED = 0.6  # of the difference's power, by which the grainy picture's exceeds the other's
 _UNEXPLAINED = 0.025  # the share of coefficients that have changed by more than compression could do
 _BLOCK_COSINES = (
@@ -188,6 +193,30 @@ def less_compressed(first: float, second: float) -> tuple[int, int]:
     return clear, slight
 
 
+def less_quantised(first: Array, second: Array, one: Header, other: Header) -> int:
+    """Of two grey pictures with the same framing and their headers: 1 if the first lost less in saving, -1 if
+    the second did, or 0.
+
+    Finer steps count for nothing if the file is only the coarser JPEG saved again. That shows in the cosine
+    coefficients: rounding to coarse steps would have moved many of them by more than half a fine step.
+    """
+    if one.step > other.step:
+        return -less_quantised(second, first, other, one)
+    if one.step == other.step or not other.steps or first.shape != second.shape:
+        return int(one.step < other.step)
+    box = busiest_patch(second, WHOLE)
+    grids = zip(_block_spectra(first, box), _block_spectra(second, box), strict=True)
+    fine, coarse = min(grids, key=lambda grid: np.count_nonzero(np.abs(grid[1]) > _NOT_ZERO))
+    kept = np.abs(coarse) > _NOT_ZERO
+    reach = np.divide(one.steps or 0, 2) + 1  # and a level for rounding the pixels
+    # By block, how many would have moved, and whether none has. Clipped colours move them either way.
+    expected = (kept * (1 - 2 * reach / np.maximum(other.steps, 1)).clip(0)).sum(axis=1)
+    unmoved = ~(kept & (np.abs(fine - coarse) > reach)).any(axis=1)
+    if expected.mean() < 2 and not one.steps:  # too little was lost to tell, and a lossless file is no worse
+        return 1
+    return int(expected[unmoved].sum() < _UNMOVED * expected.sum())
+
+
 def _block_spectra(image: Array, box: Box, most_blocks: int = 1024) -> Iterator[Array]:
     """(blocks, 64) cosine coefficients of a patch's blocks, or of a regular sample of them.
 
@@ -207,23 +236,38 @@ def _block_spectra(image: Array, box: Box, most_blocks: int = 1024) -> Iterator[
 def grainier(first: Array, second: Array, warp: Array) -> int:
     """1 if the first of two whole pictures of one size is the second plus noise, -1 if the reverse, or 0.
 
-    Compression also takes noise away. But it takes most where there is most detail, and it never changes a
-    coefficient by more than what it leaves of it. Grain is as strong everywhere, and ignores the picture.
+    Compression also takes noise away. But it takes most where there is most detail, it errs more at higher
+    frequencies, and it never changes a coefficient by more than what it leaves of it. Grain is as strong
+    everywhere and at every frequency, and ignores the picture.
     """
     shift = np.abs(warp - np.rint(warp)).max() * max(second.shape)  # in pixels; noise misleads the aligner
     if first.size != second.size or min(second.shape) < 24 or shift > 1.5:
         return 0
     pair = _counterpart(first, np.rint(warp), second.shape, WHOLE, 1), second
-    found = []
-    for grid in zip(*(_block_spectra(each, WHOLE) for each in pair), strict=True):
-        one, other = (each[:, 1:] for each in grid)
-        sign = 1 if np.sum(np.abs(one) > _NOT_ZERO) > np.sum(np.abs(other) > _NOT_ZERO) else -1
-        clean, added = np.abs(other if sign > 0 else one), np.abs(one - other)
-        by_detail = np.array_split(added[np.argsort(clean.sum(axis=1))], 4)
-        in_calm, *_, in_busy = (np.sqrt(np.square(each).sum() / max(1, each.size)) for each in by_detail)
-        even = in_calm > max(_LEAST_GRAIN, _EVEN_GRAIN[len(added) < 64] * in_busy)
-        gained = sign * (np.square(one).sum() - np.square(other).sum()) > _GAINED * np.square(added).sum()
-        kept = clean > _NOT_ZERO
-        found.append((np.sum(kept & (added > clean)) / (kept.sum() + 8), sign if even and gained else 0))
-    unexplained, sign = min(found)
-    return sign if unexplained > _UNEXPLAINED else 0
+    grids = zip(*(_block_spectra(each, WHOLE) for each in pair), strict=True)
+    return min(_grain_on_grid(one[:, 1:], other[:, 1:]) for one, other in grids)[1]
+
+
+def _grain_on_grid(one: Array, other: Array) -> tuple[float, int]:
+    """For the (blocks, 63) coefficients of both, without the means: the share that compression cannot
+    explain, which is least on JPEG's own grid, and the answer of `grainier`.
+    """
+    sign = 1 if np.sum(np.abs(one) > _NOT_ZERO) > np.sum(np.abs(other) > _NOT_ZERO) else -1
+    clean, added = np.abs(other if sign > 0 else one), np.abs(one - other)
+    kept = clean > _NOT_ZERO
+    unexplained = float(np.sum(kept & (added > clean)) / (kept.sum() + 8))
+    calm, *_, busy = np.array_split(added[np.argsort(clean.sum(axis=1))], 4)
+    if _rms(calm) <= _LEAST_GRAIN or _rms(calm) <= _EVEN_GRAIN * _rms(busy):
+        return unexplained, 0
+    gained = sign * (np.square(one).sum() - np.square(other).sum()) / np.square(added).sum()
+    low, middle = _rms(added[:, _FREQUENCIES <= 2]), added[kept & (_FREQUENCIES >= 4)]
+    white = len(middle) >= 16 and _rms(middle) < _WHITE * low
+    white = white and _rms(added[:, _FREQUENCIES >= 10]) < _WHITE_AT_TOP * low
+    if len(added) < 64:  # too few coefficients to measure what was gained
+        return unexplained, sign * white
+    faint = white and 0 < gained < 2  # grain adds its own power, and no more
+    return unexplained, sign * bool(faint or (gained > _GAINED and unexplained > _UNEXPLAINED))
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.square(values).sum() / max(1, values.size))

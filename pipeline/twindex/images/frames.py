@@ -18,8 +18,6 @@ from twindex.images.png import with_small_metadata
 from twindex.images.settings import decoder_settings
 from twindex.limits import MAX_PIXELS
 
-_LEAST_METADATA = 32  # bytes; EXIF with only an orientation takes no more
-_TIFF_METADATA = (270, 271, 272, 306, 315, 700, 34665)  # description, camera, date, artist, XMP and EXIF
 _BITS_PER_SAMPLE = 258  # a TIFF tag
 _LOSSY = ("WEBP", "AVIF", "HEIF", "GIF")
 _MOTION_PHOTO = re.compile(rb"Camera:(MotionPhoto|MicroVideo)")  # in XMP
@@ -33,26 +31,24 @@ class Header:
     frames: int
     transparent: bool  # it has an alpha channel or a transparent colour, which may be unused
     deep: bool  # it has more than 8 bits a sample
-    metadata: bool  # it has EXIF or XMP that says more than which way is up
     step: float  # the mean quantisation step of a JPEG's brightness; 0 if the format is lossless
+    steps: tuple[int, ...]  # the 64 steps that `step` is the mean of, row by row; empty unless it is a JPEG
     palette: bool  # it has 256 colours at most
     for_web: bool  # its format is one that pictures are converted to, and that no camera writes
     attached: bool  # it carries a second view, a gain map or a film clip, none of which is decoded
 
 
-def read_header(file: BinaryIO) -> Header:
-    """Read no pixels. Raises `BadImageError` when the content is at fault."""
-    with opened(file) as image:
-        tables = getattr(image, "quantization", None)
-        step = sum(tables[min(tables)]) / 64 if tables else _USUAL_STEP * (image.format in _LOSSY)
-        metadata = any(len(image.info.get(name) or b"") > _LEAST_METADATA for name in ("exif", "xmp"))
-        metadata = metadata or any(tag in getattr(image, "tag_v2", ()) for tag in _TIFF_METADATA)
-        deep, palette, for_web = _is_deep(image), image.mode == "P", image.format in _FOR_WEB
-        attached = "mp" in image.info or bool(_MOTION_PHOTO.search(image.info.get("xmp") or b""))
-        frames = getattr(image, "n_frames", 1)
-        return Header(
-            image.size, frames, image.has_transparency_data, deep, metadata, step, palette, for_web, attached
-        )
+def header_of(image: ImageFile) -> Header:
+    """Of an `opened` file. It reads no pixels."""
+    tables = getattr(image, "quantization", None)
+    steps = tuple(tables[min(tables)]) if tables else ()
+    step = sum(steps) / 64 if steps else _USUAL_STEP * (image.format in _LOSSY)
+    deep, palette, for_web = _is_deep(image), image.mode == "P", image.format in _FOR_WEB
+    attached = "mp" in image.info or bool(_MOTION_PHOTO.search(image.info.get("xmp") or b""))
+    frames = getattr(image, "n_frames", 1)
+    return Header(
+        image.size, frames, image.has_transparency_data, deep, step, steps, palette, for_web, attached
+    )
 
 
 def _is_deep(image: ImageFile) -> bool:

@@ -3,14 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
 from xml.etree import ElementTree
 
 from PIL import IptcImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 from PIL.ImageFile import ImageFile
-
-from twindex.images.frames import opened
 
 Tag = tuple[str, str]
 """A name and a value. What several standards can hold has the same name in all of them."""
@@ -39,35 +36,68 @@ _XMP_NOT_CONTENT = re.compile(
     r"\{(adobe:ns:meta|http://www\.w3\.org|http://www\.gimp\.org|http://darktable"
     r"|http://ns\.adobe\.com/(xap/1\.0/(mm|sType|g|t)/|camera-raw|xmp/note|exif/1\.0/aux|tiff))"
     r"|\{http://ns\.adobe\.com/exif/1\.0/\}(?!GPS(Lat|Long)itude|UserComment|DateTimeOriginal)"
-    r"|.*\}(CreatorTool|ModifyDate|MetadataDate|format|ColorMode|ICCProfile|History|LegacyIPTCDigest)$"
+    r"|.*\}(CreatorTool|(Create|Modify|Metadata)Date|format|ColorMode|ICCProfile|History|LegacyIPTCDigest"
+    r"|DocumentAncestors)$"
 )
-_XMP_DATES = ("CreateDate", "DateCreated", "DateTimeOriginal")
+_XMP_DATES = ("DateCreated", "DateTimeOriginal")  # `CreateDate` is when an editor first saved the file
+_TEXT = {
+    "Title": "title",
+    "Author": "creator",
+    "Description": "description",
+    "Copyright": "rights",
+    "Comment": "comment",
+}
+# ImageMagick repeats a file's other blocks as a PNG's text, under names with a prefix.
 _TEXT_NOT_CONTENT = re.compile(
-    r"Software|XML:com\.adobe\.xmp|Raw profile type (exif|APP1|icc)|(date|exif|jpeg):"
+    r"(software|creation time|(create|modify)-date|signature)$|Raw profile type (exif|APP1|ic[cm]|xmp)"
+    r"|(XML|date|exif|jpeg|png|tiff|webp|icc|mime|Thumb|xmp|xmpMM|photoshop|dc):",
+    re.IGNORECASE,
 )
-_ENCODERS = re.compile(
-    r"CREATOR: gd-|Lavc\d|Created with (The )?GIMP|File written by Adobe|Optimized by JPEG|Intel.R. JPEG"
+_PROGRAMS = (
+    r"(The )?GIMP|Adobe|Photoshop|(Image|Graphics)Magick|(GPL |AFPL )?Ghostscript|IrfanView|XnView|Picasa"
+    r"|Paint\.NET|ImageGear|VIGRA|MATLAB|ScreenToGif|gifski|jpeg-recompress|JPEGmini|eBay|(https?://)?ezgif"
+)
+# A whole value of one line, with which a program signs a file.
+_SIGNATURE = re.compile(
+    rf"(\w+ ){{1,3}}(with|by|using|on) ({_PROGRAMS})\b.{{0,60}}|({_PROGRAMS})( v?[\d.]+|\.com)?"
+    r"|(CREATOR: (gd-jpeg|XV) |Intel.R. JPEG|LEAD Technologies|JPEG Encoder Copyright|Handmade Software).*"
+    r"|Lavc[\d.]+|AppleMark|ACD Systems Digital Imaging|U-Lead Systems, Inc\.|FBMD[\da-f]+|\*"
+    r'|\{"shape": \[[\d, ]+\]\}',
+    re.IGNORECASE,
 )
 _CHARACTER_SETS = re.compile(r"^(ASCII|UNICODE|JIS)")  # with which an EXIF comment begins
 
 
-def read_tags(file: BinaryIO) -> frozenset[Tag]:
-    """The tags that a person would miss. Raises `BadImageError` when the content is at fault."""
-    with opened(file) as image:
-        found = list[tuple[str, object]]()
-        for standard, block in ((_comments, "comment"), (_exif, "exif"), (_iptc, "photoshop"), (_xmp, "xmp")):
-            try:
-                found += standard(image)
-            except MemoryError:
-                raise
-            except Exception:  # damaged tags are still held by no file but one with the same damage
-                found.append((block, repr(image.info.get(block))))
-    texts = ((name, _text(value)) for name, value in found)
+def tags_of(image: ImageFile) -> frozenset[Tag]:
+    """The tags of a file that a person would miss. Call this inside `frames.opened`."""
+    found = list[tuple[str, object]]()
+    for standard, block in ((_comments, "comment"), (_exif, "exif"), (_iptc, "photoshop"), (_xmp, "xmp")):
+        try:
+            found += standard(image)
+        except MemoryError:
+            raise
+        except Exception:  # damaged tags are still held by no file but one with the same damage
+            found.append((block, repr(image.info.get(block))))
+    texts = {(name, _text(value)) for name, value in found}
+    if ("UserComment", "Screenshot") in texts:  # its date is that of saving the screen
+        texts = {(name, text) for name, text in texts if name != "taken" and text != "Screenshot"}
     return frozenset(
         (name, re.sub(r"\D", "", text)[:14] if name == "taken" else text)
         for name, text in texts
-        if text and (name, text) != ("Rating", "0") and not _ENCODERS.match(text)
+        if not _is_boilerplate(name, text)
     )
+
+
+def names_a_camera(tags: frozenset[Tag]) -> bool:
+    """Whether they tell of taking the picture, which no program that only converts or edits it adds."""
+    return any(name in ("Make", "Model", "taken") for name, _ in tags)
+
+
+def _is_boilerplate(name: str, text: str) -> bool:
+    """Whether a program would write that unasked."""
+    if name == "DocumentName" and text.lower().endswith((".tif", ".tiff")):  # the file's own name
+        return True
+    return not text or (name, text) == ("Rating", "0") or bool(_SIGNATURE.fullmatch(text))
 
 
 def _text(value: object) -> str:
@@ -84,7 +114,9 @@ def _text(value: object) -> str:
 
 def _comments(image: ImageFile) -> Iterator[tuple[str, object]]:
     """A PNG's text, and the comment of a JPEG or GIF."""
-    yield from (each for each in getattr(image, "text", {}).items() if not _TEXT_NOT_CONTENT.match(each[0]))
+    for name, text in getattr(image, "text", {}).items():
+        if not _TEXT_NOT_CONTENT.match(name):
+            yield _TEXT.get(name, name), text
     yield "comment", image.info.get("comment", "")
 
 
@@ -106,7 +138,10 @@ def _iptc(image: ImageFile) -> Iterator[tuple[str, object]]:
 
 
 def _xmp(image: ImageFile) -> Iterator[tuple[str, object]]:
-    text = _text(image.info.get("xmp") or "")
+    in_hex = image.info.get("Raw profile type xmp", "").split()[
+        2:
+    ]  # ImageMagick's, after a name and a length
+    text = _text(image.info.get("xmp") or bytes.fromhex("".join(in_hex)))
     waiting = [("", ElementTree.fromstring(text))] if text else []
     while waiting:
         outer, element = waiting.pop()
