@@ -27,6 +27,7 @@ import psutil
 
 import twindex
 from benchmarks.measuring import show
+from twindex.store.versions import manifest_path
 
 CLIENTS = 16
 _LENGTH = re.compile(rb"content-length: (\d+)")
@@ -186,7 +187,7 @@ def load(items: int, requests: int) -> None:
             for each in clients:
                 each.result()
         truth[2] = expected()
-        published = twindex.open(index).snapshot.manifest.created.timestamp()
+        published = (index / manifest_path(2)).stat().st_mtime
 
     answered = Counter()
     for (at, body), times in replies.items():
@@ -196,7 +197,7 @@ def load(items: int, requests: int) -> None:
         answered[answer["version"]] += times
     print(f"{CLIENTS} clients, {items:,} items. No request failed, and every answer equals the Python API's.")
     print(f"Answers by version: {dict(answered)}. gc removed {removed.files} files of {removed.versions}.")
-    print(f"Version 2 first answered {first_answers[b'2'] - published:.1f} s after its manifest was made.\n")
+    print(f"Version 2 first answered {first_answers[b'2'] - published:.1f} s after it was published.\n")
     show(
         ["Requests", "Resident memory, MB"], ([f"{at:,}", f"{size / 1e6:.0f}"] for at, size in memory.items())
     )
