@@ -35,7 +35,7 @@ NO_TRACE = Trace(
 )
 
 _TILE_VALUES = 1 << 20  # of the queries in one call of the kernel
-_STATE_BYTES = 64 << 20  # of the queries that are under way together, and share their reading
+_STATE_BYTES = 128 << 20  # of the queries that are under way together, and share their reading
 _MOST_SLOTS, _MOST_EVICTING_SLOTS = 2048, 256  # with a small cache, most queries wait while a few go on
 _USUAL_WATCHED = 128  # a single query's workspace is at least this large, so that it serves most k
 _VECTORS_AHEAD = 64  # that a stalled query reads, to spare it further stalls
