@@ -5,10 +5,12 @@ and a function `generate(context, builder, signature, arguments)` that emits the
 like any other function. LLVM spreads a wide vector over as many registers as the CPU needs.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any, cast
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -24,13 +26,22 @@ def operation(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def has_avx512(context: Any) -> bool:
-    """Whether the CPU that is being compiled for has AVX-512."""
-    return has_feature(context, "avx512f")
+    """Whether the CPU that is being compiled for has AVX-512, with its instructions for bytes."""
+    return register_bytes(context) == 64
 
 
-def has_feature(context: Any, name: str) -> bool:
-    """Whether the CPU that is being compiled for has the feature that LLVM calls `name`."""
-    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+def register_bytes(context: Any) -> int:
+    """The bytes that one instruction adds on the CPU being compiled for: 64 (AVX-512), 32 (AVX2), or 16."""
+    return _register_bytes(*context.codegen().magic_tuple())
+
+
+@cache
+def _register_bytes(triple: str, cpu: str, features: str) -> int:
+    # LLVM is asked, since a name in NUMBA_CPU_NAME implies features that numba does not list.
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
+    doubling = "define <64 x i8> @f(<64 x i8> %a) { %b = add <64 x i8> %a, %a ret <64 x i8> %b }"
+    code = machine.emit_assembly(binding.parse_assembly(doubling))
+    return 64 if re.search(r"vpaddb\s+%zmm", code) else 32 if re.search(r"vpaddb\s+%ymm", code) else 16
 
 
 def array_of(context: Any, builder: Any, signature: Any, arguments: Any, place: int) -> Any:
@@ -98,8 +109,8 @@ def join(builder: Any, parts: Sequence[Any]) -> Any:
 def paired_products(context: Any, builder: Any, a: Any, b: Any) -> Any:
     """From two vectors of 32 or more int16, half as many int32: a[0] * b[0] + a[1] * b[1], and so on."""
     count = a.type.count
-    if has_feature(context, "avx2"):
-        wide = has_feature(context, "avx512bw")
+    if register_bytes(context) > 16:
+        wide = has_avx512(context)
         name, step = ("llvm.x86.avx512.pmaddw.d.512", 32) if wide else ("llvm.x86.avx2.pmadd.wd", 16)
         spans, kind = [range(at, at + step) for at in range(0, count, step)], ir.VectorType(INT, step // 2)
         parts = [call(builder, name, kind, [pick(builder, each, span) for each in (a, b)]) for span in spans]

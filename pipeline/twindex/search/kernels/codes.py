@@ -30,12 +30,12 @@ from twindex.numerics.llvm import (
     data_of,
     each,
     fold,
-    has_feature,
     join,
     load,
     operation,
     paired_products,
     pick,
+    register_bytes,
     splat,
     store,
     times_plus,
@@ -67,14 +67,9 @@ def interleave_codes(blocks: Array) -> None:
         interleaved[:, :, byte] = stored[..., byte]
 
 
-def _shuffle_bytes(context: Any) -> int:
-    """How many bytes this CPU looks up in one instruction."""
-    return 64 if has_feature(context, "avx512bw") else 32 if has_feature(context, "avx2") else 16
-
-
 def _look_up(context: Any, builder: Any, tables: Any, nibbles: Any) -> Any:
     """For each byte of `nibbles`, from 0 to 15: that byte of the 16 in `tables` that lie level with it."""
-    width = _shuffle_bytes(context)
+    width = register_bytes(context)
     if width > 16:
         name = "llvm.x86.avx512.pshuf.b.512" if width == 64 else "llvm.x86.avx2.pshuf.b"
         return call(builder, name, tables.type, [tables, nibbles])
@@ -130,7 +125,7 @@ def fill_tables(_typing: Any, levels: Any, tables: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source, target = (data_of(context, builder, signature, arguments, at) for at in (0, 1))
-        width = _shuffle_bytes(context)
+        width = register_bytes(context)
         kind, lanes = ir.VectorType(BYTE, width), range(width)
         for start in range(0, CODE_BYTES, width):
             # Each 16 lanes stand for a byte of the code: what its 8 bits add if clear, and then if set.
@@ -192,7 +187,7 @@ def scan_blocks(
             array_of(context, builder, signature, arguments, at) for at in (0, 1, 2, 3, 5, 6)
         )
         count, ahead = (builder.extract_value(array.shape, 0) for array in (blocks, upcoming))
-        width, bits = _shuffle_bytes(context), ir.IntType(LANES)
+        width, bits = register_bytes(context), ir.IntType(LANES)
         kind, never = ir.VectorType(BYTE, width), each(FLOATS, math.inf)
         loaded = {start: load(builder, tables.data, kind, start) for start in range(0, TABLE_BYTES, width)}
         terms = [splat(builder, FLOATS, term) for term in cgutils.unpack_tuple(builder, arguments[4])]
@@ -249,7 +244,7 @@ def scan_blocks(
 
 def _agreements(context: Any, builder: Any, block: Any, tables: dict[int, Any]) -> Any:
     """The INTS of the block at that address. `tables` has the vectors of the tables, by their first byte."""
-    width = _shuffle_bytes(context)
+    width = register_bytes(context)
     kind, wide, parts = ir.VectorType(BYTE, width), ir.VectorType(SHORT, width), []
     for first in range(0, CODE_BYTES, 4 * width):
         found = []
