@@ -1,25 +1,29 @@
 """Each fast path beside a plain NumPy reference."""
 
 import os
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numba
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from llvmlite.binding import get_host_cpu_features
+from llvmlite.binding import get_host_cpu_features, get_process_triple
 from scipy.spatial.distance import cdist
 
 import twindex
 from tests.support import clustered, recall_of, saved
+from twindex.numerics.llvm import register_bytes
 from twindex.search.calibration import lower_bound, measure
+from twindex.search.filters import RowFilter
 from twindex.search.ground_truth import DEPTH, CalibrationQueries, family_size
 from twindex.search.kernels.codes import MEAN_LEVEL, TOP_LEVEL
 from twindex.search.kernels.nearest import read_vector
-from twindex.search.kernels.product import LEVELS, apply_layer, layer_of
+from twindex.search.kernels.product import LEVELS, layer_of, multiply, rounded_for
 from twindex.search.kernels.scan import CODE_ERROR, UPPER_MARGIN
 from twindex.search.kernels.select import smallest
 from twindex.search.kernels.simd import NEVER
@@ -38,6 +42,7 @@ from twindex.surrogate.lists import (
 )
 
 SMALLEST = numba.njit(lambda a, b, c, d, e: smallest(a, b, c, d, e))
+MULTIPLY = numba.njit(lambda a, b, c, d, e: multiply(a, b, c, d, e))
 READ_VECTOR = numba.njit(lambda a, b, c: read_vector(a, b, c))
 ITEMS, QUERIES = clustered(3000), clustered(100, seed=1)
 
@@ -76,17 +81,56 @@ def test_lists_laid_out_in_pieces_hold_every_entry_once(counts, step):
         )
 
 
+def apply_layer(layer, inputs):
+    """The (n, padded columns) outputs for (n, depth) inputs, and the inputs as they were rounded."""
+    out, rounded = np.empty((len(inputs), layer.terms.shape[1]), "f4"), rounded_for(len(inputs), layer.depth)
+    MULTIPLY(inputs, len(inputs), layer, rounded, out)
+    return out, rounded
+
+
 @given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 200))
 def test_a_layer_matches_numpy_and_gives_a_row_the_same_sums_in_any_batch(rows, depth, columns):
     rng = np.random.default_rng(rows * depth * columns)
-    inputs, weights, bias = (rng.normal(size=shape) for shape in ((rows, depth), (depth, columns), columns))
+    shapes = (rows, depth), (depth, columns), columns
+    inputs, weights, bias = (rng.standard_normal(shape, "f4") for shape in shapes)
     layer = layer_of(weights, bias)
-    out = apply_layer(layer, inputs)
-    # Each value, on either side, is off by at most half a step.
-    steps = np.linalg.norm(inputs, axis=1)[:, None] / LEVELS, np.linalg.norm(weights, axis=0) / LEVELS
-    most = (steps[0] * np.abs(weights).sum(axis=0) + np.abs(inputs).sum(axis=1)[:, None] * steps[1]) / 2
-    assert (np.abs(out[:, :columns] - (inputs @ weights + bias)) <= most + 1e-6).all()
-    np.testing.assert_array_equal(out, np.vstack([apply_layer(layer, row[None]) for row in inputs]))
+    out, rounded = apply_layer(layer, inputs)
+    # Both sides are rounded to the nearest step. Their product then has only float32's error.
+    steps, column_steps = rounded.steps[:, None].astype("f8"), layer.terms[0, :columns]
+    np.testing.assert_allclose(steps[:, 0], np.linalg.norm(inputs, axis=1) / LEVELS, rtol=1e-6)
+    np.testing.assert_allclose(column_steps, np.linalg.norm(weights, axis=0) / LEVELS, rtol=1e-6)
+    levels = rounded.levels[:, :depth]
+    assert np.abs(levels - inputs / steps).max() <= 0.5 + 2 * LEVELS * 2.0**-24
+    product = (levels * steps) @ np.rint(weights / column_steps) * column_steps
+    assert (np.abs(out[:, :columns] - (product + bias)) <= 2.0**-21 * (np.abs(product) + np.abs(bias))).all()
+    np.testing.assert_array_equal(out, np.vstack([apply_layer(layer, row[None])[0] for row in inputs]))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+@pytest.mark.parametrize(
+    ("cpu", "features", "size"),
+    [
+        ("generic", "", 16),
+        ("sandybridge", "", 16),
+        ("znver3", "", 32),
+        ("generic", "+avx2", 32),
+        ("skylake-avx512", "-avx512f", 32),
+        ("skylake-avx512", "", 64),
+    ],
+)
+def test_a_cpu_has_the_registers_that_its_name_implies(cpu, features, size):
+    codegen = SimpleNamespace(magic_tuple=lambda: (get_process_triple(), cpu, features))
+    assert register_bytes(SimpleNamespace(codegen=lambda: codegen)) == size
+
+
+@pytest.mark.parametrize("kind", ["f2", "f4", ">f4", "f8", "i2", "u1"])
+def test_held_items_are_searched_with_queries_of_any_type_and_layout(index, kind):
+    among = RowFilter.of_items(index.snapshot, np.arange(len(ITEMS)) % 10 == 0)
+    queries = np.abs(QUERIES).astype(kind)
+    queries.flags.writeable = False
+    expected = index.rankings.exact(queries.astype("f8"), 5, among)
+    for given_queries in (queries, np.asfortranarray(queries)):
+        np.testing.assert_array_equal(among.held.search(given_queries, 5), expected)
 
 
 def test_every_finite_half_is_read_exactly():
@@ -223,7 +267,7 @@ def test_other_cpus_and_bounds_checked_builds_give_the_same_rows(index, tmp_path
     else:
         environment |= {"NUMBA_BOUNDSCHECK": "1"}
         if get_host_cpu_features().get("avx2"):  # the host's own code may be for AVX-512
-            environment |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+            environment |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
     script = "import sys, twindex; print(twindex.open(sys.argv[1]).search(sys.argv[2]).rows.tolist())"
     command = [
         sys.executable,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from twindex.numerics import Array, compiled_for
+from twindex.numerics.aligned import aligned_copy
 from twindex.search.kernels.exact import Slab, SlabScratch, scratch_for_slab, search_slab, slab_of
 from twindex.search.kernels.nearest import NO_ROW
 from twindex.search.snapshot import Snapshot
@@ -19,7 +20,7 @@ class ExactSearch:
     """
 
     def __init__(self, snapshot: Snapshot, vectors: Array, k: int, floors: Array | None = None) -> None:
-        self._space, self._queries = snapshot.space, np.array(vectors, np.float64, order="C")
+        self._space, self._queries = snapshot.space, np.array(vectors, np.float64, order="C").view(np.uint8)
         self._floors = _NO_FLOORS if floors is None else np.array(floors, np.float64)
         self._heaps = np.full((len(vectors), k), np.inf), np.full((len(vectors), k), NO_ROW)
         self._first = True
@@ -63,10 +64,10 @@ class HeldItems:
 
     def __init__(self, snapshot: Snapshot, rows: Array) -> None:
         self._space = snapshot.space
-        self._slab = slab_of(self._space, rows, snapshot.compact_vectors(rows))
+        self._slab = slab_of(self._space, rows, aligned_copy(snapshot.compact_vectors(rows)))
         self._idle: list[SlabScratch] = [scratch_for_slab(self._slab)]
-        floats, integers = np.empty((0, 0)), np.empty((0, 0), np.int64)
-        example = self._space, self._slab, self._idle[0], _NO_FLOORS, True, True, floats, floats, integers
+        queries, floats, integers = (np.empty((0, 0), kind) for kind in (np.uint8, np.float64, np.int64))
+        example = self._space, self._slab, self._idle[0], _NO_FLOORS, True, True, queries, floats, integers
         self._search = compiled_for(search_slab, *example)
 
     def search(self, vectors: Array, k: int) -> tuple[Array, Array] | None:
@@ -75,7 +76,8 @@ class HeldItems:
             scratch = self._idle.pop()
         except IndexError:
             scratch = scratch_for_slab(self._slab)
-        shape, queries = (len(vectors), k), np.array(vectors, np.float64, order="C")
+        shape, kind = (len(vectors), k), np.float32 if vectors.dtype.char == "f" else np.float64
+        queries = np.ascontiguousarray(vectors, kind).view(np.uint8)
         distances, rows = np.empty(shape), np.empty(shape, np.int64)
         done = self._search(
             self._space, self._slab, scratch, _NO_FLOORS, True, True, queries, distances, rows

@@ -36,7 +36,7 @@ from twindex.search.kernels.simd import NEVER, key_of
 from twindex.search.kernels.state import GROUP
 from twindex.surrogate.lists import LANES
 
-_AHEAD = 8  # vectors that are prefetched
+_VECTORS_AHEAD, _BYTES_AHEAD = 8, 4096  # the most that is prefetched, unless one vector is longer
 
 
 class Slab(NamedTuple):
@@ -52,8 +52,10 @@ class Slab(NamedTuple):
 class SlabScratch(NamedTuple):
     """One thread's working memory."""
 
-    exact: Array  # (GROUP, d + 2) float64: each query, then its shift and unit
-    vector: Array  # (d,) float64: the item that is being measured
+    exact: Array  # (GROUP, d) float64: the queries, for exact distances
+    shifts: Array  # (GROUP,) with `units`, for `limit_key`
+    units: Array
+    vector: Array  # (d,) float64: the query or item that is being read
     scaled: Array  # (GROUP, d) float32
     products: Array  # (GROUP, m) float32
     bounds: Array  # (m,) keys
@@ -75,8 +77,9 @@ def scratch_for_slab(slab: Slab) -> SlabScratch:
     width, length = slab.layer.depth, slab.layer.terms.shape[1] + LANES
     scaled, products = (aligned_empty((GROUP, size), np.float32) for size in (width, length))
     bounds, chosen, spare = aligned_empty((3, length), np.int32)
-    exact, vector = np.empty((GROUP, width + 2)), np.empty(width)
-    return SlabScratch(exact, vector, scaled, products, bounds, chosen, spare, rounded_for(GROUP, width))
+    exact, vector = aligned_empty((GROUP, width), np.float64), aligned_empty((width,), np.float64)
+    shifts, units, rounded = np.empty(GROUP), np.empty(GROUP), rounded_for(GROUP, width)
+    return SlabScratch(exact, shifts, units, vector, scaled, products, bounds, chosen, spare, rounded)
 
 
 @helper()
@@ -116,24 +119,25 @@ def search_slab(
     distances: Array,
     rows: Array,
 ) -> bool:
-    """Offer a slab's items to the (q, k) heaps of (q, d) float64 queries. False if a query is not `usable`.
+    """Offer a slab's items to the (q, k) heaps of q queries. False if a query is not `usable`.
+
+    `queries` is (q, bytes) uint8, for `read_vector`.
 
     The heaps are emptied if this is the `first` slab, and sorted, nearest first, if it is the `last`. Items
     nearer to a query than its distance in (q,) `floors` are left out. `floors` may be empty.
     """
-    if first and not usable(queries, space.metric):
-        return False
-    width, length, bounds = queries.shape[1], slab.layer.terms.shape[1], scratch.bounds
+    length, bounds = slab.layer.terms.shape[1], scratch.bounds
+    shifts, units = scratch.shifts, scratch.units
     for group in range(0, len(queries), GROUP):
         count = min(GROUP, len(queries) - group)
         for at in range(count):
-            exact = scratch.exact[at]
-            exact[width], exact[width + 1] = scale_query(
-                space, queries[group + at], exact, scratch.scaled[at]
-            )
+            read_vector(queries, group + at, scratch.vector)
+            if not usable(scratch.vector, space.metric):
+                return False
+            shifts[at], units[at] = scale_query(space, scratch.vector, scratch.exact[at], scratch.scaled[at])
         multiply(scratch.scaled, count, slab.layer, scratch.rounded, scratch.products)
         for at in range(count):
-            heap, heap_rows, exact = distances[group + at], rows[group + at], scratch.exact[at]
+            heap, heap_rows = distances[group + at], rows[group + at]
             floor = floors[group + at] if len(floors) else -math.inf
             _fill_bounds(
                 scratch.products[at], np.float32(_own_term(scratch.scaled[at], space.metric)), bounds
@@ -143,11 +147,11 @@ def search_slab(
                     heap[place], heap_rows[place] = math.inf, NO_ROW
                 # The likeliest come first, so that the limit rules out nearly all the others.
                 found = smallest(bounds, length, len(heap), scratch.chosen, scratch.spare)
-                _measure(slab, space.metric, exact, floor, scratch, found, heap, heap_rows)
-            limit = limit_key(heap[0], space.metric, exact[width], exact[width + 1])
+                _measure(slab, space.metric, at, floor, scratch, found, heap, heap_rows)
+            limit = limit_key(heap[0], space.metric, shifts[at], units[at])
             found = mark(bounds, length, limit, scratch.spare)
             unpack(scratch.spare, found, scratch.chosen)
-            _measure(slab, space.metric, exact, floor, scratch, found, heap, heap_rows)
+            _measure(slab, space.metric, at, floor, scratch, found, heap, heap_rows)
             if last:
                 drain(heap, heap_rows)
     return True
@@ -163,20 +167,24 @@ def _fill_bounds(products: Array, own: np.float32, bounds: Array) -> None:
 def _measure(
     slab: Slab,
     metric: int,
-    exact: Array,
+    member: int,
     floor: float,
     scratch: SlabScratch,
     count: int,
     heap: Array,
     rows: Array,
 ) -> None:
-    """Offer the first `count` of `scratch.chosen` to one query's heap, and set their bounds to NEVER."""
+    """Offer the first `count` of `scratch.chosen` to the heap of this `member` of the group of queries.
+
+    Their bounds become NEVER.
+    """
     bounds, chosen = scratch.bounds, scratch.chosen[:count]
-    query, shift, unit = exact[:-2], exact[-2], exact[-1]
+    lead = min(max(1, _BYTES_AHEAD // slab.vectors.shape[1]), _VECTORS_AHEAD)
+    query, shift, unit = scratch.exact[member], scratch.shifts[member], scratch.units[member]
     limit = limit_key(heap[0], metric, shift, unit)
-    for turn in range(-_AHEAD, len(chosen)):
-        if turn + _AHEAD < len(chosen) and bounds[chosen[turn + _AHEAD]] <= limit:
-            prefetch_row(slab.vectors, chosen[turn + _AHEAD])
+    for turn in range(-lead, len(chosen)):
+        if turn + lead < len(chosen) and bounds[chosen[turn + lead]] <= limit:
+            prefetch_row(slab.vectors, chosen[turn + lead])
         if turn < 0 or bounds[chosen[turn]] > limit:
             continue
         at = chosen[turn]

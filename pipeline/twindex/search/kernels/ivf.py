@@ -77,8 +77,9 @@ def search(
             if now["stage"] == IDLE and query < len(queries):
                 if query == group_end:
                     group, group_end = query, min(query + GROUP, len(queries))
-                    if not usable(queries[group:group_end], ivf.space.metric):
-                        return REFUSED
+                    for at in range(group, group_end):
+                        if not usable(queries[at], ivf.space.metric):
+                            return REFUSED
                     prepare_group(ivf, queries[group:group_end], scratch)
                 start(ivf, scratch, query - group, query, rule.watched, state)
                 for at in range(rows.shape[1]):

@@ -106,8 +106,9 @@ def scale_item(space: Space, vector: Array, scaled: Array) -> None:
         length = _norm(vector)
         for at in range(len(vector)):
             vector[at] /= length
+    root = 1 / math.sqrt(space.scale)  # division is slow, and the reciprocal of a tiny scale would overflow
     for at in range(len(vector)):
-        scaled[at] = min(max((vector[at] - space.centre[at]) / space.scale, -CLIP), CLIP)
+        scaled[at] = min(max((vector[at] - space.centre[at]) * root * root, -CLIP), CLIP)
 
 
 @helper()
@@ -123,16 +124,13 @@ def limit_key(length: float, metric: int, shift: float, unit: float) -> int:
 
 
 @helper()
-def usable(queries: Array, metric: int) -> bool:
-    """Whether all the (q, d) queries are finite and, for COSINE, have a direction."""
-    for row in range(len(queries)):
-        finite, directed = True, metric != COSINE
-        for at in range(queries.shape[1]):
-            finite &= abs(queries[row, at]) < math.inf
-            directed |= queries[row, at] != 0
-        if not (finite and directed):
-            return False
-    return True
+def usable(query: Array, metric: int) -> bool:
+    """Whether a (d,) query is finite and, for COSINE, has a direction."""
+    finite, directed = True, metric != COSINE
+    for at in range(len(query)):
+        finite &= abs(query[at]) < math.inf
+        directed |= query[at] != 0
+    return finite and directed
 
 
 @helper(fastmath=SUM)
@@ -184,9 +182,9 @@ def _length(vector: Array, factor: float, query: Array, weight: float) -> float:
 
 @helper(fastmath=SUM)
 def _squares(vector: Array, factor: float, query: Array, weight: float) -> float:
-    total = 0.0
+    total, plain = 0.0, factor == 1 and weight == 1  # LLVM makes a quicker loop for that case
     for at in range(len(query)):
-        gap = factor * vector[at] - weight * query[at]
+        gap = vector[at] - query[at] if plain else factor * vector[at] - weight * query[at]
         total += gap * gap
     return total
 

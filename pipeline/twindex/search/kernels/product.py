@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from twindex.numerics import Array, helper, kernel
+from twindex.numerics import Array, helper
 from twindex.numerics.aligned import aligned_empty
 from twindex.numerics.llvm import (
     INT,
@@ -78,18 +78,6 @@ def layer_of(weights: Array, bias: Array | float = 0.0) -> Layer:
     levels[:depth, :count] = np.rint(weights / steps)
     layer.panels[...] = levels.reshape(pairs, 2, panels, LANES).transpose(2, 0, 3, 1)
     return layer
-
-
-def apply_layer(layer: Layer, inputs: Array) -> Array:
-    """`multiply` from Python: (n, depth) inputs to (n, padded columns) float32."""
-    out = aligned_empty((len(inputs), layer.terms.shape[1]), np.float32)
-    _apply(np.ascontiguousarray(inputs, np.float32), layer, rounded_for(len(inputs), layer.depth), out)
-    return out
-
-
-@kernel(_nrt=False, no_cfunc_wrapper=True)
-def _apply(inputs: Array, layer: Layer, rounded: Rounded, out: Array) -> None:
-    multiply(inputs, len(inputs), layer, rounded, out)
 
 
 @helper()
