@@ -118,6 +118,7 @@ def test_without_the_extra_the_command_says_what_to_install(monkeypatch):
 def test_the_command_binds_loopback_keeps_its_token_to_itself_and_only_reads(album, pictures):
     before = contents(album), sorted(path.stat().st_mtime_ns for path in album.rglob("*"))
     options = {"env": os.environ | {"TWINDEX_TOKEN": TOKEN}, "stderr": subprocess.PIPE, "text": True}
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # `nohup` ignores it
     with running([*COMMAND, "serve", album, "--port", "0"], **options) as process:
         line = process.stderr.readline()
         assert line.startswith("Serving version 1 of") and "102 items, with a token" in line
