@@ -109,7 +109,8 @@ def table(path: Path, items: np.ndarray, queries: np.ndarray, rank: str) -> Meth
     counts = index.rankings.with_work(queries, K, 1).work[:, 0]
     order = model.network.best_lists(model.projection.project(queries), counts.max())
     probed = [lists[:count] for lists, count in zip(order, counts, strict=True)]
-    visited = np.mean([np.isin(filed, bits).any(axis=1).mean() for bits in probed])
+    shares = [np.isin(filed, bits).any(axis=1).mean() for bits in probed]
+    visited = np.mean(shares) if counts.any() else 1  # an exact search probes no list, and visits every item
     return lambda: index.search(queries, K, rank=rank, threads=1).keys, float(visited)
 
 
