@@ -268,7 +268,7 @@ def test_the_table_of_a_data_lake_is_refused(tmp_path, request, log, data, kind,
         for file in filter(Path.is_file, tmp_path.rglob("*")):
             boto3.client("s3").upload_file(file, root[5:], str(file.relative_to(tmp_path)))
     partition = part.parent.relative_to(tmp_path)
-    for folder in {"lake/table", partition.parent, partition} | ({"lake"} if log[0] != "." else set()):
+    for folder in {"lake", "lake/table", partition.parent, partition}:
         with pytest.raises(InputError, match=f"lake/table is {kind} table, .* to plain Parquet"):
             open_source(f"{root}/{folder}::v")
     assert open_source(f"{root}/lake/plain/data").row_type[0] == ROWS.shape[1]

@@ -7,6 +7,8 @@ rows count, and twindex does not read it.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
+from pathlib import PurePosixPath
 
 from twindex.errors import InputError
 from twindex.sources.trees import File, open_tree
@@ -30,11 +32,20 @@ def refuse_lake_tables(folder: str, parts: Sequence[File], log_files: Iterable[s
         for start, kind in sorted(inside.items())
         if any(part.path.startswith(start) for part in parts)
     ]
-    for root, kind in tables or _tables_around(folder):
+    for root, kind in tables or chain(_tables_around(folder), _hudi_tables_below(folder, parts)):
         raise InputError(
             f"{root} is {kind} table, whose Parquet files also hold its deleted rows. Write its current rows "
             "to plain Parquet, with Spark, DuckDB or the table's own library, and index that"
         )
+
+
+def _hudi_tables_below(folder: str, parts: Sequence[File]) -> Iterator[tuple[str, str]]:
+    """A walk passes over Hudi's hidden log, so look for it in each subfolder that is no partition."""
+    subfolders = {each for part in parts for each in PurePosixPath(part.path).parents if each.name}
+    for root in sorted(f"{folder}/{each}" for each in subfolders if "=" not in each.name):
+        with suppress(OSError):
+            if open_tree(f"{root}/.hoodie").is_folder():
+                yield root, _HUDI
 
 
 def _tables_around(folder: str) -> Iterator[tuple[str, str]]:
