@@ -103,23 +103,22 @@ def served(index: Path) -> Iterator[tuple[str, psutil.Process]]:
 
 
 def delay(index: Path, queries: Path) -> None:
-    """Each client gets half of the queries. None is repeated, and others fill the cache first."""
+    """Each client gets half of the queries. None is repeated, and the server has just started."""
     vectors, keys = np.load(queries), np.random.default_rng(0).permutation(twindex.open(index).keys())
-    empty, start, rows = request("/api/ping"), time.perf_counter(), []
-    turns = [(empty, by_key(key), by_vector(vector)) for key, vector in zip(keys, vectors, strict=False)]
+    empty, rows = (request("/api/ping"), request("/api/health")), []
+    turns = [(*empty, by_key(key), by_vector(vector)) for key, vector in zip(keys, vectors, strict=False)]
+    start = time.perf_counter()
     with served(index) as (url, _):
         print(f"{len(keys):,} items; the server started in {time.perf_counter() - start:.1f} s")
         clients = {"Bare socket": BareClient(url), "http.client": StandardClient(url)}
-        for key in keys[len(turns) :][:20_000]:
-            clients["Bare socket"].ask(by_key(key))
         for number, (name, client) in enumerate(clients.items()):
             figures = 1e6 * np.percentile(round_trips(client.ask, turns[number::2]), [50, 99], axis=0).T
-            for kind, own in zip(("Empty", "By key", "By vector"), figures, strict=True):
-                (median, tail), times = own, own / figures[0]
-                rows.append(
-                    [name, kind, f"{median:.0f}", f"{times[0]:.2f}", f"{tail:.0f}", f"{times[1]:.2f}"]
-                )
-    show(["Client", "Request", "Median, µs", "Times empty", "99th percentile, µs", "Times empty"], rows)
+            for kind, own in zip(("Ping", "Health", "By key", "By vector"), figures, strict=True):
+                cells = zip(own, own / figures[0], own / figures[1], strict=True)
+                median, tail = ([f"{us:.0f}", f"{pings:.2f}", f"{checks:.2f}"] for us, pings, checks in cells)
+                rows.append([name, kind, *median, *tail])
+    ratios = ["Times ping", "Times health"]
+    show(["Client", "Request", "Median, µs", *ratios, "99th percentile, µs", *ratios], rows)
 
 
 def round_trips(ask: Callable[[Request], bytes], turns: list[tuple[Request, ...]]) -> np.ndarray:

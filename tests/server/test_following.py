@@ -96,11 +96,11 @@ def test_a_change_does_not_wait_long_for_the_keys(history, index, monkeypatch):
     resume, read_ranges, second = threading.Event(), LocalFiles.read_ranges, twindex.open(history / "2")
 
     def slow_for_all_keys(files, path, ranges):
-        if threading.current_thread().name == "keys":
+        if threading.current_thread().name == "loader":
             resume.wait()
         return read_ranges(files, path, ranges)
 
-    monkeypatch.setattr(following, "KEYS_SECONDS", 0)
+    monkeypatch.setattr(following, "LOADING_SECONDS", 0)
     with serving(index) as server, ThreadPoolExecutor() as pool, ExitStack() as stack:
         stack.callback(resume.set)
         monkeypatch.setattr(LocalFiles, "read_ranges", slow_for_all_keys)
@@ -130,11 +130,11 @@ def test_a_change_reads_the_keys_of_new_segments_only(build, tmp_path, monkeypat
     build(saved(tmp_path / "rows.npy", features), tmp_path / "x.twx")
 
     def noted(files, path, ranges):
-        if threading.current_thread().name == "keys":
+        if threading.current_thread().name == "loader":
             read.append(path)
         return read_ranges(files, path, ranges)
 
-    with serving(tmp_path / "x.twx") as server:
+    with serving(tmp_path / "x.twx", cache_bytes=0) as server:
         monkeypatch.setattr(LocalFiles, "read_ranges", noted)
         features[5] = features[77]
         build(saved(tmp_path / "rows.npy", features), tmp_path / "x.twx")

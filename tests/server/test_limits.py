@@ -10,7 +10,7 @@ import pytest
 
 import twindex
 from tests.cluster.parts import until
-from tests.server.parts import JSON, serving
+from tests.server.parts import JSON, answers, serving
 from twindex.search.index import Index
 from twindex.server import dispatch, limits
 from twindex.store.local import LocalFiles
@@ -126,7 +126,8 @@ def test_searches_that_wait_for_the_store_hold_up_no_other_and_are_limited(rows,
     stall, resume, waiting = stalled_store
     monkeypatch.setattr(limits, "MAX_SEARCHES", 2)
     warm, *cold = twindex.open(rows).keys()[[0, 9_000, 19_000]]
-    with serving(rows) as server, ThreadPoolExecutor() as pool, ExitStack() as stack:
+    too_small = 2_000_000  # for the whole index, so the cache starts empty
+    with serving(rows, cache_bytes=too_small) as server, ThreadPoolExecutor() as pool, ExitStack() as stack:
         stack.callback(resume.set)
         expected = server.search(key=warm).json
         stall.set()
@@ -140,6 +141,15 @@ def test_searches_that_wait_for_the_store_hold_up_no_other_and_are_limited(rows,
         assert server.health()["status"] == "ok"
         resume.set()
         assert [each.result().status for each in slow] == [200, 200]
+
+
+def test_an_index_that_fits_in_the_cache_is_read_before_it_is_asked(rows, monkeypatch):
+    index = twindex.open(rows)
+    expected = {key: answers(index.search_keys(key)) for key in index.keys()[::1000].tolist()}
+    with serving(rows) as server:
+        server.follower.loader.join()
+        monkeypatch.delattr(LocalFiles, "read_ranges")
+        assert {key: server.search(key=key).json for key in expected} == expected
 
 
 def test_only_a_quick_plain_query_stays_on_the_event_loop(rows, monkeypatch):
@@ -158,6 +168,7 @@ def test_only_a_quick_plain_query_stays_on_the_event_loop(rows, monkeypatch):
     monkeypatch.setattr(Index, "search_keys", noted)
     monkeypatch.setattr(dispatch, "thread_time", lambda: cpu_seconds[0])
     with serving(rows) as server:
+        server.follower.loader.join()
         for more in ({"key": "unknown"}, {"key": [key, key]}, {"where": "key=*"}, {"k": 101}):
             assert not any(on_the_loop(**{"key": key} | more) for _ in range(2))
         assert on_the_loop(key=key)

@@ -1,5 +1,6 @@
 """The default search: run the kernel, and load the pages that its queries stall for."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -60,6 +61,7 @@ class IvfSearcher:
     """Searches one version's IVF lists. Threads may share it.
 
     It holds two caches: a quarter of `cache_bytes` for `lists`, and the rest for the items' `vectors`.
+    `evicts` is False if everything fits in them.
     """
 
     def __init__(self, snapshot: Snapshot, cache_bytes: int) -> None:
@@ -75,7 +77,7 @@ class IvfSearcher:
             as_bytes=True,
         )
         self.arrays = _ivf_arrays(snapshot, self.lists)
-        self._evicts = self.lists.pages.evicts or self.vectors.evicts
+        self.evicts = self.lists.pages.evicts or self.vectors.evicts
         self._idle = [space := self._workspace(1, _USUAL_WATCHED)]
         self._idle_for_batches: list[_Workspace] = []
         self._kernel = compiled_for(
@@ -99,7 +101,7 @@ class IvfSearcher:
         states, scratch, query, work, _ = space
         query[...] = vector
         distances, rows, first = np.empty((1, k)), np.empty((1, k), np.int64), 0
-        if not self._evicts:
+        if not self.evicts:
             first = self._kernel(
                 self.arrays, self.lists.pages.view, self.vectors.view, mask, rule, NO_TRACE, states, scratch,
                 query, 0, work, distances, rows,
@@ -131,6 +133,18 @@ class IvfSearcher:
         found, space = _empty_found(len(vectors), 1), self._workspace(len(vectors), rule.watched)
         self._run(space, np.array(vectors, np.float64, order="C"), 0, rule, NO_MASK, trace, found)
         return found.work
+
+    def load_all(self) -> Iterator[None]:
+        """Bring every list and vector into caches that can hold them all. Yields every few megabytes."""
+        lists, vectors, snapshot = self.lists, self.vectors, self.snapshot
+        slabs = snapshot.slab_rows(snapshot.columns.rows)
+        for rows, some_lists in zip(slabs, np.array_split(np.arange(lists.count), len(slabs)), strict=True):
+            with (
+                lists.pages.holding([lists.pages_of(some_lists)]),
+                vectors.holding([rows >> vectors.view.shift]),
+            ):
+                pass
+            yield
 
     def _run(
         self,
@@ -184,7 +198,7 @@ class IvfSearcher:
 
     def _slots(self, queries: int, watched: int) -> int:
         fitting = _STATE_BYTES // sum(each.nbytes for each in states_for(self.arrays, watched, 1))
-        return max(1, min(queries, fitting, _MOST_EVICTING_SLOTS if self._evicts else _MOST_SLOTS))
+        return max(1, min(queries, fitting, _MOST_EVICTING_SLOTS if self.evicts else _MOST_SLOTS))
 
     def _workspace(self, queries: int, watched: int) -> _Workspace:
         slots = self._slots(queries, watched)

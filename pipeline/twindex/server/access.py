@@ -12,24 +12,19 @@ from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_address
 
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
-
 from twindex.errors import InputError
 from twindex.server.limits import Refusal
-from twindex.server.responses import refused
 from twindex.wording import quoted
 
 PAGE, HEALTH = "/", "/api/health"
 """The paths that need no token. The page holds nothing of the index, and health then hides its details."""
 
+ON_EVERY_ANSWER = [("cross-origin-resource-policy", "same-origin"), ("x-content-type-options", "nosniff")]
+
 _MAKE_ONE = "Make one with `openssl rand -hex 32`, and give it in TWINDEX_TOKEN or with --token-file"
 _TOKEN = re.compile(r"[!-~]{16,1000}")
 _NAME = re.compile(r"[a-z0-9._-]+")
 _HOST = re.compile(rf"(?:\[([0-9a-f:.]+)\]|({_NAME.pattern}))(?::\d*)?")
-_ON_EVERY_ANSWER = [
-    (b"cross-origin-resource-policy", b"same-origin"),
-    (b"x-content-type-options", b"nosniff"),
-]
 
 
 class Access:
@@ -88,23 +83,3 @@ class Access:
             return ip_address(name).is_loopback or self.needs_token
         except ValueError:
             return name in self._names
-
-
-class Guard:
-    """ASGI middleware that applies `access` before anything else, such as reading a body, is done."""
-
-    def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_marked(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_ON_EVERY_ANSWER]
-            await send(message)
-
-        app = self._app
-        try:
-            self._access.check(scope["path"], dict(scope["headers"]))
-        except Refusal as refusal:
-            app = refused(refusal)
-        await app(scope, receive, send_marked)

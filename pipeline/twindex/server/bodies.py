@@ -1,16 +1,16 @@
 """Receiving a request's body, up to a size. `connections` limits the time that it takes."""
 
-from starlette.requests import Request
+from starlette.types import Receive
 
 from twindex.server.limits import Refusal
 
 
-async def read_body(request: Request, most: int, what: str) -> bytes:
+async def read_body(receive: Receive, declared: int, most: int, what: str) -> bytes:
     """At most `most` bytes. One that declares more is refused unread, and a chunked one when it has more."""
-    if int(request.headers.get("content-length", 0)) <= most:
+    if declared <= most:
         body = bytearray()
         while len(body) <= most:
-            message = await request.receive()
+            message = await receive()
             if message["type"] == "http.disconnect":
                 raise Refusal(400, f"the connection was closed before {what} had arrived")
             body += message["body"]

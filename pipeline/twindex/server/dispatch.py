@@ -30,8 +30,7 @@ class Dispatcher:
 
     async def run(self, work: Callable[[Index], T], is_quick: Callable[[Index], bool] | None = None) -> T:
         """The result of `work`, which may be called more than once. `is_quick` marks one plain query."""
-        # While a thread searches, the loop might have to wait for a page that the thread is reading.
-        if is_quick and not self._quota.used and monotonic() >= self._loop_is_off_until:
+        if is_quick and self._no_page_is_being_read() and monotonic() >= self._loop_is_off_until:
             start = thread_time()
             try:
                 if is_quick(index := self._follower.index):
@@ -46,3 +45,8 @@ class Dispatcher:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _no_page_is_being_read(self) -> bool:
+        """A search waits for a page of the cache that another thread is reading, and the loop must not."""
+        loader = self._follower.loader
+        return loader.has_filled_cache or not (self._quota.used or loader.is_alive())

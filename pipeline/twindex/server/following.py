@@ -8,21 +8,18 @@ import asyncio
 import gc
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from datetime import datetime
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakSet
 
-import numpy as np
-
-from twindex.descriptors.preprocessing import trial_image
 from twindex.errors import StoreError, TwindexError
 from twindex.images import Decode
 from twindex.locations import Location
 from twindex.search.index import Index
 from twindex.search.snapshot import Snapshot
 from twindex.server.responses import printable
+from twindex.server.warming import Loader, try_searches
 from twindex.store import versions
 from twindex.store.backends import open_files
 from twindex.store.files import Files
@@ -32,7 +29,7 @@ from twindex.store.verify import check_sizes
 T = TypeVar("T")
 
 POLL_SECONDS = 1.0
-KEYS_SECONDS = 3.0  # the longest that a change waits for the new keys; then only searches by key do
+LOADING_SECONDS = 3.0  # the longest that a change waits for the `Loader`; then only searches by key do
 RETRY_SECONDS = 4.0  # before a version that could not be opened is tried again
 
 
@@ -60,6 +57,7 @@ class Follower:
         self._changing, self._stopped = threading.Lock(), threading.Event()
         self._failure: _Failure | None = None
         self._in_memory: WeakSet[Snapshot] = WeakSet()
+        self.loader: Loader  # that of `index`
         self.problem: str | None = None
         self.index = self._open(versions.resolve(self._files), None)
 
@@ -83,6 +81,7 @@ class Follower:
 
     def stop(self) -> None:
         self._stopped.set()
+        self.loader.cancel()
 
     def refresh(self, known: Index) -> None:
         """Change to the newest version, unless another thread has replaced `known` meanwhile."""
@@ -122,41 +121,21 @@ class Follower:
         check_sizes(self._files, manifest)
         index = Index(self._files, manifest, self._cache_bytes, previous=previous, decoder=self._decoder)
         self._in_memory.add(index.snapshot)
-        keys, deadline = _read_keys_in_a_thread(index), monotonic() + KEYS_SECONDS
-        _try_searches(index)
-        if previous is None or wait([keys], deadline - monotonic()).done:
-            keys.result()
+        try_searches(index)
+        loader = Loader(index)
+        loader.start()
+        loader.join(LOADING_SECONDS)
+        if previous is None or loader.keys.done():
+            loader.keys.result()
+        if previous is not None:
+            self.loader.cancel()
+        self.loader = loader
         return index
 
 
 def _identity(manifest: Manifest) -> tuple[int, datetime]:
     """The number alone would not do, as an index may be deleted and built again."""
     return manifest.version, manifest.created
-
-
-def _try_searches(index: Index) -> None:
-    """One search of each kind. That finds what is broken, and loads and compiles all that a request needs."""
-    manifest = index.snapshot.manifest
-    if manifest.descriptor:
-        index.search(trial_image(320, 256))
-    if index.reads_text:
-        index.search_text("a photo")
-    index.search(np.ones(manifest.segments[0].array("features").shape[1]))
-
-
-def _read_keys_in_a_thread(index: Index) -> Future[None]:
-    """Read the new segments' keys, which takes longer the more there are. Stopping does not wait for it."""
-    outcome: Future[None] = Future()
-
-    def read() -> None:
-        try:
-            index.lookup.read_all()
-            outcome.set_result(None)
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=read, name="keys", daemon=True).start()
-    return outcome
 
 
 class _NotOnTheLoop:

@@ -15,6 +15,7 @@ MAX_UPLOAD_PIXELS = 100_000_000
 HEAD_SECONDS = 10
 BODY_SECONDS = 60
 DECODING_SECONDS = 30
+STREAM_SECONDS = 30  # that a thumbnail waits for a compressed tar or a large Parquet row group
 IDLE_SECONDS = 75  # between requests: longer than a load balancer's usual 60, so that it closes first
 
 MAX_CONNECTIONS = 900  # below the usual limit of 1,024 open files

@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from twindex.errors import InputError, TwindexError
 from twindex.reports.pages import render_page
@@ -20,6 +21,8 @@ from twindex.server.responses import json_response, refused
 from twindex.server.schemas import described, parameters
 from twindex.server.thumbnails import Thumbnails, identify
 from twindex.version import VERSION
+
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 _QUICK_K = 100  # a search for more is not tried on the event loop
 _JSON = "application/json"
@@ -39,20 +42,22 @@ _SEARCH_BODY = {
 
 def create_app(
     follower: Follower, access: Access, searches: Dispatcher, pictures: Dispatcher, thumbnails: Thumbnails
-) -> FastAPI:
-    """The routes, without the `Guard`. `searches` runs the searches, and `pictures` makes the thumbnails."""
+) -> ASGIApp:
+    """`searches` runs the searches, and `pictures` makes the thumbnails."""
     # FastAPI's pages of documentation load their scripts from other hosts.
     app = FastAPI(title="twindex", version=VERSION, docs_url=None, redoc_url=None, responses=_REFUSALS)
     app.router.redirect_slashes = False
     uploads = Quota(limits.MAX_UPLOADS, "uploads")
     answered = list[schemas.Answer]
 
+    def reply(found: answers.Answers) -> Response:
+        thumbnails.expect(found)
+        return json_response(found)
+
     @app.get("/api/ping", status_code=204)
-    async def ping() -> Response:
+    async def ping(request: Request) -> Response:
         """Does nothing, for checking a token or timing a round trip."""
         return Response(status_code=204)
-
-    first_search = len(app.router.routes)
 
     @app.get("/api/search", response_model=answered, openapi_extra=described(schemas.Search))
     async def search_by_key_or_text(request: Request) -> Response:
@@ -65,9 +70,7 @@ def create_app(
         def is_quick(index: Index) -> bool:
             return plain and index.lookup.has_read(asked.key[0])  # suggestions for an unknown key take long
 
-        return json_response(
-            await searches.run(lambda index: answers.by_key_and_text(index, asked), is_quick)
-        )
+        return reply(await searches.run(lambda index: answers.by_key_and_text(index, asked), is_quick))
 
     @app.post(
         "/api/search",
@@ -76,37 +79,30 @@ def create_app(
     )
     async def search_by_picture_or_vectors(request: Request) -> Response:
         """The items nearest to the image file that is the body, or to each of some vectors as JSON."""
-        asked = parameters(request, schemas.Options)
-        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if kind == "multipart/form-data":
+        asked, headers = parameters(request, schemas.Options), dict(request.scope["headers"])
+        kind = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+        declared = int(headers.get(b"content-length", 0))
+        if kind == b"multipart/form-data":
             raise InputError("send the picture itself as the body, not a form: curl --data-binary @FILE")
-        if kind == _JSON:
-            body = await read_body(request, limits.MAX_JSON_BYTES, "the JSON")
+        if kind == b"application/json":
+            body = await read_body(request.receive, declared, limits.MAX_JSON_BYTES, "the JSON")
         else:
             with uploads:
-                body = await read_body(request, limits.MAX_UPLOAD_BYTES, "the picture")
+                body = await read_body(request.receive, declared, limits.MAX_UPLOAD_BYTES, "the picture")
                 if not _JSON_OBJECT.match(body):  # which `curl -d` sends as a form's type
-                    found = await searches.run(lambda index: answers.by_content(index, body, asked))
-                    return json_response(found)
+                    return reply(await searches.run(lambda index: answers.by_content(index, body, asked)))
             if len(body) > limits.MAX_JSON_BYTES:
                 raise too_large("the JSON", limits.MAX_JSON_BYTES)
         vectors = schemas.vectors(body)
         plain = _check_size(len(vectors), asked)
         found = await searches.run(lambda index: answers.by_content(index, vectors, asked), lambda _: plain)
-        return json_response(found)
-
-    # FastAPI's routes only describe the searches. Starlette's, which match first, run them: FastAPI would
-    # parse the query string a second time, and its other work for a request takes half as long as a search.
-    app.router.routes[first_search:first_search] = [
-        Route("/api/search", search_by_key_or_text, methods=["GET"]),
-        Route("/api/search", search_by_picture_or_vectors, methods=["POST"]),
-    ]
+        return reply(found)
 
     @app.get("/api/sample", response_model=answered, openapi_extra=described(schemas.Sample))
     async def sample(request: Request) -> Response:
         """Items at random, among those that meet the conditions."""
         asked = parameters(request, schemas.Sample)
-        return json_response(await searches.run(lambda index: answers.sample(index, asked)))
+        return reply(await searches.run(lambda index: answers.sample(index, asked)))
 
     @app.get(
         "/api/thumbnail",
@@ -119,12 +115,12 @@ def create_app(
         given, known = parameters(request, schemas.Item).key, request.headers.get("if-none-match")
 
         def answer(index: Index) -> Response:
-            key, digest = identify(index, given)
-            headers = {"etag": f'"{digest.hex()}"', "cache-control": "private, no-cache"}
+            item = identify(index, given)
+            headers = {"etag": f'"{item.digest.hex()}"', "cache-control": "private, no-cache"}
             headers["twindex-version"] = str(index.version)
             if known == headers["etag"]:
                 return Response(None, 304, headers)
-            return Response(thumbnails.webp(index, key, digest), 200, headers, "image/webp")
+            return Response(thumbnails.webp(index, item), 200, headers, "image/webp")
 
         return await pictures.run(answer)
 
@@ -158,7 +154,31 @@ def create_app(
         description = app.openapi()
         description["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         description["security"] = [{"token": []}]
-    return app
+    direct: dict[tuple[str, str], Endpoint] = {
+        ("GET", "/api/ping"): ping,  # so that its round trip is a search's, without the search
+        ("GET", "/api/search"): search_by_key_or_text,
+        ("POST", "/api/search"): search_by_picture_or_vectors,
+    }
+    return _guarded(access, direct, app)
+
+
+def _guarded(access: Access, direct: dict[tuple[str, str], Endpoint], app: FastAPI) -> ASGIApp:
+    """Apply `access` before all else, such as reading a body. Then call a `direct` endpoint, or the app.
+
+    FastAPI only describes the direct endpoints, as its work for a request would take longer than a search.
+    """
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        answer: ASGIApp
+        try:
+            access.check(scope["path"], dict(scope["headers"]))
+            endpoint = direct.get((scope["method"], scope["path"]))
+            answer = await endpoint(Request(scope, receive)) if endpoint else app
+        except (Refusal, TwindexError) as error:
+            answer = refused(error)
+        await answer(scope, receive, send)
+
+    return serve
 
 
 def _check_size(queries: int, asked: schemas.Options) -> bool:

@@ -13,7 +13,7 @@ from twindex.limits import MAX_PIXELS
 from twindex.locations import Location
 from twindex.search.rankings import default_cache_bytes
 from twindex.server import limits
-from twindex.server.access import Access, Guard
+from twindex.server.access import ON_EVERY_ANSWER, Access
 from twindex.server.connections import Connection
 from twindex.server.decoders import Decoders
 from twindex.server.dispatch import Dispatcher
@@ -72,11 +72,12 @@ def open_server(
         # Each search has a thread, so that none waits for a slow one.
         searches = Dispatcher(follower, limits.MAX_SEARCHES, "searches", threads=limits.MAX_SEARCHES)
         pictures = Dispatcher(follower, limits.MAX_THUMBNAILS, "thumbnails", threads=_THUMBNAIL_THREADS)
-        stack.callback(searches.close)
-        stack.callback(pictures.close)
-        app = create_app(follower, access, searches, pictures, Thumbnails(for_originals.decode))
+        thumbnails = Thumbnails(for_originals.decode)
+        for each in (searches, pictures, thumbnails):
+            stack.callback(each.close)
         config = uvicorn.Config(
-            Guard(app, access),
+            create_app(follower, access, searches, pictures, thumbnails),
+            headers=ON_EVERY_ANSWER,
             http=Connection,
             ws="none",
             lifespan="off",

@@ -3,7 +3,6 @@
 FastAPI's own handling of parameters takes longer than a search, so routes call `parameters` and `vectors`.
 """
 
-from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Annotated, Any, Literal, TypeVar, cast, get_origin
 from urllib.parse import parse_qs
@@ -104,15 +103,20 @@ def _parsed(query: bytes, model: type[_Request]) -> _Request:
             if len(given[name]) > 1:
                 raise InputError(f"the parameter {name} is given more than once; give one")
             given[name] = given[name][0]
-    return _checked(model.model_validate, given, "the parameter", model)
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise _explained(error, model, "the parameter {}") from None
 
 
 def vectors(body: bytes) -> Array:
     """The (q, d) float64 vectors of a JSON body."""
-    rows = _checked(Vectors.model_validate_json, body, "the body", Vectors).vectors
-    if len(set(map(len, rows))) > 1:
-        raise InputError("the vectors differ in length; each must have as many numbers as the features")
-    return np.array(rows)
+    try:
+        return np.array(Vectors.model_validate_json(body).vectors, np.float64)
+    except ValidationError as error:
+        raise _explained(error, Vectors, "the body at {}") from None
+    except ValueError:
+        raise InputError("the vectors differ in length; each needs as many numbers as the features") from None
 
 
 def described(model: type[_Request]) -> dict[str, Any]:
@@ -137,14 +141,10 @@ def _single_valued(model: type[_Request]) -> list[str]:
     return [name for name, field in model.model_fields.items() if get_origin(field.annotation) is not list]
 
 
-def _checked(validate: Callable[[Any], _Model], given: object, what: str, model: type[_Model]) -> _Model:
-    try:
-        return validate(given)
-    except ValidationError as errors:
-        error = errors.errors(include_input=False)[0]
-    place = f" {quoted('.'.join(map(str, error['loc'])))}" if error["loc"] else ""
-    if model is Vectors:
-        place = place and f" at{place}"
+def _explained(errors: ValidationError, model: type[_Request], template: str) -> InputError:
+    """The first error in words. `template` names a part of the request, given its place."""
+    error = errors.errors(include_input=False)[0]
+    what = template.format(quoted(".".join(map(str, error["loc"])))) if error["loc"] else "the body"
     if error["type"] == "extra_forbidden":
-        raise InputError(f"{what}{place} is unknown; the names are {', '.join(model.model_fields)}")
-    raise InputError(f"{what}{place} cannot be used: {error['msg'][0].lower()}{error['msg'][1:]}")
+        return InputError(f"{what} is unknown; the names are {', '.join(model.model_fields)}")
+    return InputError(f"{what} cannot be used: {error['msg'][0].lower()}{error['msg'][1:]}")

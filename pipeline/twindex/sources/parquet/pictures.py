@@ -17,6 +17,7 @@ from twindex.sources.listing import Cursor, Listing, ListingOptions
 from twindex.sources.members import Member
 from twindex.sources.parquet import listing
 from twindex.sources.parquet.contents import ColumnReader, Content, content_types
+from twindex.sources.parquet.files import read_footer
 from twindex.sources.parquet.table import ParquetTable
 from twindex.sources.pictures import ImageSource, Opener
 from twindex.sources.readers import ItemReader, PictureReader
@@ -24,6 +25,7 @@ from twindex.sources.roots import TableRoot
 from twindex.sources.rows import ROW_BITS, numbered_keys, pack_rows, scan_rows, unpack_rows
 
 _BATCH_ROWS = 8
+_SMALL_GROUP_BYTES = 16 << 20
 _KEPT_KEYS = 4_000_000  # those of a larger source are read again for each look-up
 
 
@@ -96,6 +98,14 @@ class ParquetPictures(ImageSource):
     def reading(self) -> Iterator[Opener]:
         with ColumnReader(self.table, self.content.column, _BATCH_ROWS) as column:
             yield lambda member: _file_at(column, member.offset)
+
+    def large_row_group(self, member: Member) -> str | None:
+        """Names the row group that holds a member, unless that is cheap to decode for one picture."""
+        number, row = divmod(member.offset, 1 << ROW_BITS)
+        footer = read_footer(self.table.parts[number].file)
+        group = footer.group_of(row)
+        is_large = footer.metadata.row_group(group).total_byte_size > _SMALL_GROUP_BYTES
+        return f"{number}/{group}" if is_large else None
 
     def _members(self, places: Array) -> list[Member]:
         numbers, rows = np.divmod(places, 1 << ROW_BITS)
