@@ -233,4 +233,4 @@ def test_the_command(picture_index, tmp_path):
     assert f"<td>{precision:.3f}</td>" in page.read_text()
 
     refused = twindex_command("evaluate", picture_index, "--html", tmp_path / "no" / "page.html", status=1)
-    assert refused.stderr.startswith("Error: cannot write the page")  # before any work
+    assert refused.stderr.startswith("Error: cannot write ")  # before any work

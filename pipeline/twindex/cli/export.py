@@ -11,7 +11,9 @@ from twindex.cli.text import counted, show
 
 def export(
     index: IndexPath,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The .parquet or .h5 file to write.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="The .parquet or .h5 file to write, or an s3:// URL.")
+    ],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write every item's key, label, code, vector and features to a file; to Parquet, its metadata too."""

@@ -76,7 +76,10 @@ def search(
     ] = None,
     as_json: JsonFormat = False,
     output: Annotated[
-        str | None, typer.Option(metavar="FILE.parquet", help="Write the results here, and print none.")
+        str | None,
+        typer.Option(
+            metavar="FILE.parquet", help="Write the results to this file or s3:// URL, and print none."
+        ),
     ] = None,
     html: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also write a gallery of the results.")

@@ -16,7 +16,7 @@ from twindex.store.columns import Columns
 from twindex.store.files import Files
 from twindex.store.manifest import Manifest
 from twindex.store.metadata import Metadata
-from twindex.store.output import preparing
+from twindex.store.output import write_output
 
 _SLAB_BYTES = 32 << 20
 _SLAB_ROWS = 65_536
@@ -52,8 +52,12 @@ def export(files: Files, manifest: Manifest, target: str, overwrite: bool, progr
     writers = {".parquet": _write_parquet, ".h5": _write_hdf5, ".hdf5": _write_hdf5}
     if (write := writers.get(PurePath(target).suffix.lower())) is None:
         raise InputError(f"{target} must end in .parquet, .h5 or .hdf5")
-    with preparing(target, overwrite) as output, progress.stage("export", manifest.items) as advance:
-        output.publish(output.write(lambda handle: write(handle, _Items(files, manifest, advance))))
+
+    def write_items(handle: BinaryIO) -> None:
+        with progress.stage("export", manifest.items) as advance:
+            write(handle, _Items(files, manifest, advance))
+
+    write_output(target, overwrite, write_items)
 
 
 def _write_hdf5(handle: BinaryIO, items: _Items) -> None:
