@@ -102,7 +102,9 @@ def typed(cells: pa.Array, spelling: Spelling | None) -> pa.Array:
 
 def _values(cells: pa.Array) -> pa.Array:
     """The cells with plain digits, spaces and minus signs, and null for those that stand for no value."""
-    plain = pc.utf8_trim_whitespace(pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\u2212", "-"))
+    has_power = pc.match_substring_regex(cells, r"\p{No}")  # normalising would turn 10² into 102
+    plain = pc.if_else(has_power, cells, pc.utf8_normalize(cells, "NFKC"))
+    plain = pc.utf8_trim_whitespace(pc.replace_substring(plain, "\u2212", "-"))
     plain = pc.replace_substring_regex(plain, _ACCOUNTING_MINUS, r"-\1\2")
     return pc.if_else(pc.match_substring_regex(plain, _MISSING), None, plain)
 

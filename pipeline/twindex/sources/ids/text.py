@@ -24,6 +24,7 @@ _SAVETXT_NUMBER = re.compile(r"-?\d\.\d{18}e\+(0\d|1[0-4])")  # NumPy's default 
 _HEADER_ROWS = 30
 _MOST_TITLES = 5  # rows down to the header
 _MARK_EVERY = 65_536
+_NO_SEPARATOR = "\0"  # for a table of one column, whose cells may be quoted but are never split
 
 
 @dataclass(frozen=True)
@@ -117,16 +118,23 @@ def _layout(file: FileVersion, options: SourceOptions) -> TextIds:
     if not rows:
         return TextIds(file, "", 0, 1)
     several = 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)
+    one_column = _NO_SEPARATOR if is_table else ""
+
+    def below(header: Row, column: int) -> TextIds:
+        return TextIds(file, separator if len(header.cells) > 1 else one_column, column, header.line + 1)
+
     # Only in a table can a title stand above the header: in a list, `id` further down is an id.
     if several:
         headers = [row for row in rows if _filled(row) > 1][:_MOST_TITLES] or rows[:1]
+        if _titled(rows[0], _TITLE_RANKS[0]):  # it may head one column of ids like `a|1`
+            headers.append(rows[0])
     else:
         headers = rows[:1] + [
             row for row in rows[1:_MOST_TITLES] if is_table and _titled(row, _TITLE_RANKS[0])
         ]
     for row in headers:
         if option and (columns := _titled(row, re.compile(re.escape(plain_title(option) or "\0")))):
-            return TextIds(file, separator, columns[0], row.line + 1)
+            return below(row, columns[0])
     if option and not options.shared_columns:
         raise InputError(
             f"{file.name} has no column `{option}` for --key-column; its first row has {_cells(headers[0])}"
@@ -138,11 +146,11 @@ def _layout(file: FileVersion, options: SourceOptions) -> TextIds:
                     f"several columns of {file.name} could hold the ids: {row.titles(columns)}; "
                     "name one with --key-column"
                 )
-            return TextIds(file, separator if several or is_table else "", columns[0], row.line + 1)
+            return below(row, columns[0])
     first = rows[0]
     if not several:  # pandas titles a column without a name `0`
         unnamed = first.cells == ["0"] and len(rows) > 1 and not re.fullmatch(r"[1-9]\d*", rows[1].cell(0))
-        return TextIds(file, separator if is_table else "", 0, first.line + (unnamed and is_table))
+        return TextIds(file, one_column, 0, first.line + (unnamed and is_table))
     if len(first.cells) == 2 and not first.cell(0) and first.cell(1):  # pandas' index, and one column
         return TextIds(file, separator, 1, first.line + 1)
     if is_table or separator == "\t":
