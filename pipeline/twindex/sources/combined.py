@@ -17,6 +17,7 @@ from twindex.sources import ImageSource, Source, open_source
 from twindex.sources.hashes import row_hashes
 from twindex.sources.ignored import is_ignored_path
 from twindex.sources.listing import UNKNOWN_STAMP, Listing, Problem, stamp_digest, stamp_of
+from twindex.sources.matrices.base import common_width
 from twindex.sources.options import NO_OPTIONS, SourceOptions
 from twindex.sources.readers import Decoder, ItemBatch, ItemReader, hash_rows_in_steps
 from twindex.sources.roots import Root, Roots, folders_above, leading_name, source_names
@@ -97,10 +98,9 @@ class SourceSet:
                 f"{pictures.location} holds pictures, but {next(iter(supplied))} holds features. "
                 "Their distances cannot be compared, so give each kind an index of its own"
             )
-        if len(widths := {width: location for location, (width, _) in supplied.items()}) > 1:
-            sizes = ", ".join(f"{location} has {width:,}" for width, location in list(widths.items())[:5])
-            raise InputError(f"the sources differ in their dimensions: {sizes}. Give each its own index")
-        return next(iter(widths)), np.result_type(*{dtype for _, dtype in supplied.values()}).name
+        widths = {width: location for location, (width, _) in supplied.items()}
+        width = common_width(widths, "the sources", ". Give each its own index")
+        return width, np.result_type(*{dtype for _, dtype in supplied.values()}).name
 
     def check(self) -> None:
         """Raise for what can be found wrong without listing the sources."""

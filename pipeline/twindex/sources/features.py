@@ -23,7 +23,7 @@ from twindex.sources.listing import (
     stamp_of,
 )
 from twindex.sources.matrices import columns
-from twindex.sources.matrices.base import Column, Matrix
+from twindex.sources.matrices.base import Column, Matrix, common_width
 from twindex.sources.matrices.files import FileVersion
 from twindex.sources.matrices.gaps import LOOKS_UNWRITTEN, UNWRITTEN, Gap, disjoint
 from twindex.sources.matrices.hdf5 import inspect_hdf5
@@ -96,10 +96,8 @@ class FeatureSource:
     def row_type(self) -> tuple[int, str]:
         """The width of the rows, and a NumPy type that holds those of every file."""
         widths = {matrix.width: part.path for part, matrix in zip(self.parts, self._matrices, strict=True)}
-        if len(widths) > 1:
-            sizes = ", ".join(f"{path} has {width:,}" for width, path in list(widths.items())[:5])
-            raise InputError(f"the parts in {self.path} differ in their dimensions: {sizes}")
-        return next(iter(widths)), np.result_type(*{matrix.dtype for matrix in self._matrices}).name
+        width = common_width(widths, f"the parts in {self.path}")
+        return width, np.result_type(*{matrix.dtype for matrix in self._matrices}).name
 
     @property
     def has_columns(self) -> bool:

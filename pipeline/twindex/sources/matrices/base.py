@@ -68,6 +68,14 @@ class Matrix:
         return np.dtype(np.uint8 if self.values.dtype.kind == "b" else self.values.dtype.name)
 
 
+def common_width(widths: dict[int, str], holders: str, advice: str = "") -> int:
+    """The one width of all `holders`, such as "the sources". `widths` has the name of one for each width."""
+    if len(widths) > 1:
+        sizes = ", ".join(f"{name} has {width:,}" for width, name in list(widths.items())[:5])
+        raise InputError(f"{holders} differ in their dimensions: {sizes}{advice}")
+    return next(iter(widths))
+
+
 def check_table(name: str, shape: tuple[int, ...], stored: np.dtype[Any]) -> None:
     """Refuse an array that cannot be features."""
     if stored.kind not in "biuf" or stored.itemsize > 8:

@@ -95,14 +95,10 @@ def _lacking_id(ids: Column, row: int, reason: str) -> InputError:
 
 def as_texts(values: Array) -> list[str]:
     """Ids or labels, (n,) of any type. A whole float loses its `.0`, and bytes are taken for UTF-8."""
-    if values.dtype.kind == "S":  # decoding them all at once is much faster
-        texts = b"\0".join(values.tolist()).decode(errors="backslashreplace").split("\0")
-        if len(texts) == len(values):
-            return texts
     if values.dtype.kind in "SO":
         # HDF5's own strings cannot hold a NUL, so an export could not write one.
         return [
-            value.replace(b"\0", rb"\x00").decode(errors="backslashreplace")
+            value.replace(b"\0", rb"\x00").decode("utf-8", "backslashreplace")
             if isinstance(value, bytes)
             else str(value)
             for value in values.tolist()

@@ -19,6 +19,7 @@ from twindex.numerics import Array
 from twindex.sources.features import FeatureSource
 from twindex.sources.hashes import row_hashes
 from twindex.sources.listing import Cursor, Listing, ListingOptions
+from twindex.sources.matrices.base import common_width
 from twindex.sources.parquet import listing
 from twindex.sources.parquet.contents import ColumnReader, Content, content_types, element_type
 from twindex.sources.parquet.files import read_footer, storage_type
@@ -50,10 +51,10 @@ class ParquetFeatures(FeatureSource):
             for number, kind in types.items()
             if pa.types.is_fixed_size_list(kind)
         }
-        if len(widths) > 1:
-            sizes = ", ".join(f"{path} has {width:,}" for width, path in list(widths.items())[:5])
-            raise InputError(f"the parts in {self.path} differ in their dimensions: {sizes}")
-        width, name = next(iter(widths)) if widths else self._usual_width(list(types)), self.content.column
+        width = (
+            common_width(widths, f"the parts in {self.path}") if widths else self._usual_width(list(types))
+        )
+        name = self.content.column
         if not width:
             raise InputError(f"no row of {self.path} has numbers in `{name}`, so there is nothing to read")
         if width > MAX_DIMENSIONS:
