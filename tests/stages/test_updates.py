@@ -333,7 +333,9 @@ def test_a_label_file_that_is_cut_short_needs_permission(night, tmp_path, kept, 
     night(labels=labels)
     labels.write_text("".join(lines[: 1 + kept]))
     if refused:
-        with pytest.raises(InputError, match=rf"labels of {48 - kept} of 48 .*labels\.csv.*--allow-removals"):
+        with pytest.raises(
+            InputError, match=rf"labels of {48 - kept} of the 48 .*labels\.csv.*--allow-removals"
+        ):
             night()
         assert all(twindex.open(tmp_path / "x.twx").labels())
     assert night(allow_removals=refused).changed == 48 - kept
@@ -346,7 +348,7 @@ def test_a_feature_file_that_loses_its_labels_needs_permission(build, tmp_path):
     build(tmp_path / "x.h5", tmp_path / "x.twx")
     with h5py.File(tmp_path / "x.h5", "a") as file:
         del file["labels"]
-    with pytest.raises(InputError, match="labels of 40 of 40"):
+    with pytest.raises(InputError, match="labels of 40 of the 40"):
         build(tmp_path / "x.h5", tmp_path / "x.twx")
 
 
@@ -442,7 +444,7 @@ def test_renamed_items_do_not_lose_their_labels_unnoticed(night, tmp_path):
     )
     night(labels=labels)
     (tmp_path / "in/a").rename(tmp_path / "in/c")
-    with pytest.raises(InputError, match="labels of 24 of 24"):
+    with pytest.raises(InputError, match="labels of 24 of the 24"):
         night()
     labels.write_text(labels.read_text().replace("a/", "c/"))
     assert night().renamed == 24

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twindex.numerics import Array
+from twindex.planning.losses import Losses, count_losses
 from twindex.planning.stored import StoredRows
 from twindex.planning.tables import (
     CONTENTS,
@@ -17,6 +18,7 @@ from twindex.planning.tables import (
     PLAN,
     WRITES_A_ROW,
     Action,
+    BySource,
     with_summary,
 )
 from twindex.sources.listing import IF_ZEROS_ARE_REAL, UNKNOWN_STAMP
@@ -35,15 +37,14 @@ class PlanCounts:
     removed: int
     annotated: int  # items of which only the metadata changes; they are not among the changed
     rekeyed: int  # items whose source has a new name; they are not among the renamed
-    lost: list[list[int]]  # from each partition, the removed items of each source that are not excluded
-    swapped: int  # changed items whose new content the index has in another row
+    lost: BySource  # removed items that are not excluded
+    swapped: BySource  # changed items whose new content the index has in another row
     rows: int  # of the plan
     new_rows: int  # to be written
     to_extract: int  # new rows whose features must be made
     resumed: int  # new rows whose features an unfinished run made
     hidden: int  # items of the index in folders or archives that could not be listed
-    labelled_renames: int  # renamed items that had a label
-    labels_lost: int  # those of them that now have none
+    losses: list[Losses]  # of the renamed items, from each partition
 
     @property
     def changes(self) -> Changes:
@@ -69,7 +70,8 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
     old_row, unreadable = items["old_row"].to_numpy(), items["unreadable"].to_numpy() | zeroed
     listed, indexed = items["position"].to_numpy() != NOT_LISTED, old_row != NO_ROW
     same_content = pc.equal(items["hash"], items["old_hash"]).fill_null(False).to_numpy()
-    rekeyed = stored.rekeyed(items["key"])
+    succession = stored.succession
+    rekeyed, sources = succession.are_renamed(items["key"]), succession.source_numbers(items["key"])
     rules = {  # the first that holds decides
         Action.REMOVE: indexed & np.where(unreadable, not stored.reusable, ~listed),
         Action.KEEP: unreadable & ~(indexed & (stored.rewrite | rekeyed)),
@@ -95,9 +97,8 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
         "old_row": old_row,
         "copy_from": copy_from,
     }
-    sources = copy_from[np.isin(action, WRITES_A_ROW)]
+    copied_rows = copy_from[np.isin(action, WRITES_A_ROW)]
     total = np.bincount(action, minlength=len(Action)).tolist()
-    labelled = pc.not_equal(items["label"], "").to_numpy()
     removed = np.setdiff1d(np.flatnonzero(action == Action.REMOVE), originals)
     is_stored = (copy_from != NO_ROW) & (copy_from < stored.first_unfinished)
     counts = PlanCounts(
@@ -106,16 +107,17 @@ def decide(stored: StoredRows, items: pa.Table, contents: pa.Table, zeros_hash: 
         renamed=len(renamed),
         removed=len(removed),
         rekeyed=total[Action.REKEY],
-        lost=[stored.succession.count(items["key"].take(removed).to_pylist())],
+        lost=[succession.count(sources[removed])],
         annotated=total[Action.ANNOTATE],
-        swapped=int(((action == Action.CHANGE) & ~same_content & is_stored).sum()),
+        swapped=[succession.count(sources[(action == Action.CHANGE) & ~same_content & is_stored])],
         rows=len(items),
-        new_rows=len(sources),
-        to_extract=int((sources == NO_ROW).sum()),
-        resumed=int((sources >= stored.first_unfinished).sum()),
+        new_rows=len(copied_rows),
+        to_extract=int((copied_rows == NO_ROW).sum()),
+        resumed=int((copied_rows >= stored.first_unfinished).sum()),
         hidden=int((unreadable & ~listed).sum()),
-        labelled_renames=int(labelled[originals].sum()),
-        labels_lost=int((labelled[originals] & ~labelled[renamed]).sum()),
+        losses=[
+            count_losses(succession, pa.array(sources[originals]), items.take(originals), items.take(renamed))
+        ],
     )
     problems = [(key, _ZEROED) for key in items["key"].filter(zeroed).to_pylist()]
     return with_summary(pa.table(columns, PLAN), **asdict(counts), zeroed=problems)

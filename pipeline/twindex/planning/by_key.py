@@ -7,8 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twindex.planning.losses import Losses, count_losses
 from twindex.planning.stored import StoredRows
-from twindex.planning.tables import DIFFERENCES, HASH, NO_ROW, NOT_LISTED, concatenated, with_summary
+from twindex.planning.tables import (
+    DIFFERENCES,
+    HASH,
+    NO_ROW,
+    NOT_LISTED,
+    BySource,
+    concatenated,
+    with_summary,
+)
 from twindex.sources.listing import UNKNOWN_STAMP, Problem
 from twindex.sources.rows import repeat_problems
 
@@ -18,13 +27,10 @@ _UNKNOWN = pa.scalar(UNKNOWN_STAMP, pa.uint64())
 @dataclass(frozen=True)
 class ComparisonCounts:
     differences: int
-    indexed: list[list[int]]  # from each partition, how many items each of the version's sources has
+    indexed: BySource  # items of the version that are not excluded
     unhashed: int  # differences whose content is unknown
     labels: list[str]  # up to two different ones from each partition
-    labelled_before: int  # items that stay and had a label
-    labels_lost: int  # those of them that now have none
-    had_metadata: int  # likewise for metadata
-    metadata_lost: int
+    losses: list[Losses]  # of the items that keep their keys, from each partition
     repeats: list[tuple[str, str]]  # a `Problem` for each item that is skipped, as an earlier one has its key
 
 
@@ -36,11 +42,13 @@ def compare_keys(
     blocked: Collection[str],
     stored: StoredRows,
     skips_repeats: bool,
+    share: int,
 ) -> pa.Table:
     """The DIFFERENCES between LISTED and STORED `items`. Their summary is a `ComparisonCounts`.
 
     `unfinished` is what unfinished runs stored. `blocked` holds the keys of what the scan could not read:
     items, folders and archives. An item that must be stored again counts as different in any case.
+    `share` is how many of the source's items this partition stands for, with those that need no join.
     """
     match = pc.index_in(listed["key"], items["key"].combine_chunks())
     times_listed = np.bincount(match.drop_null().to_numpy(), minlength=len(items))
@@ -48,8 +56,9 @@ def compare_keys(
     suspects = listed["key"] if times_listed.max(initial=0) > 1 else listed["key"].filter(match.is_null())
     repeats: list[Problem] = []
     if len(pc.unique(suspects)) < len(suspects):
-        listed, repeats = _without_repeats(listed, source, skips_repeats)
+        listed, repeats = _without_repeats(listed, share, source, skips_repeats)
         match = pc.index_in(listed["key"], items["key"].combine_chunks())
+    sources = stored.succession.source_numbers(items["key"])
     old = items.drop_columns("key").take(match)  # a row of nulls for each new key
     same_stamp = pc.and_(pc.equal(listed["stamp"], old["stamp"]), pc.not_equal(listed["stamp"], _UNKNOWN))
     same_stamp = same_stamp.fill_null(False)
@@ -69,39 +78,46 @@ def compare_keys(
     ]
     present = pa.table(columns, DIFFERENCES)
     if not stored.rewrite:
-        same_stamp = pc.and_(same_stamp, ~stored.rekeyed(listed["key"]))
+        same_stamp = pc.and_(same_stamp, ~stored.succession.are_renamed(listed["key"]))
         present = present.filter(pc.or_(pc.invert(same_stamp), pc.or_(relabelled, new_metadata)))
 
     differences = concatenated([present, _missing(items.filter(times_listed == 0), blocked)], DIFFERENCES)
     counts = ComparisonCounts(
         differences=len(differences),
-        indexed=[stored.succession.count(items["key"].to_pylist())],
+        indexed=[stored.succession.count(sources)],
         unhashed=present["hash"].null_count,
-        labels=[label for label in pc.unique(listed["label"])[:3].to_pylist() if label][:2],
-        labelled_before=_count(pc.not_equal(old["label"], "")),
-        labels_lost=_count_lost(old["label"], listed["label"]),
-        had_metadata=_count(pc.not_equal(old["metadata"], "")),
-        metadata_lost=_count_lost(old["metadata"], listed["metadata"]),
+        labels=_some_labels(listed),
+        losses=[count_losses(stored.succession, pa.array(sources).take(match), old, listed)],
         repeats=[*repeats],
     )
     return with_summary(differences, **asdict(counts))
 
 
-def _count(marked: pa.ChunkedArray) -> int:
-    return int(pc.sum(marked, min_count=0).as_py())
+def unchanged_counts(stored: StoredRows, items: pa.Table) -> ComparisonCounts:
+    """What `compare_keys` would count for stored items that are listed just as they are."""
+    sources = stored.succession.source_numbers(items["key"])
+    return ComparisonCounts(
+        differences=0,
+        indexed=[stored.succession.count(sources)],
+        unhashed=0,
+        labels=_some_labels(items),
+        losses=[count_losses(stored.succession, pa.array(sources), items, items)],
+        repeats=[],
+    )
 
 
-def _count_lost(old: pa.ChunkedArray, new: pa.ChunkedArray) -> int:
-    """How many texts have become empty."""
-    return _count(pc.and_(pc.not_equal(old, ""), pc.equal(new, "")))
+def _some_labels(items: pa.Table) -> list[str]:
+    return [label for label in pc.unique(items["label"])[:3].to_pylist() if label][:2]
 
 
-def _without_repeats(listed: pa.Table, location: str, skippable: bool) -> tuple[pa.Table, list[Problem]]:
+def _without_repeats(
+    listed: pa.Table, share: int, location: str, skippable: bool
+) -> tuple[pa.Table, list[Problem]]:
     """The first item with each key, and the problems of the others. Raises unless they are `skippable`."""
     by_key = listed.group_by("key", use_threads=False).aggregate([("position", "min"), ([], "count_all")])
     repeated = by_key.filter(pc.greater(by_key["count_all"], 1)).sort_by("position_min")
     counts = dict(zip(repeated["key"].to_pylist(), repeated["count_all"].to_pylist(), strict=True))
-    problems = repeat_problems(counts, len(listed), location, skippable)
+    problems = repeat_problems(counts, share, location, skippable)
     return listed.filter(pc.is_in(listed["position"], by_key["position_min"].combine_chunks())), problems
 
 

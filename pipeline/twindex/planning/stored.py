@@ -50,12 +50,6 @@ class StoredRows:
             [Reader(self.files, each[name]) for each in self.arrays[parts]], self.firsts[parts], rows
         )
 
-    def rekeyed(self, keys: pa.ChunkedArray) -> Array:
-        """Which of those keys belong to a source that the version has under another name."""
-        if not self.succession.renames:
-            return np.zeros(len(keys), bool)
-        return np.array(self.succession.are_renamed(keys.to_pylist()), bool)
-
     def unfinished_batches(self, rows: int) -> list[tuple[int, list[int]]]:
         """The shards of unfinished runs, about `rows` at a time, each batch with its segment's number."""
         found = []

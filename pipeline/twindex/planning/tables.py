@@ -16,6 +16,9 @@ NO_ROW = -1
 NOT_LISTED = -1
 """The position of an item that only the index has."""
 
+BySource = list[list[int]]
+"""In a summary: from each partition, a count for each of the current version's sources."""
+
 LISTED = pa.schema(
     {
         "key": pa.large_string(),

@@ -9,13 +9,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from twindex.numerics import Array
 from twindex.sources.combined import NamedSource, SourceSet
 from twindex.sources.exclusion import matches
 from twindex.sources.roots import leading_name, path_parts, source_names
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # These start the translated keys of items that must leave the index, so that no listed key equals one.
 _LEFT_OFF = "\0-"
@@ -35,6 +39,12 @@ class FormerSource(NamedTuple):
         if self.successor is None:
             return "", _LEFT_OFF
         return self.successor._replace(name=self.name).prefix, self.successor.prefix
+
+    @property
+    def is_renamed(self) -> bool:
+        """Whether it stays, and its items get other keys."""
+        old, new = self.prefixes
+        return self.successor is not None and old != new
 
 
 @dataclass(frozen=True)
@@ -57,10 +67,10 @@ class Succession:
                 successors[gone[last]] = new[location]
         return cls(tuple(map(FormerSource, locations, source_names(locations), successors.values())), exclude)
 
-    @cached_property
+    @property
     def renames(self) -> bool:
         """Whether some source that stays gets other keys."""
-        return any(self._is_renamed)
+        return any(each.is_renamed for each in self.former)
 
     @property
     def changes_nothing(self) -> bool:
@@ -77,16 +87,29 @@ class Succession:
                 new_keys[at] = _EXCLUDED + new_keys[at]
         return new_keys
 
-    def are_renamed(self, keys: Sequence[str]) -> list[bool]:
-        """For translated keys: whether the item had another key."""
-        return [(number := self._number_of(key)) is not None and self._is_renamed[number] for key in keys]
+    def source_numbers(self, keys: "pa.ChunkedArray") -> Array:
+        """(n,) each translated key's source in `former`; `len(former)` if that is new, or it is excluded."""
+        import pyarrow.compute as pc
 
-    def count(self, keys: Sequence[str]) -> list[int]:
-        """How many of those translated keys each of the `former` sources has, without excluded ones."""
         if len(self.former) == 1 and self.changes_nothing and not self._several:
-            return [len(keys)]
-        counts = Counter(map(self._number_of, keys))
-        return [counts[number] for number in range(len(self.former))]
+            return np.zeros(len(keys), np.int64)
+        # Only a key's mark and first folders tell its source, and few of those differ.
+        depth = max((name.count("/") + 1 for some in self._numbers for name in some if name), default=0)
+        starts = pc.extract_regex(keys, rf"^(?P<start>(?:\x00.)?(?:[^/]*/){{0,{depth}}})")
+        encoded = starts.combine_chunks().field(0).dictionary_encode()
+        numbers = np.array(list(map(self._number_of, encoded.dictionary.to_pylist())), np.int64)
+        indices: Array = encoded.indices.to_numpy()
+        return numbers[indices]
+
+    def count(self, numbers: Array) -> list[int]:
+        """How often each of the `former` sources occurs among some `source_numbers`."""
+        counts: list[int] = np.bincount(numbers, minlength=len(self.former) + 1)[:-1].tolist()
+        return counts
+
+    def are_renamed(self, keys: "pa.ChunkedArray") -> Array:
+        """(n,) bool: which translated keys belong to a source that the version has under another name."""
+        renamed = np.array([*(each.is_renamed for each in self.former), False])
+        return renamed.take(self.source_numbers(keys)) if self.renames else np.zeros(len(keys), bool)
 
     def carried_over(self, patterns: Iterable[str]) -> tuple[str, ...]:
         """Patterns of the current version's keys, as patterns that match the same items' new keys."""
@@ -99,11 +122,11 @@ class Succession:
                 carried.append(glob.escape(new) + pattern.removeprefix(glob.escape(old)))
         return tuple(carried)
 
-    def _number_of(self, key: str) -> int | None:
+    def _number_of(self, key: str) -> int:
         if key.startswith(_EXCLUDED):
-            return None
+            return len(self.former)
         numbers = self._numbers[key.startswith(_LEFT_OFF)]
-        return numbers.get(leading_name(key.removeprefix(_LEFT_OFF), numbers))
+        return numbers.get(leading_name(key.removeprefix(_LEFT_OFF), numbers), len(self.former))
 
     @property
     def _several(self) -> bool:
@@ -120,10 +143,6 @@ class Succession:
     @cached_property
     def _prefixes(self) -> dict[str | None, tuple[str, str]]:
         return {each.name: each.prefixes for each in self.former}
-
-    @cached_property
-    def _is_renamed(self) -> list[bool]:
-        return [bool(each.successor) and len(set(each.prefixes)) > 1 for each in self.former]
 
 
 def _by_last_part(locations: Iterable[str]) -> dict[str, str]:

@@ -1,13 +1,16 @@
 """Refusing a run whose source looks broken. An unmounted disk looks just like one that was emptied."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
 
 from twindex.errors import InputError
 from twindex.planning.by_key import ComparisonCounts
+from twindex.planning.tables import BySource
 from twindex.settings.method import FOLDERS
 from twindex.sources.ids.source import NamedFeatures
 from twindex.sources.listing import Problem
-from twindex.sources.succession import Succession
+from twindex.sources.succession import FormerSource, Succession
 from twindex.stages.build import Build
 from twindex.stages.plan import Plan
 from twindex.stages.report import Report, UnreadableError
@@ -21,39 +24,45 @@ _FEWEST_GUARDED = 10
 
 def guard_losses(build: Build, plan: Plan, changes: Changes, skipped: Sequence[str] = ()) -> None:
     """Refuse to remove many of the items, to take the labels or metadata of many, or to mix up their ids."""
-    old, labels, source = build.old, build.settings.labels, plan.found.source.location
+    old, labels = build.old, build.settings.labels
     if old is None or build.allow_removals:
         return
     _guard_ids(build, plan)
     _guard_items(plan, changes, skipped)
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
     on_purpose |= labels is None and _drops_metadata_file(build)  # which may have given the labels
-    lost = plan.compared.labels_lost + plan.counts.labels_lost
-    labelled = plan.compared.labelled_before + plan.counts.labelled_renames
-    if not on_purpose and _too_many(lost, labelled):
-        raise InputError(
-            f"this run would remove the labels of {lost:,} of {labelled:,} "
-            f"labelled items, so nothing was changed. Check that {source if labels is None else labels} "
-            "is complete; if so, add --allow-removals"
-        )
-    metadata, compared = build.settings.metadata, plan.compared
-    if not _drops_metadata_file(build) and _too_many(compared.metadata_lost, compared.had_metadata):
-        raise InputError(
-            f"this run would remove the metadata of {compared.metadata_lost:,} of the "
-            f"{compared.had_metadata:,} items that have any, so nothing was changed. Check that "
-            f"{metadata or source} is complete; if so, add --allow-removals"
-        )
+    if not on_purpose:
+        _guard_column(plan, "label", "labels", None if labels == FOLDERS else labels)
+    if not _drops_metadata_file(build):
+        _guard_column(plan, "metadata", "metadata", build.settings.metadata)
+
+
+def _guard_column(plan: Plan, column: str, noun: str, file: str | None) -> None:
+    """The limit holds for each source, and for all together. `file` gives the values, if any does."""
+    parts = [losses[column] for losses in plan.compared.losses + plan.counts.losses]
+    had, lost = (_added_up(list(counts)) for counts in zip(*parts, strict=True))
+
+    def refuse_many(count: int, total: int, whose: str, location: str) -> None:
+        if _too_many(count, total):
+            raise InputError(
+                f"this run would remove the {noun} of {count:,} of the {total:,} items{whose} that have any, "
+                f"so nothing was changed. Check that {file or location} is complete; if so, add "
+                "--allow-removals"
+            )
+
+    for former, count, total in zip(plan.stored.rows.succession.former, lost, had, strict=True):
+        source = former.successor.source if former.successor else plan.found.source
+        refuse_many(count, total, _from_source(plan, former), source.location)
+    refuse_many(sum(lost), sum(had), "", plan.found.source.location)
 
 
 def _guard_items(plan: Plan, changes: Changes, skipped: Sequence[str]) -> None:
     """The limit holds for each source, and for all together. Excluded items count for nothing."""
     succession = plan.stored.rows.succession
-    indexed = list(map(sum, zip(*plan.compared.indexed, strict=True)))
-    missing = list(map(sum, zip(*plan.counts.lost, strict=True)))
-    several = len(succession.former) > 1 or len(plan.found.source.members) > 1
-    for former, total, *losses in zip(
-        succession.former, indexed, missing, succession.count(skipped), strict=True
-    ):
+    indexed, missing = _added_up(plan.compared.indexed), _added_up(plan.counts.lost)
+    no_images = succession.count(succession.source_numbers(pa.chunked_array([skipped], pa.large_string())))
+    several = _has_several_sources(plan)
+    for former, total, *losses in zip(succession.former, indexed, missing, no_images, strict=True):
         if several and _too_many(lost := sum(losses), total):
             advice = "It is not among this run's sources: give it again, or add --allow-removals"
             if former.successor:
@@ -64,7 +73,7 @@ def _guard_items(plan: Plan, changes: Changes, skipped: Sequence[str]) -> None:
                 f"{former.location}, so nothing was changed. {advice}"
             )
     excluded = plan.counts.removed - sum(missing)
-    if _too_many(lost := changes.removed - excluded, total := _indexed(plan)):
+    if _too_many(lost := changes.removed - excluded, total := sum(indexed)):
         right = "are the right sources and are" if several else "is the right source and is"
         raise InputError(
             f"this run would remove {lost:,} of the index's {total:,} items, so nothing was changed. "
@@ -107,42 +116,54 @@ def check_labels(build: Build, found: Scan, counts: ComparisonCounts) -> None:
 
 def check_ids(build: Build, plan: Plan) -> None:
     """Warn if some ids have taken over the features of others. `guard_losses` refuses it of many."""
-    swapped, origin = plan.counts.swapped, _id_origin(build, plan)
-    if origin and swapped > 1 and (build.allow_removals or not _too_many(swapped, _indexed(plan))):
-        build.executor.progress.warn(
-            f"Warning: {swapped:,} ids now have features that other ids had. "
-            f"Check that {origin} is in the order of the rows."
-        )
+    for _, origin, swapped, total in _swapped_ids(build, plan):
+        if swapped > 1 and (build.allow_removals or not _too_many(swapped, total)):
+            build.executor.progress.warn(
+                f"Warning: {swapped:,} ids now have features that other ids had. "
+                f"Check that {origin} is in the order of the rows."
+            )
 
 
 def _guard_ids(build: Build, plan: Plan) -> None:
     """If only the rows or only their ids were sorted again, every search would give the wrong keys."""
-    swapped, total = plan.counts.swapped, _indexed(plan)
-    if (origin := _id_origin(build, plan)) and _too_many(swapped, total):
-        raise InputError(
-            f"this run would give {swapped:,} of the index's {total:,} ids the features that other ids have, "
-            f"so nothing was changed. Check that {origin} is in the order of the rows; if so, add "
-            "--allow-removals"
-        )
+    for former, origin, swapped, total in _swapped_ids(build, plan):
+        if _too_many(swapped, total):
+            raise InputError(
+                f"this run would give {swapped:,} of the index's {total:,} ids{_from_source(plan, former)} "
+                f"the features that other ids have, so nothing was changed. Check that {origin} is in the "
+                "order of the rows; if so, add --allow-removals"
+            )
 
 
-def _id_origin(build: Build, plan: Plan) -> str:
-    """Where ids that are kept apart from their rows come from, or "" if there are none.
+def _swapped_ids(build: Build, plan: Plan) -> Iterator[tuple[FormerSource, str, int, int]]:
+    """Each source whose ids are kept apart from its rows, their origin, its swapped ids, and all its ids.
 
-    It is "" too if the index has its keys from elsewhere: row numbers may well be other rows' ids.
+    A source is left out if the index has its keys from elsewhere: row numbers may well be other rows' ids.
     """
     old, new = build.old, build.settings
     if old is None or old.settings.get("key_column") != new.key_column:
-        return ""
-    if not (old.settings.get("ids") if new.ids else old.source == plan.found.source.recorded):
-        return ""
-    sources = [member.source for member in plan.found.source.members]
-    return next((each.id_origin for each in sources if isinstance(each, NamedFeatures)), "")
+        return
+    counts = _added_up(plan.counts.swapped), _added_up(plan.compared.indexed)
+    for former, swapped, total in zip(plan.stored.rows.succession.former, *counts, strict=True):
+        source = former.successor.source if former.successor else None
+        if isinstance(source, NamedFeatures) and source.id_origin:
+            same_ids = old.settings.get("ids") if new.ids else former.location == source.location
+            if same_ids:
+                yield former, source.id_origin, swapped, total
 
 
-def _indexed(plan: Plan) -> int:
-    """The items that the index has, without those that are now excluded."""
-    return sum(map(sum, plan.compared.indexed))
+def _added_up(counts: BySource) -> list[int]:
+    """Each source's count over all partitions."""
+    return list(map(sum, zip(*counts, strict=True)))
+
+
+def _has_several_sources(plan: Plan) -> bool:
+    return len(plan.stored.rows.succession.former) > 1 or len(plan.found.source.members) > 1
+
+
+def _from_source(plan: Plan, former: FormerSource) -> str:
+    """The words by which a message tells one source's items from the others'."""
+    return f" from {former.location}" if _has_several_sources(plan) else ""
 
 
 def check_readable(plan: Plan, failed_in_extraction: int, report: Report) -> None:

@@ -28,7 +28,7 @@ from twindex.stages.guards import (
 from twindex.stages.indexing import NextVersion, index_segments
 from twindex.stages.labels import count_unmatched, join_labels
 from twindex.stages.metadata import join_metadata
-from twindex.stages.partitions import Partitions, total_summary
+from twindex.stages.partitions import Partitions, added_up, summaries, total_summary
 from twindex.stages.plan import Plan, choose_actions
 from twindex.stages.report import Compaction, Report
 from twindex.stages.scan import scan
@@ -103,16 +103,15 @@ def _plan_update(build: Build, source: SourceSet) -> tuple[Plan, Partitions]:
     remark_on_model(build, describer.descriptor)
 
     stored = find_stored(build, source, describer.kind)
-    rows = compare(build, found, rows, stored)
-    compared = ComparisonCounts(**total_summary(build.executor, "compare", rows))
+    rows, unchanged = compare(build, found, rows, stored)
+    compared = ComparisonCounts(**added_up(unchanged + summaries(build.executor, "compare", rows)))
     found.refused += map(Problem._make, compared.repeats)
     if found.items:
         check_labels(build, found, compared)
 
     unreadable: list[Problem] = []
-    if (
-        compared.unhashed and stored.rows.arrays
-    ):  # with nothing stored to look up, extraction takes the hashes
+    # With nothing stored to look up, extraction takes the hashes.
+    if compared.unhashed and stored.rows.arrays:
         step = describer.batch_rows(compared.unhashed)
         rows, unreadable = fingerprint(build, found, rows, compared.unhashed, step)
 

@@ -64,9 +64,17 @@ def build_index(
 
     settings, pretrained = settle_descriptor(source, files, old, settings, executor.progress)
     build = Build(
-        executor, files, old, settings, labels_stamp, label_groups, allow_removals, pretrained, upgrade
+        executor,
+        files,
+        old,
+        settings,
+        labels_stamp=labels_stamp,
+        label_groups=label_groups,
+        metadata_groups=metadata_groups,
+        allow_removals=allow_removals,
+        pretrained=pretrained,
+        upgrade=upgrade,
     )
-    build = replace(build, metadata_groups=metadata_groups)
     if dry_run:
         if old:
             executor.require(partial(check_visible, files, versions.manifest_path(old.version)))
