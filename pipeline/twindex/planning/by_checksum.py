@@ -6,6 +6,7 @@ bucket has been added, removed, changed or repeated. Sums can be taken in any or
 """
 
 from dataclasses import asdict
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,16 +19,19 @@ from twindex.planning.tables import by_key, text_hashes, with_summary
 from twindex.sources.listing import UNKNOWN_STAMP
 
 _BUCKETS = 1 << 20  # c changes leave about c / _BUCKETS of the other items to be joined
-_HASHED = np.dtype([("bucket", np.uint32), ("hash", np.uint64)])
 
 
-def hash_items(table: pa.Table, is_stored: bool) -> Array:
-    """(n,) the bucket and the hash of each LISTED or STORED item. A stored item's hash is negated."""
+class Hashed(NamedTuple):
+    buckets: Array  # (n,) int32
+    hashes: Array  # (n,) uint64
+
+
+def hash_items(table: pa.Table, is_stored: bool) -> Hashed:
+    """The bucket and the hash of each LISTED or STORED item. A stored item's hash is negated."""
     from pandas.util import hash_array
 
     hashes, stamps = by_key(table), table["stamp"].to_numpy()
-    hashed = np.empty(len(table), _HASHED)
-    hashed["bucket"] = hashes % _BUCKETS
+    buckets = (hashes % _BUCKETS).astype(np.int32)
     # Two unknown stamps do not show that an item is the same, so the two sides must hash them differently.
     flags = table["link"].to_numpy() + 2 * (is_stored & (stamps == UNKNOWN_STAMP))
     for values in (
@@ -37,15 +41,14 @@ def hash_items(table: pa.Table, is_stored: bool) -> Array:
         _hash_texts(table["metadata"]),
     ):
         hashes = hash_array(hashes) + values
-    hashed["hash"] = -hash_array(hashes) if is_stored else hash_array(hashes)
-    return hashed
+    return Hashed(buckets, -hash_array(hashes) if is_stored else hash_array(hashes))
 
 
-def checksums(parts: list[Array]) -> Array:
+def checksums(parts: list[Hashed]) -> Array:
     """(_BUCKETS,) the sums of some results of `hash_items`, modulo 2**64. Equal items cancel out."""
     sums = np.zeros(_BUCKETS, np.uint64)
     for hashed in parts:
-        np.add.at(sums, hashed["bucket"], hashed["hash"])
+        np.add.at(sums, hashed.buckets, hashed.hashes)
     return sums
 
 
@@ -53,15 +56,15 @@ def add_checksums(parts: list[Array]) -> Array:
     return sum(parts, np.zeros(_BUCKETS, np.uint64))
 
 
-def listed_to_join(listed: pa.Table, hashed: Array, sums: Array) -> pa.Table:
+def listed_to_join(listed: pa.Table, hashed: Hashed, sums: Array) -> pa.Table:
     """The LISTED items in buckets that differ, by the `sums` of both sides. The summary has their `rows`."""
-    listed = listed.filter(sums[hashed["bucket"]] != 0)
+    listed = listed.filter((sums != 0)[hashed.buckets])
     return with_summary(listed, rows=len(listed))
 
 
-def stored_to_join(stored: StoredRows, items: pa.Table, hashed: Array, sums: Array) -> pa.Table:
+def stored_to_join(stored: StoredRows, items: pa.Table, hashed: Hashed, sums: Array) -> pa.Table:
     """Likewise for STORED items. The summary also has the `ComparisonCounts` of the `unchanged` ones."""
-    differs = sums[hashed["bucket"]] != 0
+    differs = (sums != 0)[hashed.buckets]
     unchanged = unchanged_counts(stored, items.select(["key", "label", "metadata"]).filter(~differs))
     return with_summary(items.filter(differs), rows=int(differs.sum()), unchanged=[asdict(unchanged)])
 

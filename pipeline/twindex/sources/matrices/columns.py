@@ -96,13 +96,17 @@ def _lacking_id(ids: Column, row: int, reason: str) -> InputError:
 def as_texts(values: Array) -> list[str]:
     """Ids or labels, (n,) of any type. A whole float loses its `.0`, and bytes are taken for UTF-8."""
     if values.dtype.kind in "SO":
-        # HDF5's own strings cannot hold a NUL, so an export could not write one.
-        return [
-            value.replace(b"\0", rb"\x00").decode("utf-8", "backslashreplace")
-            if isinstance(value, bytes)
-            else str(value)
-            for value in values.tolist()
-        ]
+        return with_nuls_escaped(
+            [
+                value.decode("utf-8", "backslashreplace") if isinstance(value, bytes) else str(value)
+                for value in values.tolist()
+            ]
+        )
     if values.dtype.kind == "f":
         return [str(int(number) if number.is_integer() else number) for number in values.tolist()]
     return list(map(str, values.tolist()))
+
+
+def with_nuls_escaped(texts: list[str]) -> list[str]:
+    """HDF5's own strings cannot hold a NUL, so an export could not write one."""
+    return [text.replace("\0", r"\x00") for text in texts] if "\0" in "".join(texts) else texts

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twindex.sources.matrices.columns import as_texts
+from twindex.sources.matrices.columns import as_texts, with_nuls_escaped
 from twindex.sources.parquet.files import is_bytes, storage_type
 
 
@@ -33,5 +33,4 @@ def id_texts(column: pa.ChunkedArray) -> list[str]:
         return ["" if text == "nan" else text for text in as_texts(column.to_numpy())]
     if is_bytes(kind) or pa.types.is_fixed_size_binary(kind):
         return as_texts(column.cast(pa.large_binary()).fill_null(b"").to_numpy())
-    texts: list[str] = column.cast(pa.large_string()).fill_null("").to_numpy().tolist()
-    return [text.replace("\0", r"\x00") for text in texts] if "\0" in "".join(texts) else texts
+    return with_nuls_escaped(column.cast(pa.large_string()).fill_null("").to_numpy().tolist())
