@@ -48,7 +48,8 @@ def checksums(parts: list[Hashed]) -> Array:
     """(_BUCKETS,) the sums of some results of `hash_items`, modulo 2**64. Equal items cancel out."""
     sums = np.zeros(_BUCKETS, np.uint64)
     for hashed in parts:
-        np.add.at(sums, hashed.buckets, hashed.hashes)
+        # On an array that has come from another worker, `add.at` is 20 times slower than on a copy.
+        np.add.at(sums, hashed.buckets, hashed.hashes.astype(np.uint64))
     return sums
 
 
