@@ -5,6 +5,7 @@ leave the credentials behind. This process prints the cluster's addresses, and e
 when its standard input closes, as it does however the driver ends.
 """
 
+import gc
 import json
 import logging
 import os
@@ -24,6 +25,7 @@ from twindex.cluster.fork_server import start_fork_server
 def _serve(
     folder: Path, driver: TextIO, workers: int | None, dashboard: bool, profile: bool, gpus: bool
 ) -> None:
+    gc.disable()  # imports make little garbage, and searching them for it would delay the start
     with driver:
         port = free_port() if dashboard else 0
         config = dask_config(port, profile) | start_fork_server(str(folder))
@@ -50,6 +52,8 @@ def _serve(
         )
         if gpus:
             _add_gpu_workers(cluster)
+        gc.freeze()
+        gc.enable()
         print(cluster.scheduler_address, port, file=driver)
     threading.Event().wait()
 
