@@ -5,6 +5,7 @@ is not named gets `classic`, as it does offline, which is also the quickest. Tes
 `mobilenet`.
 """
 
+import gc
 import logging
 import os
 import secrets
@@ -135,6 +136,18 @@ def s3():
 
         yield new_bucket
     server.stop()
+
+
+@pytest.fixture
+def no_garbage_collection():
+    """For a test that reads HDF5 from `s3`, whose server runs in this process.
+
+    h5py holds a global lock while it reads. If the server's thread collected a dead h5py object meanwhile, it
+    would wait for that lock until the request timed out.
+    """
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

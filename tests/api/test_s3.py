@@ -2,11 +2,12 @@
 
 import io
 import itertools
-import os
 
 import h5py
 import numpy as np
 import pytest
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
 
 import twindex
 from tests.s3.proxy import faulty_proxy
@@ -61,14 +62,12 @@ def test_an_index_lives_its_whole_life_in_s3_despite_passing_errors(s3, flaky, b
 
 
 def test_a_listing_of_several_pages_is_whole(s3):
-    import boto3
-
     root = s3()
-    service = boto3.client("s3", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
+    backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]  # a thousand requests would take seconds
     names = sorted([f"{number}.jpg" for number in range(1010)] + ["odd #?%41[1]~.jpg"])
     for name in [*names, "", "folder/", ".Trashes/x.jpg"]:
-        service.put_object(Bucket=root.removeprefix("s3://"), Key=f"in/{name}", Body=name.encode())
-    service.put_object(Bucket=root.removeprefix("s3://"), Key="inner/x.jpg", Body=b"")
+        backend.put_object(root.removeprefix("s3://"), f"in/{name}", name.encode())
+    backend.put_object(root.removeprefix("s3://"), "inner/x.jpg", b"")
     source = open_source(f"{root}/in")
     listing = source.scan()
     assert (listing.keys, listing.unreadable) == (names, [])
@@ -77,6 +76,7 @@ def test_a_listing_of_several_pages_is_whole(s3):
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.h5"])
+@pytest.mark.usefixtures("no_garbage_collection")
 def test_features_are_read_in_slices(s3, name):
     root, rows, buffer = s3(), clustered(20_000), io.BytesIO()
     if name == "x.npy":

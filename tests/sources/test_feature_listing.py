@@ -134,6 +134,7 @@ def test_a_broken_link_is_named(tmp_path, datasets, cause):
         open_source(hdf5(tmp_path / "x.h5", **datasets)).scan()
 
 
+@pytest.mark.usefixtures("no_garbage_collection")
 def test_references_are_followed_in_s3(s3, tmp_path):
     root = s3()
     halves(tmp_path)
