@@ -3,16 +3,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint deploy/constraints.txt
 
-.PHONY: install dev demo test lint pins
+.PHONY: install dev demo kernels test lint pins
 
 install: .venv/installed
 dev: .venv/dev
+kernels: .venv/kernels
 
 demo: install
 	$(BIN)/twindex demo
 
-test: dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# Three processes for two cores, as many tests wait for workers, servers or Slurm. See tests/scheduling.py.
+test: kernels
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 lint: dev
 	$(BIN)/ruff check
@@ -35,3 +37,7 @@ $(BIN)/python:
 .venv/dev: pyproject.toml deploy/constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv/kernels: .venv/dev $(shell find pipeline -name '*.py')
+	$(BIN)/python -m tests.compile_kernels
+	touch $@

@@ -20,6 +20,12 @@ settings.load_profile("seeded")
 
 os.environ["TWINDEX_WEIGHTS"] = "none"
 
+# Idle threads of OpenBLAS and OpenMP would spin, on cores that other tests need. Their number stays the same.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+pytest_plugins = ["tests.scheduling"]
+
 
 @pytest.fixture(scope="session")
 def weights_folder(tmp_path_factory):
