@@ -165,6 +165,31 @@ def test_a_signal_stops_a_run_that_then_resumes(number, moment, pictures, build,
         assert_same_codes(index, tmp_path / "unbroken")
 
 
+def test_a_driver_that_exits_during_the_start_leaves_no_credentials(tmp_path):
+    """The thread that starts the cluster may be cut off as it deletes the folder. Here it always is."""
+    script = """
+import atexit, sys, tempfile, threading, time
+from twindex.cluster.local import local_cluster
+
+def hold_up(event, _):
+    if event == "shutil.rmtree" and threading.current_thread().daemon:
+        deleting.set()
+        threading.Event().wait()
+
+deleting = threading.Event()
+sys.addaudithook(hold_up)
+tempfile.TemporaryDirectory().cleanup()  # registers tempfile's exit handler, which so runs after the next
+atexit.register(deleting.wait)
+threading.Thread(target=local_cluster(1).__enter__, daemon=True).start()
+while "distributed" not in sys.modules:
+    time.sleep(0.01)
+"""
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    with running([sys.executable, "-c", script], env=environment) as process:
+        assert process.wait(120) == 0
+    assert not list(tmp_path.glob("twindex-*"))
+
+
 def test_results_beyond_a_workers_memory_spill_to_disk_and_it_works_on(monkeypatch, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(  # far less than a worker needs just to start
         "import sys\n"

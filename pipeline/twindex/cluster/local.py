@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -86,6 +87,8 @@ def _host_process(folder: str, options: str) -> Iterator["subprocess.Popen[bytes
             deadline = time.monotonic() + _END_SECONDS
             while any(map(is_alive, members)) and time.monotonic() < deadline:
                 time.sleep(0.005)
+        # Not left to the thread that started the host, which an exiting driver does not wait for.
+        shutil.rmtree(folder, ignore_errors=True)
 
     # In a session of its own, as Ctrl-C is the driver's to handle.
     with start_python(
