@@ -303,7 +303,7 @@ def test_grain_shows_in_a_tiny_picture_and_compression_does_not_pass_for_it(seed
 def test_saving_again_with_finer_steps_is_no_gain(image, quality):
     coarse = saved(image, quality=75)
     again = compare(coarse, saved(coarse.picture.image, quality=quality))
-    assert (again.covers, again.better, again.finer) == ((True, True), 0, 0)
+    assert (again.covers, again.better, again.finer) == ((True, True), 0, 1)
     truly_finer = compare(coarse, saved(image, quality=quality))
     assert (truly_finer.better or truly_finer.finer) == -1
 

@@ -8,12 +8,14 @@ import cv2
 import numpy as np
 
 from twindex.copies.alignment import agreement, fitted, keeps_shape, keypoint_warps, tracked
+from twindex.copies.ancestry import Grey, ancestry
 from twindex.copies.differences import differences
+from twindex.copies.grain import grainier
 from twindex.copies.margins import Margin, margin_of
 from twindex.copies.marks import marking, places_of
 from twindex.copies.overlay import Overlay, in_pixels, overlay
 from twindex.copies.pictures import DecodedFile, flattened
-from twindex.copies.quality import Quality, compare_quality, grainier, less_quantised
+from twindex.copies.quality import Quality, compare_quality
 from twindex.copies.subjects import is_product_of_one_hue, is_symbol
 from twindex.copies.thumbnails import SYMMETRIES, inner_boxes, match_crop, match_whole, onto
 from twindex.copies.tones import has_few_tones, is_grey, is_mostly_paper, toned
@@ -201,12 +203,7 @@ def _ranked(
     Each measure here is 1 if the first is ahead, -1 if the second is, and otherwise 0.
     """
     one, other = first.header, second.header
-    quality = compare_quality(first.native, second.native, warp)
-    # WebP and AVIF leave noise of their own, and so do a palette, a tone curve and flattening.
-    noisy = any(each.header.for_web or each.header.palette or each.layer for each in (first, second))
-    comparable = not (noisy or quality.detail or fit.retoned)
-    if comparable and (grain := grainier(first.native, second.native, warp)):
-        quality = Quality(0, 0, crisper=grain)
+    quality = _quality(first, second, warp, fit)
     unseen = (
         _ahead(bool(first.layer), bool(second.layer)),
         _ahead(one.deep, other.deep),
@@ -237,14 +234,12 @@ def _ranked(
         (camera or -crisper) if crisper else quality.detail,
         # A camera's own file is no enlargement, however soft it is.
         camera if camera == _ahead(math.prod(first.size), math.prod(second.size)) else 0,
-        # A palette suits a drawing. In a photograph, its dithering would pass for detail.
-        0 if has_few_tones(fit.both.first[::4, ::4]) else _ahead(other.palette, one.palette),
         0 if converted else quality.clear,
         _ahead(*has_tags),
         camera,
     )
     plain = not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
-    finer = (-web or _less_lossy(first, second, quality)) if plain else 0
+    finer = (-web if plain else 0) or quality.slight
     better = next(filter(None, in_order_of_weight), 0)
     # Tags alone never make the worse picture the keeper: if the better one lacks them, both stay.
     lacking = bool(better) and not has_tags[better < 0]
@@ -252,11 +247,26 @@ def _ranked(
     return Verdict(warp, NEAR * min(fit.excesses), in_all, better, plain, finer, any(covers))
 
 
-def _less_lossy(first: DecodedFile, second: DecodedFile, quality: Quality) -> int:
-    """Which of two with the same framing and tones lost a little less in saving: 1, -1 or 0."""
-    if np.array_equal(first.pixels, second.pixels) and np.array_equal(first.native, second.native):
-        return _ahead(first.header.step, second.header.step)  # the lossless file was made from the lossy one
-    return quality.slight or less_quantised(first.native, second.native, first.header, second.header)
+def _quality(first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit) -> Quality:
+    """`compare_quality`, but what a picture seems to have gained on its way from the other is no gain."""
+    quality = compare_quality(first.native, second.native, warp)
+    one, other = (Grey(each.native, each.header.steps) for each in (first, second))
+    origin = ancestry(one, other, warp, fit.retoned)
+    larger = _ahead(first.native.size, second.native.size)
+    # Dithering passes for detail. But a palette suits a drawing, of which the other may be a lossy copy.
+    colours = _ahead(second.header.palette, first.header.palette)
+    if colours and colours != -larger and origin.parent != -colours:
+        return Quality(int(quality.detail == colours) * colours, colours)
+    # WebP and AVIF leave noise of their own, and so do a tone curve and flattening.
+    noisy = any(each.header.for_web or each.layer for each in (first, second))
+    if not (noisy or fit.retoned or quality.detail or origin.explained) and (
+        grain := grainier(first.native, second.native, warp)
+    ):
+        return Quality(0, 0, crisper=grain)
+    if not (parent := origin.parent):
+        return quality
+    detail, clear = (parent if each == parent else 0 for each in quality[:2])
+    return Quality(detail, parent if larger else clear, parent, 0 if origin.explained else quality.crisper)
 
 
 _WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}

@@ -12,17 +12,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from twindex.copies.ancestry import ancestry_in_place
 from twindex.copies.differences import Expectation
+from twindex.copies.patches import Corners, block_spectra, busiest_patch, cut, on_grid
 from twindex.copies.pictures import COMPARED_SIDE, DecodedFile
-from twindex.copies.quality import (
-    SAME_SCALE,
-    busiest_patch,
-    grainier,
-    kept_coefficients,
-    less_compressed,
-    less_quantised,
-)
-from twindex.copies.thumbnails import WHOLE, Box
+from twindex.copies.quality import SAME_SCALE, far_less_compressed, kept_share
+from twindex.copies.thumbnails import WHOLE
 from twindex.copies.tones import is_grey
 from twindex.copies.verdicts import NEAR, Verdict
 from twindex.images.frames import Header, header_of, opened
@@ -74,32 +69,31 @@ class Flood:
             return None
         if not same_size:
             return Verdict(_IN_PLACE, NEAR * excess, (True, False), 1, True, copied=True)
-        if (
-            size == file.size
-            and self._expected.differs_evenly(grey)
-            and grainier(file.native, grey, _IN_PLACE)
-        ):
+        if size != file.size or header.palette or header.for_web:
             return None
         return self._of_same_size(grey, header, tags == file.tags, NEAR * excess)
 
     def _of_same_size(self, grey: Array, header: Header, same_tags: bool, distance: float) -> Verdict | None:
-        own, (box, kept) = self._file.header, self._patch
-        clear, slight = less_compressed(kept, kept_coefficients(grey, box))
-        if slight < 0 or header.palette or header.for_web:
+        own, (corners, ours) = self._file.header, self._patch
+        theirs = block_spectra(cut(grey, corners))
+        origin = ancestry_in_place((ours, theirs), (own.steps, header.steps))
+        clear = far_less_compressed(kept_share(ours), kept_share(theirs))
+        if min(origin.parent, clear) < 0 or (not origin.explained and self._expected.differs_evenly(grey)):
             return None
         equal = same_tags and not (own.deep or own.attached)
-        better = int(bool(clear) or not equal)
-        finer = slight or less_quantised(self._file.native, grey, own, header)
-        return Verdict(_IN_PLACE, distance, (True, equal), better, True, finer, True)
+        return Verdict(
+            _IN_PLACE, distance, (True, equal), int(bool(clear) or not equal), True, origin.parent, True
+        )
 
     @cached_property
     def _grey(self) -> bool:
         return is_grey(self._file.pixels)
 
     @cached_property
-    def _patch(self) -> tuple[Box, float]:
-        box = busiest_patch(self._file.native, WHOLE)
-        return box, kept_coefficients(self._file.native, box)
+    def _patch(self) -> tuple[Corners, Array]:
+        levels = self._file.native
+        corners = on_grid(levels, busiest_patch(levels, WHOLE), self._file.header.steps)
+        return corners, block_spectra(cut(levels, corners))
 
 
 def _decoded(content: bytes) -> Array:

@@ -32,7 +32,9 @@ class Header:
     transparent: bool  # it has an alpha channel or a transparent colour, which may be unused
     deep: bool  # it has more than 8 bits a sample
     step: float  # the mean quantisation step of a JPEG's brightness; 0 if the format is lossless
-    steps: tuple[int, ...]  # the 64 steps that `step` is the mean of, row by row; empty unless it is a JPEG
+    steps: tuple[
+        int, ...
+    ]  # the 64 steps that `step` is the mean of, upright, row by row; empty unless a JPEG
     palette: bool  # it has 256 colours at most
     for_web: bool  # its format is one that pictures are converted to, and that no camera writes
     attached: bool  # it carries a second view, a gain map or a film clip, none of which is decoded
@@ -42,6 +44,8 @@ def header_of(image: ImageFile) -> Header:
     """Of an `opened` file. It reads no pixels."""
     tables = getattr(image, "quantization", None)
     steps = tuple(tables[min(tables)]) if tables else ()
+    if steps and _orientation(image) >= 5:  # turned on its side
+        steps = tuple(step for column in range(8) for step in steps[column::8])
     step = sum(steps) / 64 if steps else _USUAL_STEP * (image.format in _LOSSY)
     deep, palette, for_web = _is_deep(image), image.mode == "P", image.format in _FOR_WEB
     attached = "mp" in image.info or bool(_MOTION_PHOTO.search(image.info.get("xmp") or b""))

@@ -1,0 +1,213 @@
+"""Which of two pictures with the same framing was made from the other, by the traces of JPEG's rounding.
+
+JPEG rounds each cosine coefficient of each 8 x 8 block to a multiple of a *step*. Predict one picture from
+the other, resized if need be, and look at the errors in its coefficients:
+
+- If it was made from the other, they are those of rounding: spread evenly, up to half a step.
+- If the other was made from it, that has inherited the rounded values, and the errors are far smaller.
+- Errors of over half a step show that something else came between the two.
+
+A lossless file has only its pixels rounded. None of this needs a guess at what real detail looks like, so it
+is not misled by a copy whose grain, ringing or extra pixels make it look the richer.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from io import BytesIO
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from twindex.copies.patches import (
+    NOT_ZERO,
+    Corners,
+    block_spectra,
+    busiest_patch,
+    cut,
+    faced_alike,
+    on_grid,
+    rounded,
+)
+from twindex.copies.thumbnails import WHOLE
+from twindex.images.frames import header_of, opened
+from twindex.numerics import Array
+
+_LEAST_SIDE = 16
+_MOST_SCALE = 4  # beyond which an enlargement is plainly empty
+_CLEARLY_LARGER = 1.3
+_FILTERS = [Image.Resampling[name] for name in ("NEAREST", "BOX", "BILINEAR", "BICUBIC", "LANCZOS")]
+_LOSSLESS = (0.01,) * 64  # steps that leave coefficients as they are
+_SLACK, _SLACK_OF_RESIZING = 0.5, 0.35  # levels, for the rounding of pixels
+_LEAST_STEP = 4  # with finer steps, the rounding of pixels alone would spread the errors
+# The most errors over half a step in a picture that was made from the other: by rounding alone, by resizing
+# and rounding, in a like way from a common source, and with noise or an unknown filter.
+_EXACTLY, _CLOSELY, _LOOSELY, _ROUGHLY = 0.01, 0.07, 0.15, 0.5
+# Rounding spreads half of the errors over a quarter step, but fewer if it rounds what was rounded before.
+_SPREAD, _SPREAD_OF_ROUNDED = 0.5, 0.3
+_UNEXPLAINED = 0.4  # the share of the difference that an earlier compression may leave
+_LEAST_SAMPLES, _MOST_SAMPLES = 16, 400
+
+
+class Grey(NamedTuple):
+    levels: Array  # (height, width) uint8, upright and at the file's own resolution
+    steps: tuple[int, ...]  # see `Header`
+
+
+class Ancestry(NamedTuple):
+    parent: int = 0  # 1 if the second picture was made from the first, -1 if the reverse, or 0
+    explained: bool = False  # by resizing and compression alone
+
+
+class _Errors(NamedTuple):
+    """Those in one picture's coefficients, when it is predicted from the other."""
+
+    beyond: float  # the share over half a step
+    spread: float = 1  # the share over a quarter step
+    chance: float = 0  # twice the standard error of that; 0 if the picture has no steps to measure it by
+
+
+class _Guess(NamedTuple):
+    """That one picture is the parent, and the other its child. Each method is one kind of evidence."""
+
+    parent: int  # see `Ancestry`
+    in_parent: _Errors
+    in_child: _Errors
+    scale: float  # of the child
+
+    def child_restores_old_steps(self) -> bool:
+        """The child is exactly the parent rounded, while the parent is a JPEG that the child cannot explain.
+
+        The values may have moved little, as they do when a picture is saved with steps that it had before.
+        """
+        exactly = self.in_child.beyond < _EXACTLY / 5 and self.in_child.spread > _SPREAD_OF_ROUNDED / 3
+        return exactly and self.scale == 1 and bool(self.in_parent.chance) and self.in_parent.beyond > 0.25
+
+    def child_inherits(self, spread: float) -> bool:
+        """The child keeps the parent's rounded values, with less than that spread."""
+        most = self.in_parent.spread + self.in_parent.chance
+        possible = self.scale <= 1 or self.in_child.beyond <= _ROUGHLY
+        return possible and most < min(spread, self.in_child.spread - 0.1)
+
+    def child_is_rounded(self) -> bool:
+        """The child's rounding explains the difference, and clearly better than the parent's does."""
+        child = self.in_child
+        if child.spread < _SPREAD:
+            most = _EXACTLY if self.scale == 1 else 0
+        elif self.scale == 1:
+            most = _ROUGHLY if self.in_parent.chance and child.chance else _LOOSELY
+        else:  # what the smaller cannot predict of the larger may be real detail
+            most = _LOOSELY if self.scale < 1 else _CLOSELY
+        return child.beyond <= min(most, 0.6 * self.in_parent.beyond - 0.01)
+
+    def child_is_empty(self) -> bool:
+        """The child is larger and all but lossless, and yet the parent predicts it to the rounding."""
+        return self.scale > _CLEARLY_LARGER and not self.in_child.chance and self.in_child.beyond <= _CLOSELY
+
+
+def ancestry(first: Grey, second: Grey, warp: Array, retoned: bool = False) -> Ancestry:
+    """`warp` lays the second on the first. `retoned` says that their contrast may differ."""
+    faced = faced_alike(first.levels, second.levels, warp)
+    shorter, longer = sorted(min(each.levels.shape) for each in (first, second))
+    if faced is None or shorter < _LEAST_SIDE or longer > _MOST_SCALE * shorter:
+        return Ancestry()
+    errors = _errors_in(first, faced[1], retoned), _errors_in(second, faced[0], retoned)
+    return _weighed(*errors, (second.levels.size / first.levels.size) ** 0.5, retoned)
+
+
+def ancestry_in_place(spectra: tuple[Array, Array], steps: tuple[tuple[int, ...], ...]) -> Ancestry:
+    """For the `block_spectra` and the steps of two pictures that share their size, tones and grid."""
+    errors = (_errors(spectra[at], spectra[1 - at], _as_array(steps[at]), _SLACK) for at in (0, 1))
+    return _weighed(next(errors), next(errors), 1, False)
+
+
+def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> Ancestry:
+    """The guess with the strongest evidence. `scale` is that of the second picture."""
+    guesses = _Guess(1, first, second, scale), _Guess(-1, second, first, 1 / scale)
+    for guess in guesses:
+        if guess.child_restores_old_steps():
+            return Ancestry(guess.parent, guess.in_child.spread >= _SPREAD)
+    spread = _SPREAD_OF_ROUNDED if scale == 1 and not retoned else _SPREAD
+    supported = (
+        [guess for guess in guesses if guess.child_inherits(spread)]
+        or [guess for guess in guesses if guess.child_is_empty()]
+        or [guess for guess in guesses if guess.child_is_rounded()]
+        or [guess for guess in guesses if not guess.in_child.chance and guess.child_inherits(_SPREAD)]
+    )
+    return (
+        Ancestry(supported[0].parent, supported[0].in_child.beyond <= _CLOSELY) if supported else Ancestry()
+    )
+
+
+def _errors_in(picture: Grey, source: Array, retoned: bool) -> _Errors:
+    """With the way of resizing the source, and the steps, that explain the picture best."""
+    corners = on_grid(picture.levels, busiest_patch(picture.levels, WHOLE), picture.steps)
+    own, steps = block_spectra(cut(picture.levels, corners)), _as_array(picture.steps)
+    predictions = map(block_spectra, _resized(source, picture.levels.shape, corners))
+    predicted = min(predictions, key=lambda each: np.abs(rounded(each, steps) - own).sum())
+    if retoned:
+        bold = np.abs(own) >= np.quantile(np.abs(own), 0.97)
+        predicted = predicted * np.median(np.abs(own[bold]) / np.abs(predicted[bold]).clip(0.01))
+    # Resizing rounds the pixels again, and enlarging gathers the source's rounding in the low frequencies.
+    scale = len(picture.levels) / len(source)
+    slack = _SLACK if scale == 1 else _SLACK_OF_RESIZING * (1 + scale)
+    found = _errors(own, predicted, steps, slack)
+    if found.beyond > _LOOSELY and (earlier := _earlier_steps(own, predicted)) is not None:
+        return min(found, _errors(own, predicted, earlier, slack)._replace(spread=1))
+    return found
+
+
+def _as_array(steps: tuple[int, ...]) -> Array:
+    """The 63 that go with `block_spectra`."""
+    return np.array((steps or _LOSSLESS)[1:], np.float32)
+
+
+def _errors(own: Array, predicted: Array, steps: Array, slack: float) -> _Errors:
+    """Only coefficients that are or should be other than 0 count, and those with coarser steps weigh more."""
+    own = rounded(own, steps)
+    errors, kept = np.abs(predicted - own), np.abs(own) > NOT_ZERO
+    telling = kept | (np.abs(predicted) > steps / 2 + NOT_ZERO)
+    over_half = np.count_nonzero(telling & (errors > np.maximum(steps, 1) / 2 + slack))
+    beyond = (over_half + 0.5) / (np.count_nonzero(telling) + 1)
+    weights = kept * np.where(steps >= _LEAST_STEP, steps, 0)
+    total, length = float(weights.sum()), float(np.linalg.norm(weights))
+    if length >= total / 4:  # too few to tell
+        return _Errors(beyond)
+    return _Errors(beyond, float(np.vdot(weights, errors > steps / 4)) / total, length / total)
+
+
+def _resized(source: Array, shape: tuple[int, ...], corners: Corners) -> Iterator[Array]:
+    """Those corners of the source at another shape, as each of the usual filters would give them."""
+    if source.shape == shape:
+        yield cut(source, corners)
+        return
+    levels, (left, top, right, bottom) = source.astype(np.float32, order="C"), corners
+    image = Image.fromarray(levels)
+    x, y, x_end, y_end = np.multiply(corners, image.size * 2) / (shape[::-1] * 2)
+    for each in _FILTERS:
+        yield np.asarray(image.resize((right - left, bottom - top), each, (x, y, x_end, y_end)))
+    yield cut(cv2.resize(levels, shape[::-1], interpolation=cv2.INTER_CUBIC), corners)  # a sharper cubic
+
+
+def _earlier_steps(own: Array, predicted: Array) -> Array | None:
+    """The steps of a JPEG that a picture was before it was saved again, if rounding to them explains it."""
+    at, tables = np.flatnonzero(np.abs(own) > 2 * NOT_ZERO), _usual_steps()
+    if len(at) < _LEAST_SAMPLES:
+        return None
+    at = at[:: len(at) // _MOST_SAMPLES + 1]
+    own, predicted = own.take(at), predicted.take(at)
+    misses = np.abs(rounded(predicted, tables[:, at % 63]) - own).sum(axis=1)
+    return tables[misses.argmin()] if misses.min() < _UNEXPLAINED * np.abs(predicted - own).sum() else None
+
+
+@cache
+def _usual_steps() -> Array:
+    """(tables, 63) those of libjpeg at each quality, which most programs use, upright and turned."""
+    tables = []
+    for quality in range(5, 96):
+        Image.new("L", (8, 8)).save(file := BytesIO(), "JPEG", quality=quality)
+        with opened(file) as image:
+            tables.append(header_of(image).steps)
+    square = np.array(tables, np.float32).reshape(-1, 8, 8)
+    return np.concatenate([square, square.swapaxes(1, 2)]).reshape(-1, 64)[:, 1:]
