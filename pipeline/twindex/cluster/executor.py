@@ -96,16 +96,24 @@ class Executor(AbstractContextManager["Executor"]):
         return self.cluster.client
 
     def submit(
-        self, name: str, function: Callable[..., Any], /, *arguments: Any, weight: int = 0, **placement: Any
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *arguments: Any,
+        weight: int = 0,
+        beside_inputs: bool = False,
+        **placement: Any,
     ) -> Future:
         """Make `function(*arguments)` a Dask task, and return at once.
 
         Futures among the arguments, also inside lists or other objects, are dependencies: the function gets
         their values. It is defined at module level, changes no argument, and may run twice. `name` is the
         stage, optionally followed by a dash and a detail. `weight` is its share of the stage's progress.
-        `placement` may give Dask's `workers`, `resources` or `priority`.
+        `beside_inputs` is for a task that takes less time than moving its inputs would, though others share
+        them. `placement` may give Dask's `workers`, `resources` or `priority`.
         """
-        future = self._submit(name, function, arguments, **placement)
+        future = self._submit(name, function, arguments, beside_inputs, **placement)
         self._tracker.submitted(future.key, weight)
         return future
 
@@ -173,7 +181,12 @@ class Executor(AbstractContextManager["Executor"]):
         return partial(self._checks.remove, pickled)
 
     def _submit(
-        self, name: str, function: Callable[..., Any], arguments: tuple[Any, ...], **placement: Any
+        self,
+        name: str,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        beside_inputs: bool = False,
+        **placement: Any,
     ) -> Future:
         client = self.client
         from distributed.client import ClosedClientError
@@ -182,7 +195,7 @@ class Executor(AbstractContextManager["Executor"]):
 
         call, inputs = pack_call(function, arguments)
         # A task that is the first to use each of its inputs is best run where they are.
-        anywhere = not inputs or any(future in self._inputs for future in inputs)
+        anywhere = not inputs or not (beside_inputs or self._inputs.isdisjoint(inputs))
         self._inputs.update(inputs)
         key = f"{name}-0{self._run}{secrets.token_hex(6)}"  # the digit ends the name that Dask shows
         task = make_task(key, call, inputs, (client.id, self._run, tuple(self._checks)), anywhere)

@@ -1,6 +1,7 @@
 """Compare: join the source's items with the current version's by key, and keep those that may differ."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from twindex.cluster.executor import Executor
@@ -104,12 +105,10 @@ def _without_unchanged(
         for at in range(0, len(hashed), _SUMMED_AT_ONCE)
     ]
     sums = batches.merge_in_tree(executor, "compare-sum", by_checksum.add_checksums, parts)
-    listed = [
-        executor.submit("compare-filter", by_checksum.listed_to_join, *each, sums)
-        for each in zip(listed, new, strict=True)
-    ]
+    keep = partial(executor.submit, "compare-filter", beside_inputs=True)
+    listed = [keep(by_checksum.listed_to_join, *each, sums) for each in zip(listed, new, strict=True)]
     indexed = [
-        executor.submit("compare-filter", by_checksum.stored_to_join, stored.shared_rows, *each, sums)
+        keep(by_checksum.stored_to_join, stored.shared_rows, *each, sums)
         for each in zip(indexed, old, strict=True)
     ]
     return listed, indexed
