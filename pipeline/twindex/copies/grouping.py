@@ -5,15 +5,15 @@ decides what is found and what it costs, but cannot make a group unsafe. Each it
 number of comparisons, and in a flood of copies in about one.
 """
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from twindex.copies.ranking import Pair, Ranking, Traits
 from twindex.copies.verdicts import Verdict
 from twindex.numerics import Array
 
@@ -21,8 +21,9 @@ TRIES = 3
 """How many of its candidates an item is compared with, likeliest first."""
 
 _SETTLING_ROUNDS = 3
-
-Pair = tuple[int, int]
+_FLOOD = 64  # pictures that look the same
+_TRIALS = 16, 128, 128  # sizes of the samples of a flood that its head meets before all the others
+_MOST_NEW_HEADS = 8  # after each sample
 
 
 class Candidates(NamedTuple):
@@ -33,15 +34,6 @@ class Candidates(NamedTuple):
     close: Array  # the index's search finds them so close that they are worth trying keypoints on
 
 
-class Traits(NamedTuple):
-    """What settles the choice between equal pictures. Each has a value for every item, and less is better."""
-
-    preference: Array  # the first of the user's patterns that matches it
-    indirect: Array  # 1 if it is reached through a link, plus 2 inside an archive
-    modified: Array  # when its file last was
-    key_lengths: Array  # a copy's name is usually its original's and a suffix
-
-
 class Grouping:
     """Compare the pairs that `rounds` yields and `record` each verdict. Then ask for the `keepers`."""
 
@@ -50,15 +42,19 @@ class Grouping:
         self._candidates, self._traits, self._promise, self._limit = candidates, traits, promise, limit
         self._verdicts: dict[Pair, Verdict] = {}
         self._compared: set[Pair] = set()
+        self._ranked: Ranking | None = None  # by the verdicts so far
+        self._last_ranking: Ranking | None = None
 
     def record(self, pair: Pair, verdict: Verdict | None) -> None:
         self._compared.add(_sorted(pair))
         if verdict:
-            self._verdicts[pair] = verdict
+            self._verdicts[pair], self._ranked = verdict, None
 
     def forget(self, items: set[int]) -> None:
         """Drop what was found about items that have turned out to be unreadable."""
-        self._verdicts = {pair: each for pair, each in self._verdicts.items() if items.isdisjoint(pair)}
+        for pair in [pair for pair in self._verdicts if items and not items.isdisjoint(pair)]:
+            del self._verdicts[pair]
+            self._ranked = None
 
     def verdict(self, first: int, second: int) -> Verdict:
         return self._verdicts.get((first, second)) or self._verdicts[second, first].reversed()
@@ -66,13 +62,9 @@ class Grouping:
     def rounds(self) -> Iterator[dict[Pair, bool]]:
         """Pairs to compare, each with whether to try keypoints. A round depends on the verdicts before it."""
         pairs, same, close = self._candidates
-        # Pictures that look the same all meet the most promising of them, which is mostly their keeper.
-        heads: dict[int, int] = {}
-        labels, items = self._components(pairs[same]), np.unique(pairs[same])
-        items = items[np.argsort(-self._promise[items], kind="stable")].tolist()
-        yield self._new(((heads.setdefault(labels[item], item), item) for item in items), False)
+        yield from self._rounds_of_look_alikes(pairs[same])
         for _ in range(TRIES):
-            labels = self._components([pair for pair in self._verdicts if any(self._covers(pair))])
+            labels = self._components([pair for pair in self._verdicts if self._are_copies(pair)])
             chosen: dict[Pair, tuple[Pair, bool]] = {}
             busy: set[int] = set()
             for at in np.flatnonzero(labels[pairs[:, 0]] != labels[pairs[:, 1]]).tolist():
@@ -83,33 +75,78 @@ class Grouping:
             yield dict(chosen.values())
         # Items that are linked only through others now meet the best of those that they are linked to.
         for _ in range(_SETTLING_ROUNDS):
-            ranking = _Ranking(self)
+            ranking = self._ranking()
             wanted = [(root, item) for item, root in ranking.roots.items()] + self._lifted(ranking.roots)
-            for links in ([pair for pair in self._verdicts if any(self._covers(pair))], list(self._verdicts)):
-                labels, heads = self._components(links), {}
-                wanted += [(heads.setdefault(labels[item], item), item) for item in ranking.order]
+            for links in ([pair for pair in self._verdicts if self._are_copies(pair)], list(self._verdicts)):
+                labels, heads = self._components(links), dict[int, int]()
+                wanted += [(heads.setdefault(labels[item], item), item) for item in ranking.roots]
             if not (new := self._new(wanted, True)):
-                break
+                return
             yield new
+        self._last_ranking = ranking  # a newer one could lead with an item that has not met the others
 
     def keepers(self, listed: Callable[[Verdict], bool]) -> tuple[dict[int, int], dict[int, int]]:
         """Each near copy's keeper; and for items that are kept, a better one of which each is an edit.
 
         Only edits whose verdicts are `listed` count.
         """
-        ranking, copies, edits = _Ranking(self), dict[int, int](), dict[int, int]()
-        places = {item: place for place, item in enumerate(ranking.order)}
+        ranking = self._last_ranking or self._ranking()
+        copies, edits = dict[int, int](), dict[int, int]()
+        places = {item: place for place, item in enumerate(ranking.roots)}
         covering, aligned = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         for pair in self._verdicts:
             for (one, other), covers in zip((pair, pair[::-1]), self._covers(pair), strict=True):
                 if places[one] < places[other] and (covers or listed(self._verdicts[pair])):
                     (covering if covers else aligned)[other].append(one)
-        for item in ranking.order:
+        for item in ranking.roots:
             for found, others in ((copies, covering[item]), (edits, aligned[item])):
                 if kept := [other for other in others if other not in copies]:
                     found[item] = min(kept, key=places.__getitem__)
                     break
         return copies, edits
+
+    def _rounds_of_look_alikes(self, pairs: Array) -> Iterator[dict[Pair, bool]]:
+        """Pictures that those pairs connect all meet the most promising of them, their *head*.
+
+        If that turns out not to be their keeper, they must all be compared again. So the head of a flood
+        first meets growing samples of it, and gives way to any that is better.
+        """
+        labels, items = self._components(pairs), np.unique(pairs)
+        members = defaultdict[int, list[int]](list)
+        for item in items[np.argsort(-self._promise[items], kind="stable")].tolist():
+            members[labels[item]].append(item)
+        heads = {label: some[0] for label, some in members.items()}
+        floods = {label: some for label, some in members.items() if len(some) >= _FLOOD}
+        for count in _TRIALS:
+            samples = {label: self._sample(some, count) for label, some in floods.items()}
+            yield from self._contest(heads, samples)
+        others = (
+            (heads[label], item) for label, some in members.items() if label not in floods for item in some
+        )
+        yield self._new(others, False)
+        yield from self._contest(heads, floods)
+
+    def _contest(self, heads: dict[int, int], rivals: dict[int, list[int]]) -> Iterator[dict[Pair, bool]]:
+        """Each of `heads` meets its rivals. If it loses, a winner takes its place and meets the others."""
+        for _ in range(_MOST_NEW_HEADS):
+            meetings = ((heads[label], item) for label, some in rivals.items() for item in some)
+            if not (new := self._new(meetings, False)):
+                return
+            yield new
+            roots = self._ranking().roots
+            heads |= {label: roots.get(heads[label], heads[label]) for label in rivals}
+            rivals = {
+                label: [item for item in some if roots.get(item) == item] for label, some in rivals.items()
+            }
+
+    def _sample(self, items: list[int], count: int) -> list[int]:
+        """That many of the first items, as many at even intervals, and those that each trait would choose."""
+        chosen = [items[trait[items].argmin()] for trait in self._traits]
+        return items[:count] + items[count :: len(items) // count + 1] + chosen
+
+    def _ranking(self) -> Ranking:
+        self._ranked = self._ranked or Ranking(self._verdicts, self._traits, self._are_copies)
+        return self._ranked
 
     def _lifted(self, roots: dict[int, int]) -> list[Pair]:
         """For each root, one more pair: a candidate of any of its copies, with their roots in their place."""
@@ -128,6 +165,9 @@ class Grouping:
         verdict = self._verdicts[pair]
         return verdict.covers if verdict.distance <= self._limit else (False, False)
 
+    def _are_copies(self, pair: Pair) -> bool:
+        return any(self._covers(pair))
+
     def _new(self, pairs: Iterable[Pair], keypoints: bool) -> dict[Pair, bool]:
         new = {_sorted(pair): pair for pair in pairs if pair[0] != pair[1]}
         return {pair: keypoints for key, pair in new.items() if key not in self._compared}
@@ -138,74 +178,6 @@ class Grouping:
         graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(self._promise),) * 2)
         labels: Array = connected_components(graph, directed=False)[1]
         return labels
-
-
-class _Ranking:
-    """The items that have a verdict, in an `order` in which each comes after a better copy of it, if any.
-
-    `roots` gives each the unbeaten item that a chain of better copies leads up to.
-    """
-
-    def __init__(self, grouping: Grouping) -> None:
-        self._traits, verdicts = grouping._traits, grouping._verdicts
-        self._verdicts = verdicts
-        wins, losses, beats, beaten = Counter[int](), Counter[int](), defaultdict(list), set()
-        for pair, verdict in verdicts.items():
-            winner, loser = pair if self._first_wins(pair, verdict) else pair[::-1]
-            wins[winner] += 1
-            losses[loser] += 1
-            if any(grouping._covers(pair)):
-                beats[winner].append(loser)
-                beaten.add(loser)
-        ranked = sorted({*wins, *losses}, key=lambda item: (item in beaten, losses[item], -wins[item], item))
-        self.roots = {item: item for item in ranked if item not in beaten}
-        waiting = deque(self.roots)
-        for item in ranked:
-            while waiting:
-                for loser in beats[winner := waiting.popleft()]:
-                    if loser not in self.roots:
-                        self.roots[loser] = self.roots[winner]
-                        waiting.append(loser)
-            if item not in self.roots:  # near-equals can beat each other in a circle
-                self.roots[item] = item
-                waiting.append(item)
-        self.order = list(self.roots)
-
-    @cached_property
-    def _votes(self) -> dict[int, int]:
-        return _orientation_votes(self._verdicts)
-
-    def _first_wins(self, pair: Pair, verdict: Verdict) -> bool:
-        if verdict.better:
-            return verdict.better > 0
-        preference, indirect, modified, key_lengths = self._traits
-
-        def standing(item: int, finer: int) -> tuple[int, ...]:
-            # Pixels do not tell which was turned, brightened or saved again. Other copies and the dates may.
-            votes = 0 if verdict.plain else self._votes[item]
-            return preference[item], -finer, indirect[item], -votes, modified[item], key_lengths[item], item
-
-        return standing(pair[0], verdict.finer) < standing(pair[1], -verdict.finer)
-
-
-def _orientation_votes(verdicts: dict[Pair, Verdict]) -> dict[int, int]:
-    """For each item, how many of those that it is linked to face the same way, itself included."""
-    links: dict[int, list[tuple[int, Array]]] = defaultdict(list)
-    for (first, second), verdict in verdicts.items():
-        turn = verdict.warp[:2, :2]
-        turn = np.sign(turn) * (np.abs(turn) == np.abs(turn).max(axis=1, keepdims=True))
-        links[first].append((second, turn))
-        links[second].append((first, turn.T))
-    facing: dict[int, tuple[int, ...]] = {}
-    for start in links:
-        waiting = deque([(start, np.eye(2))])
-        while waiting:
-            item, turn = waiting.popleft()
-            if item not in facing:
-                facing[item] = start, *turn.astype(int).ravel().tolist()
-                waiting.extend((other, turn @ step) for other, step in links[item] if other not in facing)
-    counts = Counter(facing.values())
-    return {item: counts[way] for item, way in facing.items()}
 
 
 def _sorted(pair: Pair) -> Pair:

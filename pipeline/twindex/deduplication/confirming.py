@@ -1,14 +1,12 @@
 """Comparing pairs of items on their files, on workers."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
-from twindex.copies.grouping import Pair
 from twindex.copies.pictures import DecodedFile
+from twindex.copies.ranking import Pair
 from twindex.copies.verdicts import Verdict
 from twindex.deduplication.originals import Item, reading_in_any_order
 from twindex.deduplication.sketching import Parts
@@ -16,14 +14,7 @@ from twindex.errors import BadImageError
 from twindex.numerics import Array
 
 _STREAMED_TASKS = 4  # each unpacks a compressed tar once
-_FLOOD = 32  # pairs that begin with one item
-
-
-class _Job(NamedTuple):
-    first: int
-    second: int
-    keypoints: bool
-    flood: bool
+_FLOOD = 16  # pairs that begin with one item
 
 
 class Confirmer:
@@ -38,23 +29,27 @@ class Confirmer:
     def compare(self, pairs: Mapping[Pair, bool]) -> dict[Pair, Verdict | None]:
         """The verdict on each pair. The value that a pair is given with says whether to try keypoints."""
         executor = self._parts.executor
-        counts = Counter(first for first, _ in pairs)
-        jobs = sorted(
-            _Job(*pair, keypoints, counts[pair[0]] >= _FLOOD)
-            for pair, keypoints in pairs.items()
-            if self._problems.keys().isdisjoint(pair)
-        )
-        if self._widths and any(job.flood for job in jobs):
-            firsts, seconds = np.array([job[:2] for job in jobs]).T
-            jobs = [jobs[at] for at in np.lexsort((-self._widths(seconds).astype(int), firsts)).tolist()]
-        items = self._parts.items(np.unique([job[:2] for job in jobs]).astype(np.int64))
+        if not (
+            usable := [
+                (*pair, keypoints)
+                for pair, keypoints in pairs.items()
+                if self._problems.keys().isdisjoint(pair)
+            ]
+        ):
+            return {}
+        firsts, seconds, keypoints = np.array(usable, np.int64).T
+        _, which, counts = np.unique(firsts, return_inverse=True, return_counts=True)
+        floods = counts[which] >= _FLOOD
+        widths = self._widths(seconds).astype(int) if self._widths and floods.any() else np.zeros(len(firsts))
+        jobs = np.stack([firsts, seconds, keypoints, floods], axis=1)[np.lexsort((seconds, -widths, firsts))]
+        items = self._parts.items(np.unique(jobs[:, :2]))
         size = int(np.clip(3 * len(jobs) ** 0.5, 8, 512))
         if any(item.streamed for item in items.values()):
             size = max(size, -(-len(jobs) // _STREAMED_TASKS))
         tasks = []
         for start in range(0, len(jobs), size):
             some = jobs[start : start + size]
-            own = {number: items[number] for job in some for number in job[:2]}
+            own = {number: items[number] for number in some[:, :2].ravel().tolist()}
             tasks.append(executor.submit("confirm", _compare, own, some, weight=len(some)))
         verdicts: dict[Pair, Verdict | None] = {}
         for found, problems in executor.gather(tasks):
@@ -63,7 +58,8 @@ class Confirmer:
         return verdicts
 
 
-def _compare(items: dict[int, Item], jobs: list[_Job]) -> tuple[dict[Pair, Verdict | None], dict[int, str]]:
+def _compare(items: dict[int, Item], jobs: Array) -> tuple[dict[Pair, Verdict | None], dict[int, str]]:
+    """Each row of `jobs` is two items, whether to try keypoints, and whether the first heads a flood."""
     from twindex.copies.comparison import compare  # and with it OpenCV
     from twindex.copies.floods import Flood
 
@@ -83,7 +79,7 @@ def _compare(items: dict[int, Item], jobs: list[_Job]) -> tuple[dict[Pair, Verdi
             return DecodedFile(content) if (content := content_of(number)) else None
 
         flood_of = lru_cache(maxsize=1)(Flood)
-        for first, second, keypoints, flood in jobs:
+        for first, second, keypoints, flood in jobs.tolist():
             try:
                 if not (one := decoded(first)):
                     continue
@@ -91,7 +87,7 @@ def _compare(items: dict[int, Item], jobs: list[_Job]) -> tuple[dict[Pair, Verdi
                 if content and (verdict := flood_of(one).quick_verdict(content)):
                     verdicts[first, second] = verdict
                 elif other := decoded(second):
-                    verdicts[first, second] = compare(one, other, keypoints)
+                    verdicts[first, second] = compare(one, other, bool(keypoints))
             except (BadImageError, MemoryError) as error:
                 problems[second] = f"not comparable with {items[first].key} ({str(error) or 'out of memory'})"
     return verdicts, problems

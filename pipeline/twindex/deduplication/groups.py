@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from twindex.cluster.executor import Executor
-from twindex.copies.grouping import Grouping, Traits
+from twindex.copies.grouping import Grouping
+from twindex.copies.ranking import Traits
 from twindex.copies.verdicts import NEAR, Verdict
 from twindex.deduplication.candidates import NEIGHBOURS, Neighbours, Numbering, find_candidates
 from twindex.deduplication.confirming import Confirmer

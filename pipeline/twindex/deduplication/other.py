@@ -3,7 +3,8 @@
 import numpy as np
 
 from twindex.cluster.executor import Executor
-from twindex.copies.grouping import TRIES, Candidates, Pair
+from twindex.copies.grouping import TRIES, Candidates
+from twindex.copies.ranking import Pair
 from twindex.copies.verdicts import NEAR, Verdict
 from twindex.deduplication.candidates import NEIGHBOURS, Numbering, find_candidates
 from twindex.deduplication.confirming import Confirmer

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from twindex.copies.grouping import Candidates, Grouping
+from twindex.copies.ranking import Traits
+from twindex.copies.verdicts import NEAR, Verdict
+
+COUNT = 2000
+
+
+def grouped(finer):
+    """The keepers of a flood of equals whose files grow with their numbers, and how many pairs that took."""
+    pairs = np.stack([np.zeros(COUNT - 1, int), np.arange(1, COUNT)], axis=1)
+    same, dates = np.ones(COUNT - 1, bool), np.random.default_rng(0).permutation(COUNT)
+    traits = Traits(*np.zeros((2, COUNT), int), dates, np.zeros(COUNT, int))
+    grouping, compared = Grouping(Candidates(pairs, same, ~same), traits, np.arange(COUNT), NEAR), 0
+    for some in grouping.rounds():
+        compared += len(some)
+        for pair in some:
+            grouping.record(pair, Verdict(np.eye(3), 0.01, (True, True), 0, True, finer(*pair), True))
+    return grouping.keepers(lambda verdict: False)[0], compared
+
+
+@pytest.mark.parametrize(("original", "most"), [(COUNT - 50, 1.2), (701, 2.2)])
+def test_the_best_of_a_flood_is_kept_though_it_is_not_the_largest_file(original, most):
+    keepers, compared = grouped(lambda one, other: (one == original) - (other == original))
+    assert keepers == dict.fromkeys(set(range(COUNT)) - {original}, original)
+    assert compared < most * COUNT
+
+
+@pytest.mark.parametrize("kinds", [3, 7, 41])
+def test_a_flood_stays_one_group_when_its_members_beat_each_other_in_a_circle(kinds):
+    keepers, compared = grouped(
+        lambda one, other: ((other - one) % kinds == 1) - ((one - other) % kinds == 1)
+    )
+    assert len(keepers) == COUNT - 1 and len(set(keepers.values())) == 1
+    assert compared < 6 * COUNT  # once with the head, in each round of settling, and the samples
