@@ -2,6 +2,7 @@
 
     python -m benchmarks.duplicates copies [--cifar] [--descriptor NAME] [--offset N]
     python -m benchmarks.duplicates pairs [--offset N]
+    python -m benchmarks.duplicates keepers [--offset N]
     python -m benchmarks.duplicates look-alikes
     python -m benchmarks.duplicates leakage [--sheet FILE]
     python -m benchmarks.duplicates cost
@@ -26,7 +27,10 @@ from PIL import Image, ImageOps
 import twindex
 from benchmarks.copies import COPIES, DISTINCT, LOOK_ALIKES, Random, grainy, halved, with_subject
 from benchmarks.measuring import command, data_folder, show
+from benchmarks.resaves import RESAVES, encoded
 from twindex.cluster.local import local_cluster
+from twindex.copies.comparison import compare
+from twindex.copies.pictures import DecodedFile
 from twindex.deduplication.results import Group
 
 PRECISION = 0.99
@@ -144,9 +148,6 @@ def copies(options: argparse.Namespace, folder: Path) -> None:
 
 def pairs(options: argparse.Namespace, folder: Path) -> None:
     """Pairs that align but are no copies, and pairs of an original and a worse copy, each judged alone."""
-    from twindex.copies.comparison import compare
-    from twindex.copies.pictures import DecodedFile
-
     rng, data = np.random.default_rng(100), data_folder()
 
     def saved(image: Image.Image, *later: Image.Image) -> DecodedFile:
@@ -196,6 +197,47 @@ def pairs(options: argparse.Namespace, folder: Path) -> None:
         for kind in ("watermarked", "captioned", "grainy")
     ]
     show(["The original leads", *sets], rows)
+
+
+def keepers(options: argparse.Namespace, folder: Path) -> None:
+    """Which of an original and a copy with its framing would be dropped, by their pixels alone."""
+    rng, data = np.random.default_rng(100), data_folder()
+    parts = []
+    for path in sorted((data / "photos").glob("*.jpg"))[1::2]:
+        photo = opened(path)
+        for reduced in map(photo.reduce, [1, 2, 3, 4, 5] * 4):
+            left, top = (int(rng.integers(side - 300)) for side in reduced.size)
+            part = reduced.crop((left, top, left + 300, top + 200))
+            parts.append(encoded(part, (75, 85, 95, "PNG")[len(parts) % 4]))
+    sets = {
+        "COREL": [path.read_bytes() for path in corel(data, options.offset)[::2]],
+        "Parts of camera photos": parts,
+        "CIFAR-10": [content for name, content in cifar(data) if name.startswith("test_000")],
+    }
+
+    def dropped(original: DecodedFile, copy: bytes) -> str:
+        verdict = compare(original, DecodedFile(copy))
+        if not (verdict and any(verdict.covers)):
+            return "neither"
+        lead = verdict.better or verdict.finer
+        return (
+            "either"
+            if not lead
+            else "neither"
+            if not verdict.covers[lead < 0]
+            else ("copy", "original")[lead < 0]
+        )
+
+    outcomes, counts = ("copy", "neither", "either", "original"), Counter()
+    for title, contents in sets.items():
+        for original in map(DecodedFile, contents):
+            for kind, make in RESAVES.items():
+                counts[kind, title, dropped(original, make(original.picture.image, rng))] += 1
+    rows = [
+        [kind, *(" / ".join(str(counts[kind, title, each]) for each in outcomes) for title in sets)]
+        for kind in RESAVES
+    ]
+    show([f"Dropped: {' / '.join(outcomes)}", *sets], rows)
 
 
 def look_alikes(options: argparse.Namespace, folder: Path) -> None:
@@ -322,7 +364,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    runs = {run.__name__.replace("_", "-"): run for run in (copies, pairs, look_alikes, leakage, cost)}
+    runs = {
+        run.__name__.replace("_", "-"): run for run in (copies, pairs, keepers, look_alikes, leakage, cost)
+    }
     parser.add_argument("part", choices=runs)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--descriptor", default="mobilenet")

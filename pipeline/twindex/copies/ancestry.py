@@ -37,7 +37,7 @@ from twindex.numerics import Array
 _LEAST_SIDE = 16
 _MOST_SCALE = 4  # beyond which an enlargement is plainly empty
 _CLEARLY_LARGER = 1.3
-_FILTERS = [Image.Resampling[name] for name in ("NEAREST", "BOX", "BILINEAR", "BICUBIC", "LANCZOS")]
+_FILTERS = [Image.Resampling[name] for name in ("BOX", "BILINEAR", "BICUBIC", "LANCZOS")]
 _LOSSLESS = (0.01,) * 64  # steps that leave coefficients as they are
 _SLACK, _SLACK_OF_RESIZING = 0.5, 0.35  # levels, for the rounding of pixels
 _LEAST_STEP = 4  # with finer steps, the rounding of pixels alone would spread the errors
@@ -45,7 +45,8 @@ _LEAST_STEP = 4  # with finer steps, the rounding of pixels alone would spread t
 # and rounding, in a like way from a common source, and with noise or an unknown filter.
 _EXACTLY, _CLOSELY, _LOOSELY, _ROUGHLY = 0.01, 0.07, 0.15, 0.5
 # Rounding spreads half of the errors over a quarter step, but fewer if it rounds what was rounded before.
-_SPREAD, _SPREAD_OF_ROUNDED = 0.5, 0.3
+_SPREAD, _SPREAD_OF_SIBLINGS, _SPREAD_OF_ROUNDED = 0.5, 0.42, 0.3
+_CLEARLY_FEWER = 0.6
 _UNEXPLAINED = 0.4  # the share of the difference that an earlier compression may leave
 _LEAST_SAMPLES, _MOST_SAMPLES = 16, 400
 
@@ -64,6 +65,8 @@ class _Errors(NamedTuple):
     """Those in one picture's coefficients, when it is predicted from the other."""
 
     beyond: float  # the share over half a step
+    beyond_both: float  # the share over that and half a step of the other picture
+    step: float  # the mean
     spread: float = 1  # the share over a quarter step
     chance: float = 0  # twice the standard error of that; 0 if the picture has no steps to measure it by
 
@@ -76,13 +79,17 @@ class _Guess(NamedTuple):
     in_child: _Errors
     scale: float  # of the child
 
-    def child_restores_old_steps(self) -> bool:
-        """The child is exactly the parent rounded, while the parent is a JPEG that the child cannot explain.
+    def child_is_rounded_again(self) -> bool:
+        """The parent is a JPEG, and the child is exactly that rounded, but not the reverse.
 
-        The values may have moved little, as they do when a picture is saved with steps that it had before.
+        The values may have moved little: if the steps are much the same, or the picture has had them before.
         """
-        exactly = self.in_child.beyond < _EXACTLY / 5 and self.in_child.spread > _SPREAD_OF_ROUNDED / 3
-        return exactly and self.scale == 1 and bool(self.in_parent.chance) and self.in_parent.beyond > 0.25
+        parent, child = self.in_parent, self.in_child
+        if self.scale != 1 or not parent.chance or child.beyond > _EXACTLY / 2:
+            return False
+        if child.step < 2 * parent.step:
+            return parent.beyond > 4 * child.beyond + _EXACTLY
+        return parent.beyond > _ROUGHLY / 2 and child.spread > _SPREAD_OF_ROUNDED / 2
 
     def child_inherits(self, spread: float) -> bool:
         """The child keeps the parent's rounded values, with less than that spread."""
@@ -99,7 +106,13 @@ class _Guess(NamedTuple):
             most = _ROUGHLY if self.in_parent.chance and child.chance else _LOOSELY
         else:  # what the smaller cannot predict of the larger may be real detail
             most = _LOOSELY if self.scale < 1 else _CLOSELY
-        return child.beyond <= min(most, 0.6 * self.in_parent.beyond - 0.01)
+        return child.beyond <= min(most, _CLEARLY_FEWER * self.in_parent.beyond - 0.01)
+
+    def both_are_rounded(self) -> bool:
+        """Both were rounded from one source, and the child the more. The parent then stands in for that."""
+        child = self.in_child
+        within = child.beyond_both < _EXACTLY / 2 and child.spread > _SPREAD_OF_SIBLINGS
+        return within and self.scale == 1 and child.beyond < _CLEARLY_FEWER * self.in_parent.beyond
 
     def child_is_empty(self) -> bool:
         """The child is larger and all but lossless, and yet the parent predicts it to the rounding."""
@@ -112,22 +125,27 @@ def ancestry(first: Grey, second: Grey, warp: Array, retoned: bool = False) -> A
     shorter, longer = sorted(min(each.levels.shape) for each in (first, second))
     if faced is None or shorter < _LEAST_SIDE or longer > _MOST_SCALE * shorter:
         return Ancestry()
-    errors = _errors_in(first, faced[1], retoned), _errors_in(second, faced[0], retoned)
+    errors = (
+        _errors_in(first, Grey(faced[1], second.steps), retoned),
+        _errors_in(second, Grey(faced[0], first.steps), retoned),
+    )
     return _weighed(*errors, (second.levels.size / first.levels.size) ** 0.5, retoned)
 
 
 def ancestry_in_place(spectra: tuple[Array, Array], steps: tuple[tuple[int, ...], ...]) -> Ancestry:
     """For the `block_spectra` and the steps of two pictures that share their size, tones and grid."""
-    errors = (_errors(spectra[at], spectra[1 - at], _as_array(steps[at]), _SLACK) for at in (0, 1))
-    return _weighed(next(errors), next(errors), 1, False)
+    ours, theirs = map(_as_array, steps)
+    return _weighed(
+        _errors(*spectra, ours, theirs, _SLACK), _errors(*spectra[::-1], theirs, ours, _SLACK), 1, False
+    )
 
 
 def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> Ancestry:
     """The guess with the strongest evidence. `scale` is that of the second picture."""
     guesses = _Guess(1, first, second, scale), _Guess(-1, second, first, 1 / scale)
     for guess in guesses:
-        if guess.child_restores_old_steps():
-            return Ancestry(guess.parent, guess.in_child.spread >= _SPREAD)
+        if guess.both_are_rounded() or guess.child_is_rounded_again():
+            return Ancestry(guess.parent, guess.in_child.spread > _SPREAD_OF_ROUNDED * 2 / 3)
     spread = _SPREAD_OF_ROUNDED if scale == 1 and not retoned else _SPREAD
     supported = (
         [guess for guess in guesses if guess.child_inherits(spread)]
@@ -140,21 +158,21 @@ def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> An
     )
 
 
-def _errors_in(picture: Grey, source: Array, retoned: bool) -> _Errors:
+def _errors_in(picture: Grey, source: Grey, retoned: bool) -> _Errors:
     """With the way of resizing the source, and the steps, that explain the picture best."""
     corners = on_grid(picture.levels, busiest_patch(picture.levels, WHOLE), picture.steps)
     own, steps = block_spectra(cut(picture.levels, corners)), _as_array(picture.steps)
-    predictions = map(block_spectra, _resized(source, picture.levels.shape, corners))
+    predictions = map(block_spectra, _resized(source.levels, picture.levels.shape, corners))
     predicted = min(predictions, key=lambda each: np.abs(rounded(each, steps) - own).sum())
     if retoned:
         bold = np.abs(own) >= np.quantile(np.abs(own), 0.97)
         predicted = predicted * np.median(np.abs(own[bold]) / np.abs(predicted[bold]).clip(0.01))
     # Resizing rounds the pixels again, and enlarging gathers the source's rounding in the low frequencies.
-    scale = len(picture.levels) / len(source)
+    scale = len(picture.levels) / len(source.levels)
     slack = _SLACK if scale == 1 else _SLACK_OF_RESIZING * (1 + scale)
-    found = _errors(own, predicted, steps, slack)
+    found = _errors(own, predicted, steps, _as_array(source.steps), slack)
     if found.beyond > _LOOSELY and (earlier := _earlier_steps(own, predicted)) is not None:
-        return min(found, _errors(own, predicted, earlier, slack)._replace(spread=1))
+        return min(found, _errors(own, predicted, earlier, _as_array(()), slack)._replace(spread=1))
     return found
 
 
@@ -163,18 +181,23 @@ def _as_array(steps: tuple[int, ...]) -> Array:
     return np.array((steps or _LOSSLESS)[1:], np.float32)
 
 
-def _errors(own: Array, predicted: Array, steps: Array, slack: float) -> _Errors:
+def _errors(own: Array, predicted: Array, steps: Array, other_steps: Array, slack: float) -> _Errors:
     """Only coefficients that are or should be other than 0 count, and those with coarser steps weigh more."""
     own = rounded(own, steps)
     errors, kept = np.abs(predicted - own), np.abs(own) > NOT_ZERO
     telling = kept | (np.abs(predicted) > steps / 2 + NOT_ZERO)
-    over_half = np.count_nonzero(telling & (errors > np.maximum(steps, 1) / 2 + slack))
-    beyond = (over_half + 0.5) / (np.count_nonzero(telling) + 1)
+    excess, count = (errors - np.maximum(steps, 1) / 2 - slack) * telling, np.count_nonzero(telling)
+    beyond, beyond_both = (
+        (np.count_nonzero(excess > most) + 0.5) / (count + 1) for most in (0, other_steps / 2)
+    )
     weights = kept * np.where(steps >= _LEAST_STEP, steps, 0)
+    step = float(steps.mean())
     total, length = float(weights.sum()), float(np.linalg.norm(weights))
     if length >= total / 4:  # too few to tell
-        return _Errors(beyond)
-    return _Errors(beyond, float(np.vdot(weights, errors > steps / 4)) / total, length / total)
+        return _Errors(beyond, beyond_both, step)
+    return _Errors(
+        beyond, beyond_both, step, float(np.vdot(weights, errors > steps / 4)) / total, length / total
+    )
 
 
 def _resized(source: Array, shape: tuple[int, ...], corners: Corners) -> Iterator[Array]:
@@ -185,6 +208,7 @@ def _resized(source: Array, shape: tuple[int, ...], corners: Corners) -> Iterato
     levels, (left, top, right, bottom) = source.astype(np.float32, order="C"), corners
     image = Image.fromarray(levels)
     x, y, x_end, y_end = np.multiply(corners, image.size * 2) / (shape[::-1] * 2)
+    yield cut(np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.NEAREST)), corners)
     for each in _FILTERS:
         yield np.asarray(image.resize((right - left, bottom - top), each, (x, y, x_end, y_end)))
     yield cut(cv2.resize(levels, shape[::-1], interpolation=cv2.INTER_CUBIC), corners)  # a sharper cubic

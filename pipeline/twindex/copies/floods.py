@@ -20,7 +20,7 @@ from twindex.copies.quality import SAME_SCALE, far_less_compressed, kept_share
 from twindex.copies.thumbnails import WHOLE
 from twindex.copies.tones import is_grey
 from twindex.copies.verdicts import NEAR, Verdict
-from twindex.images.frames import Header, header_of, opened
+from twindex.images.frames import header_of, opened
 from twindex.images.tags import tags_of
 from twindex.numerics import Array
 
@@ -54,8 +54,10 @@ class Flood:
         pixels = _decoded(content)
         size = pixels.shape[1], pixels.shape[0]
         scale = file.picture.image.width / size[0]
-        same_size = 1 / SAME_SCALE <= scale <= SAME_SCALE and file.picture.image.size == file.size
-        if not (same_size or scale > SAME_SCALE) or abs(file.picture.image.height / scale - size[1]) > 1:
+        same_size = size == file.size == file.picture.image.size
+        # A picture that is only a little smaller may make up for that by being less compressed.
+        smaller = scale > SAME_SCALE or (scale > 1 and header.step >= own.step)
+        if not (same_size or smaller) or abs(file.picture.image.height / scale - size[1]) > 1:
             return None
         if min(size) < 32 or (self._grey and not is_grey(pixels)):
             return None
@@ -65,25 +67,22 @@ class Flood:
             )
         grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
         excess, coarse_gain, fine_gain = self._expected.check(pixels, grey)
-        if excess > 1 or coarse_gain < _LEAST_COARSE_GAIN or fine_gain > _MOST_FINE_GAIN[same_size]:
+        if excess > 1 or coarse_gain < _LEAST_COARSE_GAIN:
             return None
-        if not same_size:
-            return Verdict(_IN_PLACE, NEAR * excess, (True, False), 1, True, copied=True)
-        if size != file.size or header.palette or header.for_web:
-            return None
-        return self._of_same_size(grey, header, tags == file.tags, NEAR * excess)
-
-    def _of_same_size(self, grey: Array, header: Header, same_tags: bool, distance: float) -> Verdict | None:
-        own, (corners, ours) = self._file.header, self._patch
+        crisper = fine_gain > _MOST_FINE_GAIN[scale <= SAME_SCALE]
+        if smaller:
+            return None if crisper else Verdict(_IN_PLACE, NEAR * excess, (True, False), 1, True, copied=True)
+        corners, ours = self._patch
         theirs = block_spectra(cut(grey, corners))
         origin = ancestry_in_place((ours, theirs), (own.steps, header.steps))
         clear = far_less_compressed(kept_share(ours), kept_share(theirs))
-        if min(origin.parent, clear) < 0 or (not origin.explained and self._expected.differs_evenly(grey)):
+        if min(origin.parent, clear) < 0 or header.palette or header.for_web:
             return None
-        equal = same_tags and not (own.deep or own.attached)
-        return Verdict(
-            _IN_PLACE, distance, (True, equal), int(bool(clear) or not equal), True, origin.parent, True
-        )
+        if not origin.explained and (crisper or self._expected.differs_evenly(grey)):
+            return None
+        equal = tags == file.tags and not (own.deep or own.attached)
+        better = int(bool(clear) or not equal)
+        return Verdict(_IN_PLACE, NEAR * excess, (True, equal), better, True, origin.parent, True)
 
     @cached_property
     def _grey(self) -> bool:

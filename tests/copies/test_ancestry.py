@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+
+from benchmarks.copies import as_jpeg, scene
+from tests.copies.test_comparison import saved
+from twindex.copies.comparison import compare
+from twindex.copies.pictures import DecodedFile
+
+
+@pytest.fixture(scope="module", params=[3, 4])
+def image(request):
+    """As soft as a camera's pixels, so that it has next to no detail at the finest scale."""
+    rng = np.random.default_rng(request.param)
+    soft = scene(rng, (150, 101)).filter(ImageFilter.GaussianBlur(1.2))
+    return with_grain(soft, 1.5, rng)
+
+
+def with_grain(image, levels, rng):
+    noisy = np.asarray(image) + rng.normal(0, levels, (image.height, image.width, 1))
+    return Image.fromarray(np.rint(noisy).clip(0, 255).astype(np.uint8))
+
+
+def leads(original, copy):
+    verdict = compare(original, copy)
+    return (verdict.better or verdict.finer) == 1
+
+
+@pytest.mark.parametrize("kind", [{"quality": 75}, {"quality": 92}, {"kind": "PNG"}], ids=str)
+@pytest.mark.parametrize("scale", [0.8, 0.9, 1.15, 1.5, 2])
+def test_an_original_leads_what_was_resized_from_it_in_either_direction(image, kind, scale):
+    original = saved(image, **kind)
+    copy = saved(ImageOps.scale(original.picture.image, scale, Image.Resampling.LANCZOS), quality=90)
+    assert leads(original, copy) and compare(original, copy).covers[0]
+
+
+@pytest.mark.parametrize("kind", [{"quality": 97}, {"kind": "PNG"}], ids=str)
+@pytest.mark.parametrize("levels", [1, 2, 3])
+def test_faint_grain_does_not_pass_for_less_compression(image, kind, levels):
+    original = saved(image, quality=80)
+    assert leads(
+        original, saved(with_grain(original.picture.image, levels, np.random.default_rng(0)), **kind)
+    )
+
+
+def test_real_grain_that_compression_took_away_is_no_edit(image):
+    grainy = with_grain(image, 4, np.random.default_rng(0))
+    original, copy = saved(grainy, "PNG"), saved(grainy, quality=75)
+    assert leads(original, copy) and compare(original, copy).covers[0]
+
+
+@pytest.mark.parametrize("kind", [{"quality": 92}, {"kind": "PNG"}], ids=str)
+def test_a_coarser_saving_in_between_shows(image, kind):
+    original = saved(image, quality=75)
+    assert leads(original, saved(as_jpeg(original.picture.image, 60), **kind))
+
+
+def test_saving_with_steps_that_a_picture_had_before_is_no_gain(data):
+    original = DecodedFile(next((data / "corel1k").rglob("800.jpg")).read_bytes())
+    assert leads(original, saved(original.picture.image, quality=75))
+
+
+@pytest.mark.parametrize(("finer", "coarser"), [(84, 80), (85, 60), (88, 70), (90, 75), (92, 80)])
+def test_of_two_savings_the_coarser_is_a_copy_of_the_finer(finer, coarser):
+    source = scene(np.random.default_rng(3), (192, 128))
+    original = saved(source, quality=finer)
+    for copy in (saved(each, quality=coarser) for each in (source, original.picture.image)):
+        assert leads(original, copy) and compare(original, copy).covers[0]
+
+
+def test_dithering_is_no_detail_but_a_drawing_s_palette_is_no_loss(image):
+    original = saved(image, quality=90)
+    assert leads(original, saved(original.picture.image.convert("P"), "GIF"))
+    drawing = saved(scene(np.random.default_rng(3)).quantize(32), "PNG")
+    assert leads(drawing, saved(drawing.picture.image, quality=90))
+
+
+@pytest.mark.parametrize("edit", [ImageOps.mirror, lambda image: ImageEnhance.Brightness(image).enhance(0.9)])
+def test_the_original_shows_through_mirroring_and_another_brightness(image, edit):
+    original = saved(image, quality=75)
+    assert leads(original, saved(edit(original.picture.image), quality=96))
+
+
+@pytest.mark.parametrize("orientation", [3, 6])
+def test_a_jpeg_that_is_turned_by_its_tag_leads_its_upright_enlargement(image, orientation):
+    (exif := Image.Exif())[274] = orientation
+    original = saved(image, quality=75, exif=exif)
+    assert leads(
+        original, saved(ImageOps.scale(original.picture.image, 1.2, Image.Resampling.LANCZOS), "PNG")
+    )
