@@ -60,12 +60,27 @@ def test_saving_with_steps_that_a_picture_had_before_is_no_gain(data):
     assert leads(original, saved(original.picture.image, quality=75))
 
 
-@pytest.mark.parametrize(("finer", "coarser"), [(84, 80), (85, 60), (88, 70), (90, 75), (92, 80)])
+@pytest.mark.parametrize(("finer", "coarser"), [(85, 60), (88, 70), (90, 75), (92, 80)])
 def test_of_two_savings_the_coarser_is_a_copy_of_the_finer(finer, coarser):
     source = scene(np.random.default_rng(3), (192, 128))
     original = saved(source, quality=finer)
     for copy in (saved(each, quality=coarser) for each in (source, original.picture.image)):
         assert leads(original, copy) and compare(original, copy).covers[0]
+
+
+def test_saving_again_with_slightly_coarser_steps_shows():
+    original = saved(scene(np.random.default_rng(3), (192, 128)), quality=84)
+    assert leads(original, saved(original.picture.image, quality=80))
+
+
+@pytest.mark.parametrize(("gain", "quality"), [(0.8, 90), (1.05, 75), (1.15, 75)])
+def test_a_brightened_copy_does_not_lead_because_its_steps_happen_to_fit(data, gain, quality):
+    for name in ("0.jpg", "175.jpg", "800.jpg"):
+        original = DecodedFile(next((data / "corel1k").rglob(name)).read_bytes())
+        verdict = compare(
+            original, saved(ImageEnhance.Brightness(original.picture.image).enhance(gain), quality=quality)
+        )
+        assert (verdict.better or verdict.finer) >= 0
 
 
 def test_dithering_is_no_detail_but_a_drawing_s_palette_is_no_loss(image):

@@ -142,11 +142,14 @@ def ancestry_in_place(spectra: tuple[Array, Array], steps: tuple[tuple[int, ...]
 
 def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> Ancestry:
     """The guess with the strongest evidence. `scale` is that of the second picture."""
-    guesses = _Guess(1, first, second, scale), _Guess(-1, second, first, 1 / scale)
+    guesses = [_Guess(1, first, second, scale), _Guess(-1, second, first, 1 / scale)]
+    if retoned:  # another contrast can bring the one's steps close to the other's by chance
+        unlike = max(first.step, second.step) > 2 * min(first.step, second.step)
+        guesses = [guess for guess in guesses if unlike and guess.in_child.beyond <= _LOOSELY]
     for guess in guesses:
         if guess.both_are_rounded() or guess.child_is_rounded_again():
             return Ancestry(guess.parent, guess.in_child.spread > _SPREAD_OF_ROUNDED * 2 / 3)
-    spread = _SPREAD_OF_ROUNDED if scale == 1 and not retoned else _SPREAD
+    spread = _SPREAD_OF_ROUNDED if scale == 1 else _SPREAD
     supported = (
         [guess for guess in guesses if guess.child_inherits(spread)]
         or [guess for guess in guesses if guess.child_is_empty()]
