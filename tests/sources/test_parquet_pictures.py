@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from twindex.errors import InputError
 from twindex.sources import SourceOptions, open_source
 from twindex.sources.combined import open_sources
 from twindex.sources.listing import ListingOptions
+from twindex.sources.parquet.table import ParquetTable
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +106,28 @@ def test_rows_are_found_by_key(repository, files):
     with source.reading() as open_item:
         for at in (13, 3):
             assert open_item(places[f"{at}.jpg"]).read() == files[at].read_bytes()
+
+
+def test_ids_are_read_once_for_each_state_of_the_source(tmp_path, monkeypatch):
+    reads, read_ids = [], ParquetTable.read_ids
+    monkeypatch.setattr(ParquetTable, "read_ids", lambda *given: reads.append(1) or read_ids(*given))
+
+    def write(name, ids):
+        images = [f"{name}{row}".encode() for row in range(len(ids))]
+        pd.DataFrame({"id": ids, "image": images}).to_parquet(tmp_path / f"{name}.parquet")
+
+    def contents(keys):
+        source = open_source(tmp_path)
+        with source.reading() as open_item:
+            return [(key, open_item(place).read()) for key, place in source.places_of(keys).items()]
+
+    write("a", ["z", "y", "z"])
+    write("b", ["y", "x"])
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(contents, ["wxyz"] * 4))
+    assert found == [[("z", b"a0"), ("y", b"a1"), ("x", b"b1")]] * 4 and len(reads) == 2
+    write("a", ["w"])
+    assert contents("yzw") == [("w", b"a0"), ("y", b"b0")] and contents([]) == []
 
 
 def test_a_new_part_describes_only_its_pictures(built, repository, build, tmp_path):

@@ -4,12 +4,9 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from twindex.errors import BadImageError
 from twindex.numerics import Array
@@ -18,15 +15,15 @@ from twindex.sources.members import Member
 from twindex.sources.parquet import listing
 from twindex.sources.parquet.contents import ColumnReader, Content, content_types
 from twindex.sources.parquet.files import read_footer
+from twindex.sources.parquet.lookup import find_places
 from twindex.sources.parquet.table import ParquetTable
 from twindex.sources.pictures import ImageSource, Opener
 from twindex.sources.readers import ItemReader, PictureReader
 from twindex.sources.roots import TableRoot
-from twindex.sources.rows import ROW_BITS, numbered_keys, pack_rows, scan_rows, unpack_rows
+from twindex.sources.rows import ROW_BITS, pack_rows, scan_rows, unpack_rows
 
 _BATCH_ROWS = 8
 _SMALL_GROUP_BYTES = 16 << 20
-_KEPT_KEYS = 4_000_000  # those of a larger source are read again for each look-up
 
 
 @dataclass(frozen=True)
@@ -81,17 +78,8 @@ class ParquetPictures(ImageSource):
             yield PictureReader(lambda packed: _file_at(column, int.from_bytes(packed)))
 
     def places_of(self, keys: Iterable[str]) -> dict[str, Any]:
-        wanted, places = pa.array(set(keys), pa.large_string()), dict[str, int]()
         content_types(self.table, self.content)
-        parts = self.table.parts
-        few = sum(part.rows for part in parts) <= _KEPT_KEYS
-        stamps = tuple(part.file.stamp for part in parts)
-        for first, known in _kept_keys(self.table, stamps) if few else _keys(self.table):
-            if len(places) == len(wanted):
-                break
-            found = np.flatnonzero(pc.is_in(known, wanted))
-            for key, at in zip(known.take(found).to_pylist(), found.tolist(), strict=True):
-                places.setdefault(key, first + at)
+        places = find_places(self.table, keys)
         return dict(zip(places, self._members(np.array(list(places.values()), np.int64)), strict=True))
 
     @contextmanager
@@ -118,22 +106,6 @@ class ParquetPictures(ImageSource):
             Member(f"{run:016x}", place, size=0, streamed=True)
             for run, place in zip(runs.tolist(), places.tolist(), strict=True)
         ]
-
-
-def _keys(table: ParquetTable) -> Iterator[tuple[int, pa.Array]]:
-    """The keys of all rows, a range at a time, each with the place of its first."""
-    for number, file in enumerate(table.files):
-        for rows in listing.row_ranges(table, number):
-            keys = table.read_ids(number, rows.start, rows.stop) or numbered_keys(
-                file.path, rows.start, rows.stop
-            )
-            yield rows.start + (number << ROW_BITS), pa.array(keys, pa.large_string())
-
-
-@lru_cache(4)  # a server looks up one key after another
-def _kept_keys(table: ParquetTable, stamps: tuple[int, ...]) -> list[tuple[int, pa.Array]]:
-    """`stamps` tells apart, in the cache, two states of a file that had only just been written."""
-    return list(_keys(table))
 
 
 def _file_at(column: ColumnReader, place: int) -> BinaryIO:
