@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from twindex.deduplication.originals import archive_of
 from twindex.images import Decode
 from twindex.reports.thumbnails import Originals, Thumbnail
 from twindex.search.index import Index
@@ -52,8 +53,9 @@ class Thumbnails:
         self._answered: deque[list[str]] = deque(maxlen=_KEPT_ANSWERS)
 
     def expect(self, answers: Answers) -> None:
-        """Note that the thumbnails of these results may soon be asked for."""
-        self._answered.appendleft([each["key"] for each in answers[0]["results"]])
+        """Note that the thumbnails of these results may soon be asked for, and of a query that is a key."""
+        for answer in answers:
+            self._answered.appendleft([answer["query"], *(each["key"] for each in answer["results"])])
 
     def webp(self, index: Index, item: Original) -> bytes:
         """Raises a `Refusal` that says why, if there is no thumbnail."""
@@ -79,10 +81,12 @@ class Thumbnails:
         if thumbnail := self._kept_for(item):  # from the pass that this one has waited for
             return thumbnail
         answered = next((keys for keys in self._answered.copy() if item.key in keys), [])
-        originals = Originals(index.snapshot, [item.key, *answered])
+        # Finding a key of another archive would list that archive, which can mean reading all of it.
+        archive = archive_of(item.key)
+        keys = [key for key in answered if index.lookup.has_read(key) and archive_of(key) == archive]
+        originals = Originals(index.snapshot, [item.key, *keys])
         stream = originals.stream_of(item.key)
-        alongside = (key for key in answered if originals.stream_of(key) == stream)
-        others = (identify(index, key) for key in alongside if index.lookup.has_read(key))
+        others = (identify(index, key) for key in keys if originals.stream_of(key) == stream)
         missing = (other for other in others if other.digest not in self._kept)
         made = self._read(originals, [item, *islice(missing, _MOST_AHEAD)])
         pa.default_memory_pool().release_unused()  # it would keep several of Parquet's pages

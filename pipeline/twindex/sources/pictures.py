@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -182,8 +183,15 @@ def _members(tree: Tree, root: str, path: str) -> dict[str, Member]:
     """An archive's members. The last few listings are kept, as a server looks up one key after another."""
     with suppress(OSError):
         if (stamp := tree.file(path).stamp) != UNKNOWN_STAMP:
-            return _listed(root, path, stamp)
+            with _listing_lock(root, path):
+                return _listed(root, path, stamp)
     return list_archive(tree, path).members
+
+
+@lru_cache(_KEPT_ARCHIVES)
+def _listing_lock(root: str, path: str) -> threading.Lock:
+    """Threads that want one archive's listing wait for the first, which may have to read the whole file."""
+    return threading.Lock()
 
 
 @lru_cache(_KEPT_ARCHIVES)
