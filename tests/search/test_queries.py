@@ -239,6 +239,7 @@ def test_results_become_a_row_for_each_pair(index):
         assert (found.version, found.to_arrow().to_pylist()) == (1, expected)
         assert pickle.loads(pickle.dumps(found)).to_arrow() == found.to_arrow()
         records = json.loads(json.dumps(found.records("LABEL")))
+        assert found.records(np.array(["key", "label"])) == records
         assert [result for record in records for result in record["results"]] == [
             {name: row[name] for name in ("key", "distance", "label")} for row in expected
         ]

@@ -75,7 +75,7 @@ class _Results(Generic[_PerQuery]):
             pairs = zip(self.keys[at].tolist(), self.distances[at].tolist(), strict=True)
             results = [{"key": key, "distance": distance} for key, distance in pairs]
             records.append({"query": self.queries[at] if self.queries else str(at), "results": results})
-        if columns in ((), []):
+        if type(columns) in (tuple, list) and not columns:
             return records
         for name, column in self._values(columns).items():
             every_result = (result for record in records for result in record["results"])
