@@ -236,3 +236,10 @@ def statuses_of(server, description, path, method, queries, bodies):
 
     check()
     return statuses
+
+
+def test_a_bug_in_a_search_is_logged_and_fails_only_its_request(rows_server, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr("twindex.server.answers.by_key_and_text", lambda *_: 1 / 0)
+        assert [rows_server.search(key="1", k=k).status for k in (1, 1000)] == [500, 500]
+    assert "ZeroDivisionError" in caplog.text and rows_server.search(key="1").status == 200

@@ -14,6 +14,7 @@ from tests.cluster.parts import until
 from tests.server.parts import answers, serving
 from tests.support import clustered, noise_picture, saved
 from twindex.server import following
+from twindex.server.warming import Loader
 from twindex.store.backends import open_files
 from twindex.store.local import LocalFiles
 
@@ -122,6 +123,31 @@ def test_a_version_with_damaged_keys_is_not_served(history, index):
         publish_version_2(history, index)
         until(lambda: server.health()["status"] == "stale")
         assert server.health()["version"] == 1 and "fails its checksum" in server.health()["problem"]
+
+
+def test_damage_that_only_filling_the_cache_finds_keeps_the_old_version(rows, index, tmp_path, monkeypatch):
+    """The trial search reads a part of the vectors, so here it is left out."""
+    new = shutil.copytree(rows, tmp_path / "new")
+    shard = new / twindex.open(new).snapshot.vector_readers[0].array.shard_path(0)
+    damaged = bytearray(shard.read_bytes())
+    damaged[20] ^= 1
+    shard.write_bytes(damaged)
+    with serving(index) as server:
+        monkeypatch.setattr(following, "try_searches", lambda _: None)
+        monkeypatch.setattr(following, "LOADING_SECONDS", 60)
+        index.rename(tmp_path / "away")
+        new.rename(index)
+        until(lambda: "fails its checksum" in (server.health()["problem"] or ""))
+        assert server.get("/api/info").json["items"] == 3000
+
+
+@pytest.mark.parametrize(("spare_bytes", "has_every_key"), [(0, False), (5_000_000, True)])
+def test_keys_are_read_ahead_only_into_spare_cache(rows, spare_bytes, has_every_key):
+    index = twindex.open(rows)
+    searcher = index.rankings.searcher
+    loader = Loader(index, searcher.lists.pages.nbytes + searcher.vectors.nbytes + spare_bytes)
+    loader.run()
+    assert loader.has_filled_cache and index.table.keys._loaded.any() == has_every_key
 
 
 def test_a_change_reads_the_keys_of_new_segments_only(build, tmp_path, monkeypatch):

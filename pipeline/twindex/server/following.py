@@ -122,12 +122,14 @@ class Follower:
         index = Index(self._files, manifest, self._cache_bytes, previous=previous, decoder=self._decoder)
         self._in_memory.add(index.snapshot)
         try_searches(index)
-        loader = Loader(index)
+        loader = Loader(index, self._cache_bytes)
         loader.start()
         loader.join(LOADING_SECONDS)
-        if previous is None or loader.keys.done():
+        if previous is None:
             loader.keys.result()
-        if previous is not None:
+        elif loader.error:
+            raise loader.error
+        else:
             self.loader.cancel()
         self.loader = loader
         return index

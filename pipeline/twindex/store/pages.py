@@ -68,6 +68,11 @@ class Pages:
         # The views that are held, counted by the number of evictions before they were taken.
         self._holders: Counter[int] = Counter()
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that the cache takes once it is full."""
+        return self.view.pool.nbytes + self.view.derived.nbytes
+
     @contextmanager
     def holding(self, needs: Sequence[Array] = ()) -> Iterator[PageView]:
         """A view with the pages in `needs[0]`, and with as many of the later `needs` as there is room for.
