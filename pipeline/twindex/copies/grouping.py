@@ -20,7 +20,8 @@ from twindex.numerics import Array
 TRIES = 3
 """How many of its candidates an item is compared with, likeliest first."""
 
-_SETTLING_ROUNDS = 3
+_SETTLING_ROUNDS, _SEARCHING_ROUNDS = 7, 3  # of which the first few also try further candidates
+_MOST_SETTLING = 3  # comparisons for each item, on average
 _FLOOD = 64  # pictures that look the same
 _TRIALS = 16, 128, 128  # sizes of the samples of a flood that its head meets before all the others
 _MOST_NEW_HEADS = 8  # after each sample
@@ -74,15 +75,19 @@ class Grouping:
                     chosen.setdefault(_sorted((labels[first], labels[second])), (pair, bool(close[at])))
             yield dict(chosen.values())
         # Items that are linked only through others now meet the best of those that they are linked to.
-        for _ in range(_SETTLING_ROUNDS):
+        before = len(self._compared)
+        for number in range(_SETTLING_ROUNDS):
             ranking = self._ranking()
-            wanted = [(root, item) for item, root in ranking.roots.items()] + self._lifted(ranking.roots)
+            wanted = [(root, item) for item, root in ranking.roots.items()]
+            wanted += self._lifted(ranking.roots) if number < _SEARCHING_ROUNDS else []
             for links in ([pair for pair in self._verdicts if self._are_copies(pair)], list(self._verdicts)):
                 labels, heads = self._components(links), dict[int, int]()
                 wanted += [(heads.setdefault(labels[item], item), item) for item in ranking.roots]
             if not (new := self._new(wanted, True)):
                 return
             yield new
+            if len(self._compared) - before > _MOST_SETTLING * len(ranking.roots) > _FLOOD:
+                break
         self._last_ranking = ranking  # a newer one could lead with an item that has not met the others
 
     def keepers(self, listed: Callable[[Verdict], bool]) -> tuple[dict[int, int], dict[int, int]]:
@@ -94,10 +99,13 @@ class Grouping:
         copies, edits = dict[int, int](), dict[int, int]()
         places = {item: place for place, item in enumerate(ranking.roots)}
         covering, aligned = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
-        for pair in self._verdicts:
-            for (one, other), covers in zip((pair, pair[::-1]), self._covers(pair), strict=True):
-                if places[one] < places[other] and (covers or listed(self._verdicts[pair])):
-                    (covering if covers else aligned)[other].append(one)
+        for pair, verdict in self._verdicts.items():
+            at = int(places[pair[0]] > places[pair[1]])  # of the one that comes first
+            if not self._covers(pair)[at]:
+                if listed(verdict):
+                    aligned[pair[1 - at]].append(pair[at])
+            elif verdict.better != (-1, 1)[at]:  # a circle of wins may have put the worse one first
+                covering[pair[1 - at]].append(pair[at])
         for item in ranking.roots:
             for found, others in ((copies, covering[item]), (edits, aligned[item])):
                 if kept := [other for other in others if other not in copies]:
