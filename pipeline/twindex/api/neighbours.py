@@ -11,6 +11,7 @@ from twindex.store import versions
 from twindex.store.backends import open_files
 
 if TYPE_CHECKING:
+    from twindex.cluster.base import Client
     from twindex.cluster.tracking import StageReport
 
 
@@ -31,14 +32,19 @@ def neighbours(
     k: int = 10,
     *,
     overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: "Client | None" = None,
+    slurm: dict[str, Any] | None = None,
+    wait: float | None = None,
+    dashboard: bool = False,
+    dask_report: Location | None = None,
     progress: Progress | None = None,
-    **cluster: Any,
 ) -> GraphReport:
     """Write every item's k nearest other items to a Parquet file, on disk or in S3.
 
     The file has a row for each pair: `key`, `rank` (from 1), `neighbour` and `distance`. It appears once it
-    is complete. `cluster` takes the arguments of `build` that say where the work runs: `workers`,
-    `scheduler`, `client`, `slurm`, `wait`, `dashboard` and `dask_report`.
+    is complete. The work runs as that of `build` does.
     """
     from twindex.cluster.opening import open_executor
     from twindex.stages.neighbours import write_graph
@@ -50,7 +56,16 @@ def neighbours(
     if not target.lower().endswith(".parquet"):
         raise InputError(f"{target} must end in .parquet")
     k = min(k, max(manifest.items - 1, 0))
-    executor = open_executor(progress=progress, **cluster)
+    executor = open_executor(
+        workers,
+        scheduler,
+        client,
+        progress,
+        slurm=slurm,
+        wait=wait,
+        dashboard=dashboard,
+        dask_report=dask_report,
+    )
     with preparing(target, overwrite) as output, executor:
         executor.warm()
         write_graph(executor, files, manifest, k, output)
