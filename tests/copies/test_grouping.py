@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from twindex.copies.grouping import Candidates, Grouping
-from twindex.copies.ranking import Traits
+from twindex.copies.ranking import Ranking, Traits
 from twindex.copies.verdicts import NEAR, Verdict
 
 COUNT = 2000
@@ -35,3 +35,22 @@ def test_a_flood_stays_one_group_when_its_members_beat_each_other_in_a_circle(ki
     )
     assert len(keepers) == COUNT - 1 and len(set(keepers.values())) == 1
     assert compared < 6 * COUNT  # once with the head, in each round of settling, and the samples
+
+
+def roots_of(results, mirrored=()):
+    """`results` are (winner, loser) pairs of copies."""
+    verdicts = {}
+    for winner, loser in results:
+        plain = (winner in mirrored) == (loser in mirrored)
+        verdicts[winner, loser] = Verdict(np.diag([1 if plain else -1, 1, 1]), 0.01, (True, True), 1, plain)
+    return Ranking(verdicts, Traits(*np.zeros((4, 20), int)), lambda pair: True).roots
+
+
+def test_a_copy_that_lost_to_a_circle_leads_no_group_however_many_it_beats():
+    roots = roots_of([(0, 1), (1, 2), (2, 0), (0, 3), *((3, crop) for crop in range(4, 12))])
+    assert set(roots.values()) == {0}
+
+
+def test_a_circle_is_led_by_a_copy_that_faces_as_most_do():
+    roots = roots_of([(0, 1), (1, 2), (2, 0), (0, 3), (0, 4), (1, 5)], mirrored=[0])
+    assert set(roots.values()) == {1}

@@ -6,6 +6,8 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from twindex.copies.verdicts import Verdict
 from twindex.numerics import Array
@@ -35,7 +37,10 @@ class Ranking:
 
     @cached_property
     def roots(self) -> dict[int, int]:
-        """For each item, best first, the unbeaten one that a chain of better copies leads up to."""
+        """For each item, best first, the one that a chain of better copies leads up to.
+
+        That is unbeaten, or else stands for a circle of near-equals that only beat each other.
+        """
         wins, losses, beats, beaten = Counter[int](), Counter[int](), defaultdict(list), set()
         for pair in self._verdicts:
             winner, loser = pair if self._first_wins(pair) else pair[::-1]
@@ -44,19 +49,24 @@ class Ranking:
             if self._are_copies(pair):
                 beats[winner].append(loser)
                 beaten.add(loser)
-        ranked = sorted({*wins, *losses} - beaten, key=lambda item: (losses[item], -wins[item], item))
-        ranked += sorted(beaten, key=lambda item: (losses[item] - wins[item], item))
-        roots = {item: item for item in ranked if item not in beaten}
-        waiting = deque(roots)
-        for item in ranked:
+        roots: dict[int, int] = {}
+
+        def descend_from(leaders: list[int]) -> None:
+            roots.update(zip(leaders, leaders, strict=True))
+            waiting = deque(leaders)
             while waiting:
                 for loser in beats[winner := waiting.popleft()]:
                     if loser not in roots:
                         roots[loser] = roots[winner]
                         waiting.append(loser)
-            if item not in roots:  # near-equals can beat each other in a circle
-                roots[item] = item
-                waiting.append(item)
+
+        descend_from(sorted({*wins, *losses} - beaten, key=lambda item: (losses[item], -wins[item], item)))
+        left = [(winner, loser) for winner in beaten - roots.keys() for loser in beats[winner]]
+        for item in sorted(
+            _in_unbeaten_circles(left), key=lambda item: (-self._votes[item], losses[item] - wins[item], item)
+        ):
+            if item not in roots:
+                descend_from([item])
         return roots
 
     @cached_property
@@ -74,6 +84,19 @@ class Ranking:
             return preference[item], -finer, indirect[item], -votes, modified[item], key_lengths[item], item
 
         return standing(pair[0], verdict.finer) < standing(pair[1], -verdict.finer)
+
+
+def _in_unbeaten_circles(results: list[Pair]) -> list[int]:
+    """Of (winner, loser) pairs, the items of strongly connected components that no outsider has beaten."""
+    if not results:
+        return []
+    items, numbers = np.unique(np.ravel(results), return_inverse=True)
+    winners, losers = numbers.reshape(-1, 2).T
+    graph = coo_array((np.ones(len(results), bool), (winners, losers)), shape=(len(items),) * 2)
+    labels = connected_components(graph, connection="strong")[1]
+    beaten = labels[losers][labels[losers] != labels[winners]]
+    unbeaten: list[int] = items[~np.isin(labels, beaten)].tolist()
+    return unbeaten
 
 
 def _orientation_votes(verdicts: Mapping[Pair, Verdict]) -> dict[int, int]:
