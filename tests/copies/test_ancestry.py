@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
@@ -5,6 +6,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from benchmarks.copies import as_jpeg, scene
 from tests.copies.test_comparison import saved
 from twindex.copies.comparison import compare
+from twindex.copies.floods import Flood
 from twindex.copies.pictures import DecodedFile
 
 
@@ -103,3 +105,54 @@ def test_a_jpeg_that_is_turned_by_its_tag_leads_its_upright_enlargement(image, o
     assert leads(
         original, saved(ImageOps.scale(original.picture.image, 1.2, Image.Resampling.LANCZOS), "PNG")
     )
+
+
+@pytest.mark.parametrize("way", [cv2.INTER_NEAREST, cv2.INTER_LINEAR, cv2.INTER_LANCZOS4])
+@pytest.mark.parametrize("size", [(32, 32), (150, 12), (150, 101)], ids=str)
+@pytest.mark.parametrize("scale", [1.15, 1.3])
+def test_an_original_leads_what_opencv_enlarged_from_it(way, size, scale):
+    original = saved(scene(np.random.default_rng(3)).resize((150, 101)).crop((0, 0, *size)), "PNG")
+    larger = cv2.resize(original.pixels, [round(scale * side) for side in size], interpolation=way)
+    assert leads(original, saved(Image.fromarray(larger), "PNG"))
+
+
+@pytest.fixture(scope="module")
+def drawing():
+    rng, pixels = np.random.default_rng(0), np.full((160, 200, 3), 255, np.uint8)
+    for _ in range(10):
+        centre, axes, colour = rng.integers(30, 140, 2), rng.integers(8, 50, 2), rng.integers(0, 256, 3)
+        cv2.ellipse(pixels, centre.tolist(), axes.tolist(), 30, 0, 360, colour.tolist(), 3, cv2.LINE_AA)
+    return Image.fromarray(pixels)
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG"])
+@pytest.mark.parametrize(("scale", "quality"), [(1, 20), (1, 68), (1, 88), (1.4, 80), (2, 95)])
+def test_a_clean_drawing_leads_its_lossy_and_enlarged_copies(drawing, kind, scale, quality):
+    original = saved(drawing, kind)
+    assert leads(original, saved(ImageOps.scale(original.picture.image, scale), quality=quality))
+
+
+def test_a_drawing_leads_its_gif(drawing):
+    assert leads(saved(drawing, "PNG"), saved(drawing, "GIF"))
+
+
+@pytest.mark.parametrize("kind", [{"quality": 45}, {"quality": 80}, {"kind": "GIF"}], ids=str)
+def test_a_webp_leads_what_was_made_from_it(kind):
+    original = saved(scene(np.random.default_rng(3), (192, 128)), "WEBP", quality=90)
+    assert leads(original, saved(original.picture.image, **kind))
+
+
+def test_speckles_of_colour_do_not_improve_a_grey_picture(image):
+    original = saved(image.convert("L"), quality=85)
+    noisy = original.pixels + np.random.default_rng(0).normal(0, 3, original.pixels.shape)
+    assert leads(original, saved(Image.fromarray(np.rint(noisy).clip(0, 255).astype(np.uint8)), "PNG"))
+
+
+def test_a_copy_that_was_shrunk_and_enlarged_again_is_no_equal(data):
+    original = DecodedFile(next((data / "corel1k").rglob("690.jpg")).read_bytes())
+    smaller = cv2.resize(original.pixels, None, fx=0.7, fy=0.7, interpolation=cv2.INTER_AREA)
+    again = cv2.resize(smaller, original.size, interpolation=cv2.INTER_CUBIC)
+    copy = saved(Image.fromarray(again), quality=95)
+    assert leads(original, copy)
+    quick = Flood(original).quick_verdict(copy.content)
+    assert quick is None or (quick.better or quick.finer) == 1

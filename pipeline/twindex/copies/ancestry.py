@@ -34,10 +34,13 @@ from twindex.copies.thumbnails import WHOLE
 from twindex.images.frames import header_of, opened
 from twindex.numerics import Array
 
-_LEAST_SIDE = 16
+_LEAST_SIDE = 8  # one block
 _MOST_SCALE = 4  # beyond which an enlargement is plainly empty
 _CLEARLY_LARGER = 1.3
 _FILTERS = [Image.Resampling[name] for name in ("BOX", "BILINEAR", "BICUBIC", "LANCZOS")]
+# OpenCV's differ from Pillow's of the same names: in phase, in sharpness, or by not smoothing as they shrink.
+_OPENCV_FILTERS = cv2.INTER_NEAREST, cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4
+_FILTER_REACH = 5  # pixels
 _LOSSLESS = (0.01,) * 64  # steps that leave coefficients as they are
 _SLACK, _SLACK_OF_RESIZING = 0.5, 0.35  # levels, for the rounding of pixels
 _LEAST_STEP = 4  # with finer steps, the rounding of pixels alone would spread the errors
@@ -165,7 +168,8 @@ def _errors_in(picture: Grey, source: Grey, retoned: bool) -> _Errors:
     """With the way of resizing the source, and the steps, that explain the picture best."""
     corners = on_grid(picture.levels, busiest_patch(picture.levels, WHOLE), picture.steps)
     own, steps = block_spectra(cut(picture.levels, corners)), _as_array(picture.steps)
-    predictions = map(block_spectra, _resized(source.levels, picture.levels.shape, corners))
+    patches = _resized(source.levels, picture.levels.shape, corners)
+    predictions = (block_spectra(patch.clip(0, 255)) for patch in patches)
     predicted = min(predictions, key=lambda each: np.abs(rounded(each, steps) - own).sum())
     if retoned:
         bold = np.abs(own) >= np.quantile(np.abs(own), 0.97)
@@ -214,7 +218,12 @@ def _resized(source: Array, shape: tuple[int, ...], corners: Corners) -> Iterato
     yield cut(np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.NEAREST)), corners)
     for each in _FILTERS:
         yield np.asarray(image.resize((right - left, bottom - top), each, (x, y, x_end, y_end)))
-    yield cut(cv2.resize(levels, shape[::-1], interpolation=cv2.INTER_CUBIC), corners)  # a sharper cubic
+    # OpenCV cannot resize just a box. One axis at a time, it need only do the columns and rows that cross it.
+    columns = slice(max(0, int(x) - _FILTER_REACH), int(x_end) + _FILTER_REACH)
+    crossing, rows = levels[:, columns], np.zeros((bottom - top, image.width), np.float32)
+    for way in _OPENCV_FILTERS:
+        rows[:, columns] = cv2.resize(crossing, (crossing.shape[1], shape[0]), interpolation=way)[top:bottom]
+        yield cv2.resize(rows, (shape[1], len(rows)), interpolation=way)[:, left:right]
 
 
 def _earlier_steps(own: Array, predicted: Array) -> Array | None:

@@ -18,7 +18,7 @@ from twindex.copies.pictures import DecodedFile, flattened
 from twindex.copies.quality import Quality, compare_quality
 from twindex.copies.subjects import is_product_of_one_hue, is_symbol
 from twindex.copies.thumbnails import SYMMETRIES, inner_boxes, match_crop, match_whole, onto
-from twindex.copies.tones import has_few_tones, is_grey, is_mostly_paper, toned
+from twindex.copies.tones import has_colour, has_few_tones, is_grey, is_mostly_paper, toned
 from twindex.copies.verdicts import FARTHEST, NEAR, Verdict
 from twindex.errors import BadImageError
 from twindex.numerics import Array
@@ -44,6 +44,7 @@ class _Fit(NamedTuple):
     retoned: bool
     both: Overlay
     excess: Array  # of each pixel of `both`, for the better of the two explanations
+    colour: int = 0  # 1 if only the first is in colour, -1 if only the second is
 
 
 def compare(first: DecodedFile, second: DecodedFile, keypoints: bool = True) -> Verdict | None:
@@ -172,8 +173,9 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
 def _less_edited(first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit) -> int:
     """1 if the first of two pictures that differ is likelier the original, -1 if the second is, or 0."""
     if min(fit.excesses) <= _CLEARLY_WORSE:  # so slight an edit may be only greying, grain or compression
-        colour = _ahead(is_grey(fit.both.second), is_grey(fit.both.first))
-        colour = colour or _ahead(second.header.palette, first.header.palette)  # 256 colours are fewer too
+        colour = fit.colour or _ahead(
+            second.header.palette, first.header.palette
+        )  # 256 colours are fewer too
         quality = compare_quality(first.native, second.native, warp)
         if cleaner := colour or -grainier(first.native, second.native, warp) or quality.clear:
             return cleaner
@@ -209,64 +211,76 @@ def _ranked(
         _ahead(one.deep, other.deep),
         _ahead(one.attached, other.attached),
     )
-    colour = _ahead(not is_grey(fit.both.first), not is_grey(fit.both.second))
     has_tags = first.tags >= second.tags, second.tags >= first.tags
     camera = _ahead(first.from_camera, second.from_camera)
     # Either of the two may be the original, so the crisper covers only what is grey or a crop.
-    crisper = 0 if colour else quality.crisper
+    crisper = 0 if fit.colour else quality.crisper
     covers = [
         fit.excesses[at] <= _CLEARLY_WORSE
         and margins[1 - at] is not Margin.PICTURE
         and Margin.ADDITION not in margins
         and (not crisper or (crisper == sign and margins[at] is Margin.PICTURE))
-        and -sign not in (quality.detail, colour, *unseen)
+        and -sign not in (quality.detail, fit.colour, *unseen)
         for at, sign in enumerate((1, -1))
     ]
-    # The noise of converting a JPEG to WebP passes for detail that the JPEG lacks.
-    web = _ahead(one.for_web, other.for_web)
-    converted = web and first.size == second.size and 0 < (other if web > 0 else one).step < _POOR_STEP
     area, cropped_both = abs(np.linalg.det(warp)), margins[0] is margins[1] is Margin.PICTURE
     in_order_of_weight = (
         _ahead(*covers),
         _ahead(*(_WHOLENESS[margin] for margin in margins)),
         _ahead(1, area) if cropped_both else 0,
-        colour,
+        fit.colour,
         (camera or -crisper) if crisper else quality.detail,
         # A camera's own file is no enlargement, however soft it is.
         camera if camera == _ahead(math.prod(first.size), math.prod(second.size)) else 0,
-        0 if converted else quality.clear,
+        quality.clear,
         _ahead(*has_tags),
         camera,
     )
-    plain = not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
-    finer = (-web if plain else 0) or quality.slight
     better = next(filter(None, in_order_of_weight), 0)
     # Tags alone never make the worse picture the keeper: if the better one lacks them, both stay.
     lacking = bool(better) and not has_tags[better < 0]
     in_all = covers[0] and has_tags[0] and not lacking, covers[1] and has_tags[1] and not lacking
-    return Verdict(warp, NEAR * min(fit.excesses), in_all, better, plain, finer, any(covers))
+    return Verdict(
+        warp, NEAR * min(fit.excesses), in_all, better, _is_plain(warp, fit), quality.slight, any(covers)
+    )
 
 
 def _quality(first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit) -> Quality:
     """`compare_quality`, but what a picture seems to have gained on its way from the other is no gain."""
     quality = compare_quality(first.native, second.native, warp)
-    one, other = (Grey(each.native, each.header.steps) for each in (first, second))
-    origin = ancestry(one, other, warp, fit.retoned)
+    one, other = first.header, second.header
+    origin = ancestry(Grey(first.native, one.steps), Grey(second.native, other.steps), warp, fit.retoned)
     larger = _ahead(first.native.size, second.native.size)
-    # Dithering passes for detail. But a palette suits a drawing, of which the other may be a lossy copy.
-    colours = _ahead(second.header.palette, first.header.palette)
-    if colours and colours != -larger and origin.parent != -colours:
-        return Quality(int(quality.detail == colours) * colours, colours)
+    clean = _ahead(first.is_clean_drawing, second.is_clean_drawing)
+    # Dithering passes for detail. But a palette suits a drawing, of which the other may be a worse copy.
+    if colours := _ahead(other.palette, one.palette):
+        suits = (second if colours > 0 else first).is_clean_drawing and (clean or larger)
+        if not suits and -colours not in (larger, origin.parent):
+            return Quality(int(quality.detail == colours) * colours, colours)
     # WebP and AVIF leave noise of their own, and so do a tone curve and flattening.
     noisy = any(each.header.for_web or each.layer for each in (first, second))
     if not (noisy or fit.retoned or quality.detail or origin.explained) and (
         grain := grainier(first.native, second.native, warp)
     ):
         return Quality(0, 0, crisper=grain)
-    if not (parent := origin.parent):
+    if parent := origin.parent:
+        detail, clear = (parent if each == parent else 0 for each in quality[:2])
+        crisper = 0 if origin.explained else quality.crisper
+        quality = Quality(detail, parent if larger else clear, parent, crisper)
+    elif clean and not larger:  # ringing around a drawing's lines is clipped, which hides JPEG's traces
+        return quality._replace(slight=clean)
+    web = _ahead(one.for_web, other.for_web)
+    if not web or (parent == web and origin.explained):
         return quality
-    detail, clear = (parent if each == parent else 0 for each in quality[:2])
-    return Quality(detail, parent if larger else clear, parent, 0 if origin.explained else quality.crisper)
+    # The noise of converting a JPEG to WebP passes for detail that the JPEG lacks.
+    if first.size == second.size and 0 < (other if web > 0 else one).step < _POOR_STEP:
+        quality = quality._replace(clear=0)
+    return quality._replace(slight=-web) if _is_plain(warp, fit) else quality
+
+
+def _is_plain(warp: Array, fit: _Fit) -> bool:
+    """See `Verdict.plain`."""
+    return not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
 
 
 _WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}
@@ -286,7 +300,8 @@ def _fit(first: Array, second: Array, warp: Array, most_pixels: int = _MOST_PIXE
     linear = np.abs(in_pixels(warp, first.shape, second.shape)[:2, :2])
     resampled = bool(min(np.abs(linear - way).max() for way in (np.eye(2), 1 - np.eye(2))) > 0.04)
     found = []
-    if np.ptp(means, axis=0).max() < _SAME_MEAN and greys[0] == greys[1]:
+    same_means = bool(np.ptp(means, axis=0).max() < _SAME_MEAN)
+    if same_means and greys[0] == greys[1]:
         found.append(differences(both.first, both.second, both.shared, False, resampled))
         if found[0].worst <= 1:
             return _Fit((found[0].worst,) * 2, False, both, found[0].excess)
@@ -298,7 +313,10 @@ def _fit(first: Array, second: Array, warp: Array, most_pixels: int = _MOST_PIXE
         backward, changed = toned(both.second, both.first, both.shared)
         found.append(differences(both.first, backward, both.shared, changed, resampled))
     best = min(found, key=lambda each: each.worst)
-    return _Fit((found[0].worst, found[-1].worst), retoned, both, best.excess)
+    colour = _ahead(greys[1], greys[0])
+    if colour and not has_colour(both.first if colour > 0 else both.second):  # it is grey with speckles
+        colour, retoned = 0, retoned and not same_means
+    return _Fit((found[0].worst, found[-1].worst), retoned, both, best.excess, colour)
 
 
 def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array, drawn: bool) -> float:

@@ -29,6 +29,7 @@ _IN_PLACE = np.eye(3)
 # picture may be the one that was derived: by sharpening, or by enlarging.
 _LEAST_COARSE_GAIN = 0.95
 _MOST_FINE_GAIN = 1.005, 1.03  # for a smaller copy, and for one of the same size
+_LEAST_FINE_GAIN = 0.9  # below which a copy of the same size may have been softened, and is no equal
 
 
 class Flood:
@@ -79,6 +80,8 @@ class Flood:
         if min(origin.parent, clear) < 0 or header.palette or header.for_web:
             return None
         if not origin.explained and (crisper or self._expected.differs_evenly(grey)):
+            return None
+        if not (origin.parent or clear) and (fine_gain < _LEAST_FINE_GAIN or file.is_clean_drawing):
             return None
         equal = tags == file.tags and not (own.deep or own.attached)
         better = int(bool(clear) or not equal)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from twindex.copies.thumbnails import View, views_of
+from twindex.copies.tones import is_flat_colour
 from twindex.images import Picture, decode
 from twindex.images.frames import Header, decode_frame_by_frame, header_of, opened
 from twindex.images.tags import Tag, names_a_camera, tags_of
@@ -72,6 +73,11 @@ class DecodedFile:
         whole = self.picture.image.size == self.size
         picture = self.picture if whole else decode(BytesIO(self.content), _NATIVE_SIDE)
         return np.asarray(picture.image.convert("L"))
+
+    @cached_property
+    def is_clean_drawing(self) -> bool:
+        """Whether it is in flat colour, with no trace of lossy compression."""
+        return not self.header.steps and is_flat_colour(self.native)
 
     def later_frames(self) -> Iterator[Array]:
         """Each as `pixels`, but flattened on grey, against which both light and dark things show."""

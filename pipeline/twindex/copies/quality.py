@@ -44,7 +44,7 @@ class Quality(NamedTuple):
 
     detail: int  # by so much that the other cannot stand in for it
     clear: int  # by some more pixels, or by far less compression
-    slight: int = 0  # by pixels that may be empty, or as the one that the other was made from
+    slight: int = 0  # by pixels that may be empty, by its finest detail, or as the other's source
     crisper: int = 0  # by what may as well be its own sharpening as the other's softening
 
 
@@ -85,7 +85,9 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
             if ahead != behind:
                 return Quality(blurred, 0, crisper=ahead - behind)
         patches = cut(first, on_grid(first, moved(box, warp))), cut(second, on_grid(second, box))
-        return Quality(blurred, far_less_compressed(*(kept_share(block_spectra(each)) for each in patches)))
+        clear = far_less_compressed(*(kept_share(block_spectra(each)) for each in patches))
+        # Shrinking a little and enlarging again damps the top band alone.
+        return Quality(blurred, clear, int(their_damping[0] > _BLURRED) - int(our_damping[0] > _BLURRED))
     # Resampling damps the smaller picture's top frequencies, in whichever of the two was made from the other.
     # Sharpening the smaller looks the same, but only an enlargement has next to nothing above them.
     damped = bool((our_damping > _ENLARGED).any())

@@ -13,8 +13,10 @@ _STIFFNESS = np.diag([1e-7, 2e-5, 1e-6, 2e-5])  # where the samples leave it ope
 # The usual ways to make a picture grey: Rec. 601, Rec. 709 and the plain mean.
 _GREYS = np.array([[0.299, 0.587, 0.114], [0.2126, 0.7152, 0.0722], [1 / 3, 1 / 3, 1 / 3]])
 _GREY_SPREAD = 3  # levels between the channels of a pixel that still counts as grey
+_SPECKLES = 16  # pixels each way, over which coloured noise averages out
 _UNCHANGED = 2.5  # levels
 _BACKDROP_SPREAD, _SUBJECT_CONTRAST = 6, 20  # levels from a plain backdrop's colour
+_SHARP_EDGE, _WIDE_EDGE = 24, 7  # in levels, and in pixels
 _PAPER_LEVELS = 12
 _ONE_HUE = 12  # levels by which a colour may lie off the shades of another
 
@@ -31,12 +33,30 @@ def is_mostly_paper(grey: Array) -> bool:
     return bool(np.convolve(counts, np.ones(_PAPER_LEVELS)).max() > 0.5 * counts.sum())
 
 
+def is_flat_colour(grey: Array) -> bool:
+    """Whether (height, width) grey levels are exactly even but for thin, sharp edges.
+
+    So is a drawing or a screenshot until lossy compression, dithering or enlarging spreads its edges.
+    """
+    steps = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+    uneven = np.count_nonzero(steps)
+    if np.count_nonzero(steps > _SHARP_EDGE) <= uneven / 2:
+        return False
+    return bool(np.count_nonzero(cv2.erode(steps, np.ones((_WIDE_EDGE,) * 2, np.uint8))) < uneven / 10)
+
+
 def is_grey(image: Array) -> bool:
     """Whether a (height, width, 3) picture has no colour anywhere."""
     if abs(int(image[0, 0, 0]) - int(image[0, 0, 2])) > _GREY_SPREAD:
         return False
     red, green, blue = cv2.split(image)
     return max(cv2.norm(red, green, cv2.NORM_INF), cv2.norm(blue, green, cv2.NORM_INF)) <= _GREY_SPREAD
+
+
+def has_colour(image: Array) -> bool:
+    """Whether a (height, width, 3) picture has more colour than the speckles of noise or dithering."""
+    height, width = (max(1, side // _SPECKLES) for side in image.shape[:2])
+    return not is_grey(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA))
 
 
 def toned(source: Array, target: Array, shared: Array) -> tuple[Array, bool]:
