@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter, ImageOps
@@ -38,3 +39,12 @@ def test_an_original_does_not_pass_for_a_copy_of_what_was_made_from_it():
     sharpened = (each.filter(ImageFilter.UnsharpMask(2, 120, 0)) for each in (source, larger))
     for made in (larger, *sharpened, grainy(source, np.random.default_rng(7))):
         assert not Flood(saved(made, quality=95)).quick_verdict(ORIGINAL.content)
+
+
+@pytest.mark.parametrize("quality", [35, 50, 75])
+@pytest.mark.parametrize("scale", [1.1, 1.5])
+def test_an_original_does_not_pass_for_a_copy_of_its_compressed_enlargement(scale, quality):
+    larger = cv2.resize(
+        ORIGINAL.pixels, [round(scale * side) for side in IMAGE.size], interpolation=cv2.INTER_LANCZOS4
+    )
+    assert not Flood(saved(Image.fromarray(larger), quality=quality)).quick_verdict(ORIGINAL.content)

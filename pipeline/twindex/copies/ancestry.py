@@ -143,6 +143,19 @@ def ancestry_in_place(spectra: tuple[Array, Array], steps: tuple[tuple[int, ...]
     )
 
 
+def may_be_enlarged(picture: Grey, corners: Corners, spectra: Array, smaller: Array) -> bool:
+    """A quick test of whether a JPEG is smaller grey levels enlarged and rounded.
+
+    `spectra` are the `block_spectra` at those corners of it. Only a sharp filter is tried: the others leave
+    an enlargement plainly softer than its source.
+    """
+    left, top, right, bottom = corners
+    box = _box_in(smaller, picture.levels.shape, corners)
+    patch = Image.fromarray(smaller).resize((right - left, bottom - top), Image.Resampling.LANCZOS, box)
+    steps = _as_array(picture.steps)
+    return _errors(spectra, block_spectra(np.asarray(patch)), steps, steps, _SLACK).beyond <= _LOOSELY
+
+
 def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> Ancestry:
     """The guess with the strongest evidence. `scale` is that of the second picture."""
     guesses = [_Guess(1, first, second, scale), _Guess(-1, second, first, 1 / scale)]
@@ -214,7 +227,7 @@ def _resized(source: Array, shape: tuple[int, ...], corners: Corners) -> Iterato
         return
     levels, (left, top, right, bottom) = source.astype(np.float32, order="C"), corners
     image = Image.fromarray(levels)
-    x, y, x_end, y_end = np.multiply(corners, image.size * 2) / (shape[::-1] * 2)
+    x, y, x_end, y_end = _box_in(source, shape, corners)
     yield cut(np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.NEAREST)), corners)
     for each in _FILTERS:
         yield np.asarray(image.resize((right - left, bottom - top), each, (x, y, x_end, y_end)))
@@ -224,6 +237,12 @@ def _resized(source: Array, shape: tuple[int, ...], corners: Corners) -> Iterato
     for way in _OPENCV_FILTERS:
         rows[:, columns] = cv2.resize(crossing, (crossing.shape[1], shape[0]), interpolation=way)[top:bottom]
         yield cv2.resize(rows, (shape[1], len(rows)), interpolation=way)[:, left:right]
+
+
+def _box_in(source: Array, shape: tuple[int, ...], corners: Corners) -> tuple[float, float, float, float]:
+    """Where the corners of a picture of that shape lie in the source, in its pixels."""
+    left, top, right, bottom = np.multiply(corners, source.shape[::-1] * 2) / (shape[::-1] * 2)
+    return left, top, right, bottom
 
 
 def _earlier_steps(own: Array, predicted: Array) -> Array | None:

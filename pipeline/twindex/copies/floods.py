@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from twindex.copies.ancestry import ancestry_in_place
+from twindex.copies.ancestry import Grey, ancestry_in_place, may_be_enlarged
 from twindex.copies.differences import Expectation
 from twindex.copies.patches import Corners, block_spectra, busiest_patch, cut, on_grid
 from twindex.copies.pictures import COMPARED_SIDE, DecodedFile
@@ -29,7 +29,7 @@ _IN_PLACE = np.eye(3)
 # picture may be the one that was derived: by sharpening, or by enlarging.
 _LEAST_COARSE_GAIN = 0.95
 _MOST_FINE_GAIN = 1.005, 1.03  # for a smaller copy, and for one of the same size
-_LEAST_FINE_GAIN = 0.9  # below which a copy of the same size may have been softened, and is no equal
+_LEAST_FINE_GAIN = 0.9  # below which a copy is plainly the softer
 
 
 class Flood:
@@ -71,9 +71,13 @@ class Flood:
         if excess > 1 or coarse_gain < _LEAST_COARSE_GAIN:
             return None
         crisper = fine_gain > _MOST_FINE_GAIN[scale <= SAME_SCALE]
+        softer, (corners, ours) = fine_gain < _LEAST_FINE_GAIN, self._patch
         if smaller:
-            return None if crisper else Verdict(_IN_PLACE, NEAR * excess, (True, False), 1, True, copied=True)
-        corners, ours = self._patch
+            # Compression hides how soft an enlargement is, so that its source seems no crisper.
+            suspect = not softer or header.step < own.step
+            if crisper or (suspect and may_be_enlarged(Grey(file.native, own.steps), corners, ours, grey)):
+                return None
+            return Verdict(_IN_PLACE, NEAR * excess, (True, False), 1, True, copied=True)
         theirs = block_spectra(cut(grey, corners))
         origin = ancestry_in_place((ours, theirs), (own.steps, header.steps))
         clear = far_less_compressed(kept_share(ours), kept_share(theirs))
@@ -81,7 +85,7 @@ class Flood:
             return None
         if not origin.explained and (crisper or self._expected.differs_evenly(grey)):
             return None
-        if not (origin.parent or clear) and (fine_gain < _LEAST_FINE_GAIN or file.is_clean_drawing):
+        if not (origin.parent or clear) and (softer or file.is_clean_drawing):
             return None
         equal = tags == file.tags and not (own.deep or own.attached)
         better = int(bool(clear) or not equal)
