@@ -37,12 +37,14 @@ def test_a_flood_stays_one_group_when_its_members_beat_each_other_in_a_circle(ki
     assert compared < 6 * COUNT  # once with the head, in each round of settling, and the samples
 
 
-def roots_of(results, mirrored=()):
-    """`results` are (winner, loser) pairs of copies."""
+def roots_of(results, ties=(), mirrored=()):
+    """`results` are (winner, loser) pairs. Of `ties`, the lower number is the older file."""
     verdicts = {}
-    for winner, loser in results:
+    for winner, loser in (*results, *ties):
         plain = (winner in mirrored) == (loser in mirrored)
-        verdicts[winner, loser] = Verdict(np.diag([1 if plain else -1, 1, 1]), 0.01, (True, True), 1, plain)
+        verdicts[winner, loser] = Verdict(
+            np.diag([1 if plain else -1, 1, 1]), 0.01, (True, True), int((winner, loser) in results), plain
+        )
     return Ranking(verdicts, Traits(*np.zeros((4, 20), int)), lambda pair: True).roots
 
 
@@ -51,6 +53,11 @@ def test_a_copy_that_lost_to_a_circle_leads_no_group_however_many_it_beats():
     assert set(roots.values()) == {0}
 
 
-def test_a_circle_is_led_by_a_copy_that_faces_as_most_do():
-    roots = roots_of([(0, 1), (1, 2), (2, 0), (0, 3), (0, 4), (1, 5)], mirrored=[0])
-    assert set(roots.values()) == {1}
+def test_a_circle_is_led_by_the_copy_that_has_lost_only_by_its_date():
+    roots = roots_of([(2, 0), (0, 1), (0, 3), (0, 4), (0, 5)], ties=[(1, 2)])
+    assert set(roots.values()) == {2}
+
+
+def test_of_a_circle_s_equals_one_that_faces_as_most_do_leads():
+    roots = roots_of([(0, 1), (0, 3), (0, 4)], ties=[(1, 2), (2, 0)], mirrored=[0])
+    assert set(roots.values()) == {2}

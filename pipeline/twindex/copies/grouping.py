@@ -5,7 +5,7 @@ decides what is found and what it costs, but cannot make a group unsafe. Each it
 number of comparisons, and in a flood of copies in about one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ TRIES = 3
 """How many of its candidates an item is compared with, likeliest first."""
 
 _SETTLING_ROUNDS, _SEARCHING_ROUNDS = 7, 3  # of which the first few also try further candidates
-_MOST_SETTLING = 3  # comparisons for each item, on average
+_MOST_SETTLING = 2.5  # comparisons for each item, on average, after which no further round begins
 _FLOOD = 64  # pictures that look the same
 _TRIALS = 16, 128, 128  # sizes of the samples of a flood that its head meets before all the others
 _MOST_NEW_HEADS = 8  # after each sample
@@ -80,15 +80,20 @@ class Grouping:
             ranking = self._ranking()
             wanted = [(root, item) for item, root in ranking.roots.items()]
             wanted += self._lifted(ranking.roots) if number < _SEARCHING_ROUNDS else []
+            # A flood's root goes first, or each crop that is yet unbeaten would have to meet the whole flood.
+            floods = [
+                root for root, count in Counter(ranking.roots.values()).most_common() if count >= _FLOOD
+            ]
             for links in ([pair for pair in self._verdicts if self._are_copies(pair)], list(self._verdicts)):
                 labels, heads = self._components(links), dict[int, int]()
-                wanted += [(heads.setdefault(labels[item], item), item) for item in ranking.roots]
+                wanted += [(heads.setdefault(labels[item], item), item) for item in (*floods, *ranking.roots)]
             if not (new := self._new(wanted, True)):
                 return
             yield new
             if len(self._compared) - before > _MOST_SETTLING * len(ranking.roots) > _FLOOD:
                 break
-        self._last_ranking = ranking  # a newer one could lead with an item that has not met the others
+        if self._new(((root, item) for item, root in self._ranking().roots.items()), True):
+            self._last_ranking = ranking  # the newest leads with an item that has not met the others
 
     def keepers(self, listed: Callable[[Verdict], bool]) -> tuple[dict[int, int], dict[int, int]]:
         """Each near copy's keeper; and for items that are kept, a better one of which each is an edit.

@@ -62,12 +62,27 @@ class Ranking:
 
         descend_from(sorted({*wins, *losses} - beaten, key=lambda item: (losses[item], -wins[item], item)))
         left = [(winner, loser) for winner in beaten - roots.keys() for loser in beats[winner]]
-        for item in sorted(
-            _in_unbeaten_circles(left), key=lambda item: (-self._votes[item], losses[item] - wins[item], item)
-        ):
+        for item in self._by_evidence(_in_unbeaten_circles(left)):
             if item not in roots:
                 descend_from([item])
         return roots
+
+    def _by_evidence(self, items: list[int]) -> list[int]:
+        """The items of circles, best first. A tie that a date or a name settled is no loss here.
+
+        One that has never lost comes first, if possible facing as most do. Then come those that seldom have.
+        """
+        meetings, losses = Counter[int](), Counter[int]()
+        for pair, verdict in self._verdicts.items() if items else ():
+            meetings.update(pair)
+            if lead := verdict.better or verdict.finer:
+                losses[pair[lead > 0]] += 1
+
+        def record(item: int) -> tuple[float, ...]:
+            share_lost = (losses[item] + 1) / (meetings[item] + 2)  # a few meetings prove little
+            return 0 if losses[item] else -self._votes[item], share_lost, item
+
+        return sorted(items, key=record)
 
     @cached_property
     def _votes(self) -> dict[int, int]:
