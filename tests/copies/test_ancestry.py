@@ -156,3 +156,8 @@ def test_a_copy_that_was_shrunk_and_enlarged_again_is_no_equal(data):
     assert leads(original, copy)
     quick = Flood(original).quick_verdict(copy.content)
     assert quick is None or (quick.better or quick.finer) == 1
+
+
+def test_a_dithered_grey_photograph_is_no_drawing(image):
+    original = saved(image.convert("L"), quality=85)
+    assert leads(original, saved(original.picture.image.convert("P"), "GIF"))

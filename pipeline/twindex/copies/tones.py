@@ -34,13 +34,13 @@ def is_mostly_paper(grey: Array) -> bool:
 
 
 def is_flat_colour(grey: Array) -> bool:
-    """Whether (height, width) grey levels are exactly even but for thin, sharp edges.
+    """Whether (height, width) grey levels are mostly even, with edges that are thin and sharp.
 
     So is a drawing or a screenshot until lossy compression, dithering or enlarging spreads its edges.
     """
     steps = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
     uneven = np.count_nonzero(steps)
-    if np.count_nonzero(steps > _SHARP_EDGE) <= uneven / 2:
+    if uneven > steps.size / 3 or np.count_nonzero(steps > _SHARP_EDGE) <= uneven / 2:
         return False
     return bool(np.count_nonzero(cv2.erode(steps, np.ones((_WIDE_EDGE,) * 2, np.uint8))) < uneven / 10)
 
