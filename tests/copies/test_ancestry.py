@@ -161,3 +161,11 @@ def test_a_copy_that_was_shrunk_and_enlarged_again_is_no_equal(data):
 def test_a_dithered_grey_photograph_is_no_drawing(image):
     original = saved(image.convert("L"), quality=85)
     assert leads(original, saved(original.picture.image.convert("P"), "GIF"))
+
+
+def test_a_speck_of_colour_in_a_grey_picture_may_be_a_mark_so_both_stay(image):
+    original = saved(image.convert("L"), quality=85)
+    speckled = original.pixels.astype(int)
+    speckled[40:43, 60:63] += [40, -20, 0]  # as light as before
+    verdict = compare(original, saved(Image.fromarray(speckled.clip(0, 255).astype(np.uint8)), "PNG"))
+    assert verdict.covers == (False, False)

@@ -315,7 +315,9 @@ def _fit(first: Array, second: Array, warp: Array, most_pixels: int = _MOST_PIXE
     best = min(found, key=lambda each: each.worst)
     colour = _ahead(greys[1], greys[0])
     if colour and not has_colour(both.first if colour > 0 else both.second):  # it is grey with speckles
-        colour, retoned = 0, retoned and not same_means
+        # They may be noise or may be marks, so neither picture can stand in for the other.
+        worst = max(best.worst, _CLEARLY_WORSE)
+        return _Fit((worst, worst), retoned and not same_means, both, best.excess)
     return _Fit((found[0].worst, found[-1].worst), retoned, both, best.excess, colour)
 
 
