@@ -41,5 +41,6 @@ RESAVES: dict[str, Callable[[Image.Image, Random], bytes]] = {
     ),
     "Brightened": lambda image, rng: _rich(ImageEnhance.Brightness(image).enhance(1.1), rng),
     "With grain of 1 to 4 levels": _grainy,
+    "A WebP": lambda image, rng: encoded(image, "WEBP"),
     "A GIF": lambda image, rng: encoded(image.convert("P") if rng.random() < 0.5 else image, "GIF"),
 }

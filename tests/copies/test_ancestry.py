@@ -169,3 +169,11 @@ def test_a_speck_of_colour_in_a_grey_picture_may_be_a_mark_so_both_stay(image):
     speckled[40:43, 60:63] += [40, -20, 0]  # as light as before
     verdict = compare(original, saved(Image.fromarray(speckled.clip(0, 255).astype(np.uint8)), "PNG"))
     assert verdict.covers == (False, False)
+
+
+def test_a_webp_leads_its_poorer_grainy_and_lossless_copies(image):
+    original = saved(image, "WEBP", quality=90)
+    pixels = original.picture.image
+    grainy = with_grain(pixels, 3, np.random.default_rng(0))
+    for copy in saved(pixels, "WEBP", quality=50), saved(grainy, quality=95), saved(pixels, "PNG"):
+        assert leads(original, copy)

@@ -1,50 +1,33 @@
-"""Judging a pair of pictures: align them, compare them in colour, and see which holds more."""
+"""Judging a pair of pictures: align them, see whether they agree, and then which is the one to keep."""
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from twindex.copies.alignment import agreement, fitted, keeps_shape, keypoint_warps, tracked
-from twindex.copies.ancestry import Grey, ancestry
 from twindex.copies.differences import differences
-from twindex.copies.grain import grainier
-from twindex.copies.margins import Margin, margin_of
-from twindex.copies.marks import marking, places_of
-from twindex.copies.overlay import Overlay, in_pixels, overlay
+from twindex.copies.fit import MOST_PIXELS, fit_of
+from twindex.copies.keeper import less_edited, more_whole, ranked
+from twindex.copies.margins import margin_of
+from twindex.copies.marks import places_of
+from twindex.copies.overlay import overlay
 from twindex.copies.pictures import DecodedFile, flattened
-from twindex.copies.quality import Quality, compare_quality
 from twindex.copies.subjects import is_product_of_one_hue, is_symbol
 from twindex.copies.thumbnails import SYMMETRIES, inner_boxes, match_crop, match_whole, onto
-from twindex.copies.tones import has_colour, has_few_tones, is_grey, is_mostly_paper, toned
+from twindex.copies.tones import has_few_tones, is_grey, is_mostly_paper
 from twindex.copies.verdicts import FARTHEST, NEAR, Verdict
 from twindex.errors import BadImageError
 from twindex.numerics import Array
 
 cv2.setNumThreads(1)  # a worker has one core
 
-_MOST_PIXELS, _MOST_PRINT_PIXELS = 2_100_000, 9_000_000
+_MOST_PRINT_PIXELS = 9_000_000
 _LEAST_SCORE = 0.6  # of the thumbnails' best match, for it to be refined
 _LIKELY_WHOLE = 0.95
 _LEAST_AGREEMENT, _LEAST_CHANCE_AGREEMENT, _SURE_AGREEMENT = 0.6, 0.8, 0.95
-# An excess. At 1, noise alone might leave the worse of two copies as the only one to cover the other.
-_CLEARLY_WORSE = 1.5
-_POOR_STEP = 80  # a JPEG's mean quantisation step at quality 35
-_CLEARLY_MARKED, _STRIPPED = 0.5, 1.5  # on the scale of `marking`; the second is for lacking a camera's tags
 _BORDER_CONTRAST = 25  # levels; more than JPEG's ringing beside a border
-_SAME_MEAN = 1.5  # levels
-
-
-class _Fit(NamedTuple):
-    """How well each of two pictures explains the other, where they overlap."""
-
-    excesses: tuple[float, float]  # over the tolerance, if the first is taken for the original, or the second
-    retoned: bool
-    both: Overlay
-    excess: Array  # of each pixel of `both`, for the better of the two explanations
-    colour: int = 0  # 1 if only the first is in colour, -1 if only the second is
 
 
 def compare(first: DecodedFile, second: DecodedFile, keypoints: bool = True) -> Verdict | None:
@@ -144,7 +127,7 @@ def _flat_alike(first: DecodedFile, second: DecodedFile, warp: Array) -> tuple[A
 
 def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | None:
     one, other = _flat_alike(first, second, warp)
-    if (fit := _fit(one, other, warp)) is None:
+    if (fit := fit_of(one, other, warp)) is None:
         return None
     whole = any(np.array_equal(warp, symmetry) for symmetry in SYMMETRIES)
     excesses, drawn = np.array(fit.excesses), has_few_tones(fit.both.first[::4, ::4])
@@ -163,26 +146,10 @@ def _judge(first: DecodedFile, second: DecodedFile, warp: Array) -> Verdict | No
         return None
     margins = margin_of(one, warp), margin_of(other, np.linalg.inv(warp))
     if distance > NEAR:
-        wholeness = _ahead(*(_WHOLENESS[margin] for margin in margins))
-        better = wholeness or _less_edited(first, second, warp, fit)
+        better = more_whole(margins) or less_edited(first, second, warp, fit)
         return Verdict(warp, distance, (False, False), better, places=places_of(fit.both, fit.excess))
 
-    return _ranked(first, second, warp, fit._replace(excesses=tuple(excesses.tolist())), margins)
-
-
-def _less_edited(first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit) -> int:
-    """1 if the first of two pictures that differ is likelier the original, -1 if the second is, or 0."""
-    if min(fit.excesses) <= _CLEARLY_WORSE:  # so slight an edit may be only greying, grain or compression
-        colour = fit.colour or _ahead(
-            second.header.palette, first.header.palette
-        )  # 256 colours are fewer too
-        quality = compare_quality(first.native, second.native, warp)
-        if cleaner := colour or -grainier(first.native, second.native, warp) or quality.clear:
-            return cleaner
-    area = np.linalg.det(warp)
-    marked = marking(fit.both, fit.excess) + _STRIPPED * _ahead(first.from_camera, second.from_camera)
-    clearly = _ahead(marked, 0) if abs(marked) > _CLEARLY_MARKED else 0
-    return clearly or _ahead(abs(area) < 0.9, abs(area) > 1.1) or _ahead(marked, 0)
+    return ranked(first, second, warp, fit._replace(excesses=tuple(excesses.tolist())), margins)
 
 
 def _may_be_another_thing(first: Array, second: Array, warp: Array) -> bool:
@@ -197,130 +164,6 @@ def _turns(warp: Array) -> bool:
     return bool(min(warp[0, 0], warp[1, 1]) < 4 * max(abs(warp[0, 1]), abs(warp[1, 0])))
 
 
-def _ranked(
-    first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit, margins: tuple[Margin, Margin]
-) -> Verdict:
-    """The verdict on two pictures that agree where they overlap: which covers, and which is better.
-
-    Each measure here is 1 if the first is ahead, -1 if the second is, and otherwise 0.
-    """
-    one, other = first.header, second.header
-    quality = _quality(first, second, warp, fit)
-    unseen = (
-        _ahead(bool(first.layer), bool(second.layer)),
-        _ahead(one.deep, other.deep),
-        _ahead(one.attached, other.attached),
-    )
-    has_tags = first.tags >= second.tags, second.tags >= first.tags
-    camera = _ahead(first.from_camera, second.from_camera)
-    # Either of the two may be the original, so the crisper covers only what is grey or a crop.
-    crisper = 0 if fit.colour else quality.crisper
-    covers = [
-        fit.excesses[at] <= _CLEARLY_WORSE
-        and margins[1 - at] is not Margin.PICTURE
-        and Margin.ADDITION not in margins
-        and (not crisper or (crisper == sign and margins[at] is Margin.PICTURE))
-        and -sign not in (quality.detail, fit.colour, *unseen)
-        for at, sign in enumerate((1, -1))
-    ]
-    area, cropped_both = abs(np.linalg.det(warp)), margins[0] is margins[1] is Margin.PICTURE
-    in_order_of_weight = (
-        _ahead(*covers),
-        _ahead(*(_WHOLENESS[margin] for margin in margins)),
-        _ahead(1, area) if cropped_both else 0,
-        fit.colour,
-        (camera or -crisper) if crisper else quality.detail,
-        # A camera's own file is no enlargement, however soft it is.
-        camera if camera == _ahead(math.prod(first.size), math.prod(second.size)) else 0,
-        quality.clear,
-        _ahead(*has_tags),
-        camera,
-    )
-    better = next(filter(None, in_order_of_weight), 0)
-    # Tags alone never make the worse picture the keeper: if the better one lacks them, both stay.
-    lacking = bool(better) and not has_tags[better < 0]
-    in_all = covers[0] and has_tags[0] and not lacking, covers[1] and has_tags[1] and not lacking
-    return Verdict(
-        warp, NEAR * min(fit.excesses), in_all, better, _is_plain(warp, fit), quality.slight, any(covers)
-    )
-
-
-def _quality(first: DecodedFile, second: DecodedFile, warp: Array, fit: _Fit) -> Quality:
-    """`compare_quality`, but what a picture seems to have gained on its way from the other is no gain."""
-    quality = compare_quality(first.native, second.native, warp)
-    one, other = first.header, second.header
-    origin = ancestry(Grey(first.native, one.steps), Grey(second.native, other.steps), warp, fit.retoned)
-    larger = _ahead(first.native.size, second.native.size)
-    clean = _ahead(first.is_clean_drawing, second.is_clean_drawing)
-    # Dithering passes for detail. But a palette suits a drawing, of which the other may be a worse copy.
-    if colours := _ahead(other.palette, one.palette):
-        suits = (second if colours > 0 else first).is_clean_drawing and (clean or larger)
-        if not suits and -colours not in (larger, origin.parent):
-            return Quality(int(quality.detail == colours) * colours, colours)
-    # WebP and AVIF leave noise of their own, and so do a tone curve and flattening.
-    noisy = any(each.header.for_web or each.layer for each in (first, second))
-    if not (noisy or fit.retoned or quality.detail or origin.explained) and (
-        grain := grainier(first.native, second.native, warp)
-    ):
-        return Quality(0, 0, crisper=grain)
-    if parent := origin.parent:
-        detail, clear = (parent if each == parent else 0 for each in quality[:2])
-        crisper = 0 if origin.explained else quality.crisper
-        quality = Quality(detail, parent if larger else clear, parent, crisper)
-    elif clean and not larger:  # ringing around a drawing's lines is clipped, which hides JPEG's traces
-        return quality._replace(slight=clean)
-    web = _ahead(one.for_web, other.for_web)
-    if not web or (parent == web and origin.explained):
-        return quality
-    # The noise of converting a JPEG to WebP passes for detail that the JPEG lacks.
-    if first.size == second.size and 0 < (other if web > 0 else one).step < _POOR_STEP:
-        quality = quality._replace(clear=0)
-    return quality._replace(slight=-web) if _is_plain(warp, fit) else quality
-
-
-def _is_plain(warp: Array, fit: _Fit) -> bool:
-    """See `Verdict.plain`."""
-    return not fit.retoned and bool(np.abs(warp - np.eye(3)).max() < 0.01)
-
-
-_WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}
-
-
-def _ahead(first: float, second: float) -> int:
-    return int(first > second) - int(first < second)
-
-
-def _fit(first: Array, second: Array, warp: Array, most_pixels: int = _MOST_PIXELS) -> _Fit | None:
-    if (both := overlay(first, second, warp, most_pixels)) is None:
-        return None
-    # Most copies have their original's tones, and a curve that was fitted to them could only add errors.
-    means = np.array([cv2.mean(each, both.shared)[:3] for each in both[:2]])
-    greys = is_grey(both.first), is_grey(both.second)
-    # Only another scale or angle counts. A slight shift may be the aligner's answer to an edit.
-    linear = np.abs(in_pixels(warp, first.shape, second.shape)[:2, :2])
-    resampled = bool(min(np.abs(linear - way).max() for way in (np.eye(2), 1 - np.eye(2))) > 0.04)
-    found = []
-    same_means = bool(np.ptp(means, axis=0).max() < _SAME_MEAN)
-    if same_means and greys[0] == greys[1]:
-        found.append(differences(both.first, both.second, both.shared, False, resampled))
-        if found[0].worst <= 1:
-            return _Fit((found[0].worst,) * 2, False, both, found[0].excess)
-    forward, retoned = toned(both.first, both.second, both.shared)
-    if retoned or not found:
-        found = [differences(forward, both.second, both.shared, retoned, resampled)]
-    if retoned or greys[0] != greys[1]:
-        # Brightening clips, and making grey loses colour, so often only one of the two explains the other.
-        backward, changed = toned(both.second, both.first, both.shared)
-        found.append(differences(both.first, backward, both.shared, changed, resampled))
-    best = min(found, key=lambda each: each.worst)
-    colour = _ahead(greys[1], greys[0])
-    if colour and not has_colour(both.first if colour > 0 else both.second):  # it is grey with speckles
-        # They may be noise or may be marks, so neither picture can stand in for the other.
-        worst = max(best.worst, _CLEARLY_WORSE)
-        return _Fit((worst, worst), retoned and not same_means, both, best.excess)
-    return _Fit((found[0].worst, found[-1].worst), retoned, both, best.excess, colour)
-
-
 def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array, drawn: bool) -> float:
     """The worst difference, over its tolerance, in what the first frames' reduced colours do not show.
 
@@ -330,25 +173,24 @@ def _unseen_excess(first: DecodedFile, second: DecodedFile, warp: Array, drawn: 
         return FARTHEST / NEAR
     worst = 0.0
     reduced = all(
-        each.picture.image.size != each.size or math.prod(each.size) > _MOST_PIXELS
-        for each in (first, second)
+        each.picture.image.size != each.size or math.prod(each.size) > MOST_PIXELS for each in (first, second)
     )
     if drawn and reduced and bool(first.layer) == bool(second.layer):
         one, other = (cv2.cvtColor(each.native, cv2.COLOR_GRAY2RGB) for each in (first, second))
-        fit = _fit(one, other, warp, _MOST_PRINT_PIXELS)
+        fit = fit_of(one, other, warp, _MOST_PRINT_PIXELS)
         worst = float(fit.excess.max()) if fit else 0
     if first.layer and second.layer:
         one, other = (
             np.asarray(layer.getchannel("A").convert("RGB")) for layer in (first.layer, second.layer)
         )
-        if both := overlay(one, other, warp, _MOST_PIXELS):
+        if both := overlay(one, other, warp, MOST_PIXELS):
             worst = max(worst, float(differences(*both[:3], False, True).excess.max()))
     try:
         for frames in (
             zip(first.later_frames(), second.later_frames(), strict=True) if first.header.frames > 1 else ()
         ):
             if not np.array_equal(*frames):
-                fit = _fit(*frames, warp)
+                fit = fit_of(*frames, warp)
                 worst = max(worst, min(fit.excesses) if fit else FARTHEST / NEAR)
             if worst > 1:
                 break

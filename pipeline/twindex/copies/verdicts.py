@@ -39,3 +39,8 @@ def moved(box: Box, warp: Array) -> Box:
     corners = (warp[:2] @ [[left, right, right, left], [top, top, bottom, bottom], [1, 1, 1, 1]]).clip(0, 1)
     (left, top), (right, bottom) = corners.min(axis=1).tolist(), corners.max(axis=1).tolist()
     return left, top, right, bottom
+
+
+def ahead(first: float, second: float) -> int:
+    """1 if the first is the greater, -1 if the second is, and 0 between equals."""
+    return int(first > second) - int(first < second)
