@@ -45,6 +45,14 @@ def test_faint_grain_does_not_pass_for_less_compression(image, kind, levels):
     )
 
 
+@pytest.mark.parametrize("levels", [6, 10])
+def test_grain_shows_through_coarser_compression_than_the_original_s(levels):
+    original = saved(scene(np.random.default_rng(3)), quality=90)
+    assert leads(
+        original, saved(with_grain(original.picture.image, levels, np.random.default_rng(0)), quality=70)
+    )
+
+
 def test_real_grain_that_compression_took_away_is_no_edit(image):
     grainy = with_grain(image, 4, np.random.default_rng(0))
     original, copy = saved(grainy, "PNG"), saved(grainy, quality=75)

@@ -62,6 +62,7 @@ class Grey(NamedTuple):
 class Ancestry(NamedTuple):
     parent: int = 0  # 1 if the second picture was made from the first, -1 if the reverse, or 0
     explained: bool = False  # by resizing and compression alone
+    disturbed: bool = False  # both are JPEGs, and differ by more than their two roundings could
 
 
 class _Errors(NamedTuple):
@@ -172,9 +173,10 @@ def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> An
         or [guess for guess in guesses if guess.child_is_rounded()]
         or [guess for guess in guesses if not guess.in_child.chance and guess.child_inherits(_SPREAD)]
     )
-    return (
-        Ancestry(supported[0].parent, supported[0].in_child.beyond <= _CLOSELY) if supported else Ancestry()
-    )
+    disturbed = all(each.chance and each.beyond_both > _CLOSELY for each in (first, second))
+    if not supported:
+        return Ancestry(disturbed=disturbed)
+    return Ancestry(supported[0].parent, supported[0].in_child.beyond <= _CLOSELY, disturbed)
 
 
 def _errors_in(picture: Grey, source: Grey, retoned: bool) -> _Errors:

@@ -14,22 +14,34 @@ _LEAST_SIDE = 24
 _MOST_BLOCKS = 1024
 _LEAST_GRAIN = 0.8  # grey levels
 _FAINT = 12  # a cosine coefficient
-_EVEN = 0.65  # its strength in the calmest quarter of a picture over that in the busiest
-_GAINED = 0.5  # of the difference's power, by which the grainy picture's exceeds the other's
+# Its strength in the calmest quarter of a picture over that in the busiest, and the share of the difference's
+# power by which the grainy picture's exceeds the other's. Compressing it coarsely lowers both.
+_EVEN, _GAINED = 0.65, 0.5
+_EVEN_IF_DISTURBED, _GAINED_IF_DISTURBED = 0.28, 0.33
 
 
-def grainier(first: Array, second: Array, warp: Array) -> int:
-    """Of two grey pictures of one size: 1 if the first is the second plus noise, -1 if the reverse, or 0."""
+def grainier(first: Array, second: Array, warp: Array, disturbed: bool = False) -> int:
+    """Of two grey pictures of one size: 1 if the first is the second plus noise, -1 if the reverse, or 0.
+
+    Less evidence will do if they are known to be `disturbed` by something other than compression.
+    """
     faced = faced_alike(first, second, warp)
     if faced is None or faced[0].shape != second.shape or min(second.shape) < _LEAST_SIDE:
         return 0
     one, other = _some_blocks(faced[0]), _some_blocks(second)
-    added = one - other
-    faint = np.abs(one + other) < 2 * _FAINT  # in bolder coefficients, chance would outweigh the noise
-    gained = float(np.sum((added * (one + other))[faint])) / float(np.square(added[faint]).sum() + 1)
-    clean = other if gained > 0 else one
-    calm, *_, busy = map(_rms, np.array_split(added[np.argsort(np.abs(clean).sum(axis=1))], 4))
-    return int(np.sign(gained)) * (calm > max(_LEAST_GRAIN, _EVEN * busy) and abs(gained) > _GAINED)
+    added, total = one - other, one + other
+    calm, *_, busy = map(_rms, np.array_split(added[np.argsort(np.abs(total).sum(axis=1))], 4))
+
+    def grain(coefficients: Array | slice, even: float, least_gain: float) -> int:
+        gained = np.sum((added * total)[coefficients]) / (np.square(added[coefficients]).sum() + 1)
+        return (
+            int(np.sign(gained)) if calm > max(_LEAST_GRAIN, even * busy) and abs(gained) > least_gain else 0
+        )
+
+    # Faint grain shows only in faint coefficients, as chance outweighs it in bold ones. But those are what
+    # coarse compression drops.
+    coarse = disturbed and grain(slice(None), _EVEN_IF_DISTURBED, _GAINED_IF_DISTURBED)
+    return grain(np.abs(total) < 2 * _FAINT, _EVEN, _GAINED) or coarse
 
 
 def _some_blocks(image: Array) -> Array:

@@ -84,7 +84,7 @@ def _quality(first: DecodedFile, second: DecodedFile, warp: Array, fit: Fit) -> 
     # A tone curve and flattening leave noise of their own, and so do WebP and AVIF. But those two also take
     # a camera's noise away.
     if not (first.layer or second.layer or fit.retoned or quality.detail or origin.explained):
-        grain = grainier(first.native, second.native, warp)
+        grain = grainier(first.native, second.native, warp, origin.disturbed)
         grainy, other_file = (first, second) if grain > 0 else (second, first)
         if grain and not (grainy.header.for_web or (other_file.header.for_web and grainy.from_camera)):
             return Quality(0, 0, crisper=grain)
