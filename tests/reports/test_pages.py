@@ -129,8 +129,8 @@ def test_files_that_changed_since_indexing_get_placeholders(folder, index_of, pa
 
 def test_identical_files_are_decoded_and_embedded_once(folder, index_of, page, monkeypatch):
     copies = [shutil.copy(folder / "0.png", folder / f"copy{number}.png").name for number in range(9)]
-    index, decoded, decode = index_of(folder), [], thumbnails.decode
-    monkeypatch.setattr(thumbnails, "decode", lambda *given: decoded.append(1) or decode(*given))
+    index, decoded, make = index_of(folder), [], thumbnails._thumbnail
+    monkeypatch.setattr(thumbnails, "_thumbnail", lambda *given: decoded.append(1) or make(*given))
     write_duplicates(page, index.snapshot, [group(index, [*copies, "1.png"])])
     assert len(decoded) == len(embedded(page)) == 2
     assert page.read_text().count(">identical<") == 8

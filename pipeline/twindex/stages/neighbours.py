@@ -96,6 +96,7 @@ def write_graph(executor: Executor, files: Files, manifest: Manifest, k: int, ou
                 keys = executor.submit("search-keys", _keys_by_row, graph)
                 tasks = [_submit_window(executor, graph, *window, manifest.items, k) for window in windows]
                 parts = [_Window(*at, executor.gather(some)) for at, some in zip(windows, tasks, strict=True)]
+            del tasks  # the parts are saved, so the loss of a worker need not run these again
             output.publish(executor.result(executor.submit("write", _write, graph, keys, parts, output)))
         finally:
             with suppress(StoreError):  # `gc` removes what stays
