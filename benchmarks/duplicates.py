@@ -7,8 +7,8 @@
     python -m benchmarks.duplicates leakage [--sheet FILE]
     python -m benchmarks.duplicates cost
 
-The constants were set on COREL's offsets 0, 1 and 3, on CIFAR-10's training images, and with a look at the
-camera photos. Files are made in a temporary folder.
+The constants were set on COREL's offsets 0, 1, 3 and 4, on CIFAR-10's training images, and with a look at
+the camera photos. Files are made in a temporary folder.
 """
 
 import argparse
