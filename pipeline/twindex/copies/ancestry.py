@@ -66,13 +66,13 @@ class Ancestry(NamedTuple):
 
 
 class _Errors(NamedTuple):
-    """Those in one picture's coefficients, when it is predicted from the other."""
+    """The errors in one picture's coefficients, when it is predicted from the other."""
 
     beyond: float  # the share over half a step
     beyond_both: float  # the share over that and half a step of the other picture
-    step: float  # the mean
+    step: float  # the mean of the picture's steps
     spread: float = 1  # the share over a quarter step
-    chance: float = 0  # twice the standard error of that; 0 if the picture has no steps to measure it by
+    chance: float = 0  # twice the standard error of `spread`; 0 if there are no steps to measure it by
 
 
 class _Guess(NamedTuple):
@@ -113,7 +113,7 @@ class _Guess(NamedTuple):
         return child.beyond <= min(most, _CLEARLY_FEWER * self.in_parent.beyond - 0.01)
 
     def both_are_rounded(self) -> bool:
-        """Both were rounded from one source, and the child the more. The parent then stands in for that."""
+        """Both are JPEGs of one source, and the child is the coarser, so the other counts as its parent."""
         child = self.in_child
         within = child.beyond_both < _EXACTLY / 2 and child.spread > _SPREAD_OF_SIBLINGS
         return within and self.scale == 1 and child.beyond < _CLEARLY_FEWER * self.in_parent.beyond
@@ -124,7 +124,10 @@ class _Guess(NamedTuple):
 
 
 def ancestry(first: Grey, second: Grey, warp: Array, retoned: bool = False) -> Ancestry:
-    """`warp` lays the second on the first. `retoned` says that their contrast may differ."""
+    """Which picture was made from the other, if their coefficients show it.
+
+    `warp` lays the second on the first. `retoned` says that their contrast may differ.
+    """
     faced = faced_alike(first.levels, second.levels, warp)
     shorter, longer = sorted(min(each.levels.shape) for each in (first, second))
     if faced is None or shorter < _LEAST_SIDE or longer > _MOST_SCALE * shorter:
@@ -145,7 +148,7 @@ def ancestry_in_place(spectra: tuple[Array, Array], steps: tuple[tuple[int, ...]
 
 
 def may_be_enlarged(picture: Grey, corners: Corners, spectra: Array, smaller: Array) -> bool:
-    """A quick test of whether a JPEG is smaller grey levels enlarged and rounded.
+    """A quick test of whether a JPEG was made by enlarging the grey picture `smaller`.
 
     `spectra` are the `block_spectra` at those corners of it. Only a sharp filter is tried: the others leave
     an enlargement plainly softer than its source.
@@ -180,7 +183,7 @@ def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> An
 
 
 def _errors_in(picture: Grey, source: Grey, retoned: bool) -> _Errors:
-    """With the way of resizing the source, and the steps, that explain the picture best."""
+    """The errors of predicting a picture from the source, with the filter and the steps that fit best."""
     corners = on_grid(picture.levels, busiest_patch(picture.levels, WHOLE), picture.steps)
     own, steps = block_spectra(cut(picture.levels, corners)), _as_array(picture.steps)
     patches = _resized(source.levels, picture.levels.shape, corners)
@@ -199,7 +202,7 @@ def _errors_in(picture: Grey, source: Grey, retoned: bool) -> _Errors:
 
 
 def _as_array(steps: tuple[int, ...]) -> Array:
-    """The 63 that go with `block_spectra`."""
+    """(63,) the steps of the coefficients that `block_spectra` gives."""
     return np.array((steps or _LOSSLESS)[1:], np.float32)
 
 

@@ -13,9 +13,9 @@ from twindex.numerics import Array
 _LEAST_SIDE = 24
 _MOST_BLOCKS = 1024
 _LEAST_GRAIN = 0.8  # grey levels
-_FAINT = 12  # a cosine coefficient
-# Its strength in the calmest quarter of a picture over that in the busiest, and the share of the difference's
-# power by which the grainy picture's exceeds the other's. Compressing it coarsely lowers both.
+_FAINT = 12  # the largest cosine coefficient that counts as faint
+# Grain's strength in the calmest quarter of a picture over that in the busiest, and the share of the
+# difference's power by which the grainy picture's exceeds the other's. Coarse compression lowers both.
 _EVEN, _GAINED = 0.65, 0.5
 _EVEN_IF_DISTURBED, _GAINED_IF_DISTURBED = 0.28, 0.33
 
@@ -34,14 +34,15 @@ def grainier(first: Array, second: Array, warp: Array, disturbed: bool = False) 
 
     def grain(coefficients: Array | slice, even: float, least_gain: float) -> int:
         gained = np.sum((added * total)[coefficients]) / (np.square(added[coefficients]).sum() + 1)
-        return (
-            int(np.sign(gained)) if calm > max(_LEAST_GRAIN, even * busy) and abs(gained) > least_gain else 0
-        )
+        is_grain = calm > max(_LEAST_GRAIN, even * busy) and abs(gained) > least_gain
+        return int(np.sign(gained)) if is_grain else 0
 
     # Faint grain shows only in faint coefficients, as chance outweighs it in bold ones. But those are what
     # coarse compression drops.
-    coarse = disturbed and grain(slice(None), _EVEN_IF_DISTURBED, _GAINED_IF_DISTURBED)
-    return grain(np.abs(total) < 2 * _FAINT, _EVEN, _GAINED) or coarse
+    found = grain(np.abs(total) < 2 * _FAINT, _EVEN, _GAINED)
+    if found or not disturbed:
+        return found
+    return grain(slice(None), _EVEN_IF_DISTURBED, _GAINED_IF_DISTURBED)
 
 
 def _some_blocks(image: Array) -> Array:

@@ -44,7 +44,7 @@ class Grouping:
         self._verdicts: dict[Pair, Verdict] = {}
         self._compared: set[Pair] = set()
         self._ranked: Ranking | None = None  # by the verdicts so far
-        self._last_ranking: Ranking | None = None
+        self._last_ranking: Ranking | None = None  # an earlier one, if the rounds ran out before settling
 
     def record(self, pair: Pair, verdict: Verdict | None) -> None:
         self._compared.add(_sorted(pair))
@@ -105,12 +105,13 @@ class Grouping:
         places = {item: place for place, item in enumerate(ranking.roots)}
         covering, aligned = defaultdict[int, list[int]](list), defaultdict[int, list[int]](list)
         for pair, verdict in self._verdicts.items():
-            at = int(places[pair[0]] > places[pair[1]])  # of the one that comes first
-            if not self._covers(pair)[at]:
+            in_order = places[pair[0]] < places[pair[1]]
+            leader, other = pair if in_order else pair[::-1]
+            if not self._covers(pair)[0 if in_order else 1]:
                 if listed(verdict):
-                    aligned[pair[1 - at]].append(pair[at])
-            elif verdict.better != (-1, 1)[at]:  # a circle of wins may have put the worse one first
-                covering[pair[1 - at]].append(pair[at])
+                    aligned[other].append(leader)
+            elif verdict.better != (-1 if in_order else 1):  # a circle of wins may have put the worse first
+                covering[other].append(leader)
         for item in ranking.roots:
             for found, others in ((copies, covering[item]), (edits, aligned[item])):
                 if kept := [other for other in others if other not in copies]:

@@ -78,8 +78,8 @@ def _quality(first: DecodedFile, second: DecodedFile, warp: Array, fit: Fit) -> 
     clean = ahead(first.is_clean_drawing, second.is_clean_drawing)
     # Dithering passes for detail. But a palette suits a drawing, of which the other may be a worse copy.
     if colours := ahead(other.palette, one.palette):
-        suits = (second if colours > 0 else first).is_clean_drawing and (clean or larger)
-        if not suits and -colours not in (larger, origin.parent):
+        palette_suits = (second if colours > 0 else first).is_clean_drawing and (clean or larger)
+        if not palette_suits and -colours not in (larger, origin.parent):
             return Quality(int(quality.detail == colours) * colours, colours)
     # A tone curve and flattening leave noise of their own, and so do WebP and AVIF. But those two also take
     # a camera's noise away.
@@ -122,9 +122,13 @@ def less_edited(first: DecodedFile, second: DecodedFile, warp: Array, fit: Fit) 
     """1 if the first of two pictures that differ is likelier the original, -1 if the second is, or 0."""
     if min(fit.excesses) <= CLEARLY_WORSE:  # so slight an edit may be only greying, grain or compression
         # A palette has fewer colours too.
-        colour = fit.colour or ahead(second.header.palette, first.header.palette)
-        quality = compare_quality(first.native, second.native, warp)
-        if cleaner := colour or -grainier(first.native, second.native, warp) or quality.clear:
+        cleaner = (
+            fit.colour
+            or ahead(second.header.palette, first.header.palette)
+            or -grainier(first.native, second.native, warp)
+            or compare_quality(first.native, second.native, warp).clear
+        )
+        if cleaner:
             return cleaner
     area = np.linalg.det(warp)
     marked = marking(fit.both, fit.excess) + _STRIPPED * ahead(first.from_camera, second.from_camera)

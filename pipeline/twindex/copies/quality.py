@@ -21,7 +21,7 @@ from twindex.copies.patches import (
     on_grid,
 )
 from twindex.copies.thumbnails import WHOLE
-from twindex.copies.verdicts import moved
+from twindex.copies.verdicts import ahead, moved
 from twindex.numerics import Array
 
 SAME_SCALE = 1.02
@@ -74,20 +74,20 @@ def compare_quality(first: Array, second: Array, warp: Array) -> Quality:
     unexplained = (our_power * their_power - shared**2).clip(0)
     error = np.sqrt(unexplained / [small.size * (high**2 - low**2) for low, high in _BANDS])
     our_damping, their_damping = (shared - 2 * error) / our_power, (shared - 2 * error) / their_power
-    blurred = int(their_damping[1:].max() > _BLURRED) - int(our_damping[1:].max() > _BLURRED)
+    blurred = ahead(their_damping[1:].max() > _BLURRED, our_damping[1:].max() > _BLURRED)
     if scale <= SAME_SCALE:
         linear = in_pixels(warp, first.shape, second.shape)[:2, :2]
         if np.abs(linear - np.rint(linear)).max() < 0.004:  # so resampling has softened neither
-            ahead, behind = (
+            crisper, softer = (
                 bool(gain[1] > _SHARPENED and shared[0] > _LEAST_UNBLURRED * own[0])
                 for gain, own in ((their_damping, our_power), (our_damping, their_power))
             )
-            if ahead != behind:
-                return Quality(blurred, 0, crisper=ahead - behind)
+            if crisper != softer:
+                return Quality(blurred, 0, crisper=ahead(crisper, softer))
         patches = cut(first, on_grid(first, moved(box, warp))), cut(second, on_grid(second, box))
         clear = far_less_compressed(*(kept_share(block_spectra(each)) for each in patches))
         # Shrinking a little and enlarging again damps the top band alone.
-        return Quality(blurred, clear, int(their_damping[0] > _BLURRED) - int(our_damping[0] > _BLURRED))
+        return Quality(blurred, clear, ahead(their_damping[0] > _BLURRED, our_damping[0] > _BLURRED))
     # Resampling damps the smaller picture's top frequencies, in whichever of the two was made from the other.
     # Sharpening the smaller looks the same, but only an enlargement has next to nothing above them.
     damped = bool((our_damping > _ENLARGED).any())
@@ -145,4 +145,4 @@ def kept_share(spectra: Array) -> float:
 
 def far_less_compressed(first: float, second: float) -> int:
     """1, -1 or 0 for two pictures of one size, from their `kept_share`."""
-    return int(first > _FAR_LESS_COMPRESSED * second) - int(second > _FAR_LESS_COMPRESSED * first)
+    return ahead(first > _FAR_LESS_COMPRESSED * second, second > _FAR_LESS_COMPRESSED * first)

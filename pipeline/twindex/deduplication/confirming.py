@@ -29,13 +29,9 @@ class Confirmer:
     def compare(self, pairs: Mapping[Pair, bool]) -> dict[Pair, Verdict | None]:
         """The verdict on each pair. The value that a pair is given with says whether to try keypoints."""
         executor = self._parts.executor
-        if not (
-            usable := [
-                (*pair, keypoints)
-                for pair, keypoints in pairs.items()
-                if self._problems.keys().isdisjoint(pair)
-            ]
-        ):
+        unusable = self._problems.keys()
+        usable = [(*pair, keypoints) for pair, keypoints in pairs.items() if unusable.isdisjoint(pair)]
+        if not usable:
             return {}
         firsts, seconds, keypoints = np.array(usable, np.int64).T
         _, which, counts = np.unique(firsts, return_inverse=True, return_counts=True)
