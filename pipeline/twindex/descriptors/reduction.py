@@ -10,6 +10,7 @@ supplied features, the stored features are then the vectors, and no second copy 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -57,14 +58,19 @@ class Reduction:
         """(n, width) features to (n, dimensions) vectors."""
         # BLAS sums in an order that depends on the batch. In float64 that stays below float32's rounding,
         # except near 0, where rounding to a grid removes it. So copies get equal vectors, and tie.
-        projection = self.projection.astype(np.float64)
+        centre, projection = self._in_float64
         vectors = np.empty((len(features), projection.shape[1]), dtype=np.float32)
         for start in range(0, len(features), _ROWS):
             rows = slice(start, start + _ROWS)
-            exact = np.subtract(features[rows], self.centre, dtype=np.float64) @ projection
+            exact = np.subtract(features[rows], centre, dtype=np.float64) @ projection
             rounded = (np.rint(exact / _GRID) * _GRID).astype(np.float32)
             vectors[rows] = unit_rows(rounded) if self.normalised else rounded
         return vectors
+
+    @cached_property
+    def _in_float64(self) -> tuple[Array, Array]:
+        """The centre and the projection. Converting them takes longer than reducing one query."""
+        return self.centre.astype(np.float64), self.projection.astype(np.float64)
 
     def arrays(self) -> dict[str, Array]:
         """The whole state, for `from_arrays`."""
