@@ -72,7 +72,12 @@ class _Errors(NamedTuple):
     beyond_both: float  # the share over that and half a step of the other picture
     step: float  # the mean of the picture's steps
     spread: float = 1  # the share over a quarter step
-    chance: float = 0  # twice the standard error of `spread`; 0 if there are no steps to measure it by
+    chance: float = 0  # twice the standard error of `spread`
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether the picture was rounded coarsely enough for `spread` to be measured."""
+        return self.chance > 0
 
 
 class _Guess(NamedTuple):
@@ -89,7 +94,7 @@ class _Guess(NamedTuple):
         The values may have moved little: if the steps are much the same, or the picture has had them before.
         """
         parent, child = self.in_parent, self.in_child
-        if self.scale != 1 or not parent.chance or child.beyond > _EXACTLY / 2:
+        if self.scale != 1 or not parent.has_steps or child.beyond > _EXACTLY / 2:
             return False
         if child.step < 2 * parent.step:
             return parent.beyond > 4 * child.beyond + _EXACTLY
@@ -107,7 +112,7 @@ class _Guess(NamedTuple):
         if child.spread < _SPREAD:
             most = _EXACTLY if self.scale == 1 else 0
         elif self.scale == 1:
-            most = _ROUGHLY if self.in_parent.chance and child.chance else _LOOSELY
+            most = _ROUGHLY if self.in_parent.has_steps and child.has_steps else _LOOSELY
         else:  # what the smaller cannot predict of the larger may be real detail
             most = _LOOSELY if self.scale < 1 else _CLOSELY
         return child.beyond <= min(most, _CLEARLY_FEWER * self.in_parent.beyond - 0.01)
@@ -120,7 +125,8 @@ class _Guess(NamedTuple):
 
     def child_is_empty(self) -> bool:
         """The child is larger and all but lossless, and yet the parent predicts it to the rounding."""
-        return self.scale > _CLEARLY_LARGER and not self.in_child.chance and self.in_child.beyond <= _CLOSELY
+        child = self.in_child
+        return self.scale > _CLEARLY_LARGER and not child.has_steps and child.beyond <= _CLOSELY
 
 
 def ancestry(first: Grey, second: Grey, warp: Array, retoned: bool = False) -> Ancestry:
@@ -174,9 +180,9 @@ def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> An
         [guess for guess in guesses if guess.child_inherits(spread)]
         or [guess for guess in guesses if guess.child_is_empty()]
         or [guess for guess in guesses if guess.child_is_rounded()]
-        or [guess for guess in guesses if not guess.in_child.chance and guess.child_inherits(_SPREAD)]
+        or [guess for guess in guesses if not guess.in_child.has_steps and guess.child_inherits(_SPREAD)]
     )
-    disturbed = all(each.chance and each.beyond_both > _CLOSELY for each in (first, second))
+    disturbed = all(each.has_steps and each.beyond_both > _CLOSELY for each in (first, second))
     if not supported:
         return Ancestry(disturbed=disturbed)
     return Ancestry(supported[0].parent, supported[0].in_child.beyond <= _CLOSELY, disturbed)

@@ -8,7 +8,7 @@ import math
 import cv2
 import numpy as np
 
-from twindex.copies.ancestry import Grey, ancestry
+from twindex.copies.ancestry import Ancestry, Grey, ancestry
 from twindex.copies.fit import CLEARLY_WORSE, Fit
 from twindex.copies.grain import grainier
 from twindex.copies.margins import Margin
@@ -94,13 +94,23 @@ def _quality(first: DecodedFile, second: DecodedFile, warp: Array, fit: Fit) -> 
         quality = Quality(detail, parent if larger else clear, parent, crisper)
     elif clean and not larger:  # ringing around a drawing's lines is clipped, which hides JPEG's traces
         return quality._replace(slight=clean)
-    web = ahead(one.for_web, other.for_web)
-    if not (one.for_web or other.for_web) or (parent and parent == web and origin.explained):
+    if one.for_web or other.for_web:
+        return _with_web_format(quality, first, second, origin, _is_plain(warp, fit))
+    return quality
+
+
+def _with_web_format(
+    quality: Quality, first: DecodedFile, second: DecodedFile, origin: Ancestry, plain: bool
+) -> Quality:
+    """Correct the `quality` of two pictures of which one or both are a WebP or AVIF."""
+    one, other = first.header, second.header
+    web, larger = ahead(one.for_web, other.for_web), ahead(first.native.size, second.native.size)
+    if web and origin.parent == web and origin.explained:
         return quality
     # The noise of converting a JPEG to WebP passes for detail that the JPEG lacks.
     if web and not larger and 0 < (other if web > 0 else one).step < _POOR_STEP:
         quality = quality._replace(clear=0)
-    if not _is_plain(warp, fit):
+    if not plain:
         return quality
     return quality._replace(slight=(-web or quality.slight) if larger else _less_lossy(first, second, web))
 
