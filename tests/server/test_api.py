@@ -162,6 +162,11 @@ def test_bad_requests_are_told_why(rows_server, body, parameters, words):
     assert rows_server.search(body, **parameters).refused(400, words)
 
 
+def test_a_wrong_method_is_told_the_right_ones(rows_server):
+    reply = rows_server.request("PUT", "/api/search")
+    assert reply.refused(405, "GET, POST") and reply.headers["Allow"] == "GET, POST"
+
+
 def test_a_vector_that_overflows_the_pca_is_refused(album_server):
     width = album_server.get("/api/info").json["features"]
     assert album_server.search([[1e300] * width]).refused(400, "too large")

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -180,6 +181,22 @@ def test_a_version_that_cannot_be_opened_leaves_the_old_one_serving(history, ind
         publish_version_2(history, index)
         until(lambda: server.health() == {"status": "ok", "version": 2, "problem": None})
     assert [line.split()[0] for line in server.told] == ["Warning:", "Now"]
+
+
+@pytest.mark.parametrize("cure", ["time", "version"])
+def test_health_tells_of_damage_in_the_version_that_is_served(history, index, cure, monkeypatch):
+    shard = index / twindex.open(index).snapshot.vector_readers[0].array.shard_path(0)
+    with serving(index, cache_bytes=0) as server:
+        shard.rename(index / "away")
+        for _ in range(2):
+            assert server.search(VECTORS.tolist()).refused(503, "is missing")
+        assert server.health()["status"] == "failing" and "is missing" in server.health()["problem"]
+        assert server.told == ["Warning: " + server.health()["problem"]]
+        if cure == "time":
+            monkeypatch.setattr(following, "monotonic", lambda: time.monotonic() + following.FAILING_SECONDS)
+        else:
+            publish_version_2(history, index)
+        until(lambda: server.health()["status"] == "ok")
 
 
 def test_an_index_that_is_removed_and_built_again_is_followed(index, rows, tmp_path):

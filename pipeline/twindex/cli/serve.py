@@ -16,7 +16,7 @@ from twindex.cli.signals import Stopped
 from twindex.cli.text import counted, tell
 from twindex.errors import InputError
 
-_EXTRA = ("fastapi", "uvicorn", "httptools")
+_EXTRA = ("cachetools", "fastapi", "uvicorn", "httptools")
 
 
 def serve(

@@ -31,19 +31,26 @@ T = TypeVar("T")
 POLL_SECONDS = 1.0
 LOADING_SECONDS = 3.0  # the longest that a change waits for the `Loader`; then only searches by key do
 RETRY_SECONDS = 4.0  # before a version that could not be opened is tried again
+FAILING_SECONDS = 60.0  # for which health tells of a request that could not read the index
 
 
 class NotInMemory(Exception):
     """Work on the event loop needs something from the store, which could take long."""
 
 
-class _Failure(NamedTuple):
+class _OpenFailure(NamedTuple):
     identity: tuple[int, datetime]
     retry_at: float
 
 
+class _ReadFailure(NamedTuple):
+    identity: tuple[int, datetime]
+    until: float
+    problem: str
+
+
 class Follower:
-    """`index` is the newest version that could be opened. `problem` says why, if that may not be the newest.
+    """`index` is the newest version that could be opened.
 
     Threads may share it. It raises if there is nothing to open at the start. `decoder` decodes the pictures
     that are queries, and `tell` gets a line for each change.
@@ -55,10 +62,11 @@ class Follower:
         self._files = cast(Files, _NotOnTheLoop(open_files(location)))
         self._cache_bytes, self._decoder, self._tell = cache_bytes, decoder, tell
         self._changing, self._stopped = threading.Lock(), threading.Event()
-        self._failure: _Failure | None = None
+        self._failure: _OpenFailure | None = None
+        self._read_failure: _ReadFailure | None = None
         self._in_memory: WeakSet[Snapshot] = WeakSet()
         self.loader: Loader  # that of `index`
-        self.problem: str | None = None
+        self._why_stale: str | None = None
         self.index = self._open(versions.resolve(self._files), None)
 
     def apply(self, work: Callable[[Index], T]) -> T:
@@ -67,10 +75,17 @@ class Follower:
             index = self.index
             try:
                 return work(index)
-            except StoreError:
+            except StoreError as error:
                 self.refresh(index)
                 if self.index is index:
+                    self._note_read_failure(index, error)
                     raise
+
+    def health(self) -> tuple[str, str | None]:
+        """The status, as `schemas.Health` describes it, and the problem if there is one."""
+        if why_failing := self._why_failing():
+            return "failing", ". ".join(filter(None, [why_failing, self._why_stale]))
+        return ("stale", why_stale) if (why_stale := self._why_stale) else ("ok", None)
 
     def follow(self) -> None:
         """Look for a new version, until `stop` is called."""
@@ -93,9 +108,24 @@ class Follower:
             except Exception as error:  # whatever is wrong with the next version, this one can go on
                 reason = str(error) if isinstance(error, TwindexError | OSError) else repr(error)
                 problem = printable(f"cannot open the newest version, so {known.version} is served: {reason}")
-                if problem != self.problem:
+                if problem != self._why_stale:
                     self._tell(f"Warning: {problem}")
-                self.problem = problem
+                self._why_stale = problem
+
+    def _note_read_failure(self, index: Index, error: StoreError) -> None:
+        problem = printable(f"cannot read version {index.version}: {error}")
+        if not self._why_failing():
+            self._tell(f"Warning: {problem}")
+        until = monotonic() + FAILING_SECONDS
+        self._read_failure = _ReadFailure(_identity(index.snapshot.manifest), until, problem)
+
+    def _why_failing(self) -> str | None:
+        failure, served = self._read_failure, _identity(self.index.snapshot.manifest)
+        return (
+            failure.problem
+            if failure and failure.identity == served and monotonic() < failure.until
+            else None
+        )
 
     def _change(self) -> None:
         while (newest := _identity(manifest := self._newest())) != _identity(self.index.snapshot.manifest):
@@ -105,12 +135,12 @@ class Follower:
                 self.index = self._open(manifest, self.index)
             except Exception:
                 if _identity(self._newest()) == newest:  # otherwise gc may have removed this one already
-                    self._failure = _Failure(newest, monotonic() + RETRY_SECONDS)
+                    self._failure = _OpenFailure(newest, monotonic() + RETRY_SECONDS)
                     raise
             else:
                 self._tell(f"Now serving version {manifest.version}")
                 break
-        self.problem = self._failure = None
+        self._why_stale = self._failure = None
 
     def _newest(self) -> Manifest:
         """As `versions.resolve`, with one request less to S3 where the index is there."""

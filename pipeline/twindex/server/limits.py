@@ -22,6 +22,7 @@ MAX_CONNECTIONS = 900  # below the usual limit of 1,024 open files
 MAX_SEARCHES = 64
 MAX_UPLOADS = 32  # counted from their first byte; while they are decoded, they count as searches too
 MAX_THUMBNAILS = 512
+MAX_STREAM_THUMBNAILS = 128  # that wait for a compressed tar or a large Parquet row group
 
 
 class Refusal(Exception):

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from twindex.errors import InputError, TwindexError
@@ -19,7 +20,7 @@ from twindex.server.following import Follower
 from twindex.server.limits import Quota, Refusal
 from twindex.server.responses import json_response, refused
 from twindex.server.schemas import described, parameters
-from twindex.server.thumbnails import Thumbnails, identify
+from twindex.server.thumbnails import Thumbnails
 from twindex.version import VERSION
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -40,10 +41,7 @@ _SEARCH_BODY = {
 }
 
 
-def create_app(
-    follower: Follower, access: Access, searches: Dispatcher, pictures: Dispatcher, thumbnails: Thumbnails
-) -> ASGIApp:
-    """`searches` runs the searches, and `pictures` makes the thumbnails."""
+def create_app(follower: Follower, access: Access, searches: Dispatcher, thumbnails: Thumbnails) -> ASGIApp:
     # FastAPI's pages of documentation load their scripts from other hosts.
     app = FastAPI(title="twindex", version=VERSION, docs_url=None, redoc_url=None, responses=_REFUSALS)
     app.router.redirect_slashes = False
@@ -112,17 +110,8 @@ def create_app(
     )
     async def thumbnail(request: Request) -> Response:
         """A small picture of an item. 404 if its original has gone or changed."""
-        given, known = parameters(request, schemas.Item).key, request.headers.get("if-none-match")
-
-        def answer(index: Index) -> Response:
-            item = identify(index, given)
-            headers = {"etag": f'"{item.digest.hex()}"', "cache-control": "private, no-cache"}
-            headers["twindex-version"] = str(index.version)
-            if known == headers["etag"]:
-                return Response(None, 304, headers)
-            return Response(thumbnails.webp(index, item), 200, headers, "image/webp")
-
-        return await pictures.run(answer)
+        key = parameters(request, schemas.Item).key
+        return await thumbnails.response(key, request.headers.get("if-none-match"))
 
     @app.get("/api/info", response_model=schemas.Info)
     async def info() -> Response:
@@ -132,8 +121,8 @@ def create_app(
     @app.get(HEALTH, response_model=schemas.Health, openapi_extra={"security": []})
     async def health(request: Request) -> Response:
         """200 whenever the server can answer, even from an older version. It needs no token."""
-        details = {"version": follower.index.version, "problem": follower.problem}
-        status = "stale" if details["problem"] else "ok"
+        status, problem = follower.health()
+        details = {"version": follower.index.version, "problem": problem}
         trusted = access.trusts(request.headers.get("authorization", "").encode("latin-1"))
         return json_response({"status": status} | (details if trusted else dict.fromkeys(details)))
 
@@ -149,6 +138,16 @@ def create_app(
     @app.exception_handler(TwindexError)
     async def refuse(_: Request, error: Refusal | TwindexError) -> Response:
         return refused(error)
+
+    @app.exception_handler(405)
+    async def refuse_method(request: Request, _: Exception) -> Response:
+        """Starlette would name the methods of only the first route that has the path."""
+        routes = [route for route in app.routes if isinstance(route, Route)]
+        methods = [
+            name for each in routes if each.path == request.scope["path"] for name in each.methods or ()
+        ]
+        allowed = ", ".join(sorted(methods))
+        return refused(Refusal(405, f"this route takes only {allowed}", {"allow": allowed}))
 
     if access.needs_token:
         description = app.openapi()

@@ -21,7 +21,6 @@ from twindex.server.following import Follower
 from twindex.server.routes import create_app
 from twindex.server.thumbnails import Thumbnails
 
-_THUMBNAIL_THREADS = 8  # more than there are decoders, as they also wait for the source
 _STOPPING_SECONDS = 20  # for the requests in progress
 
 
@@ -71,12 +70,10 @@ def open_server(
 
         # Each search has a thread, so that none waits for a slow one.
         searches = Dispatcher(follower, limits.MAX_SEARCHES, "searches", threads=limits.MAX_SEARCHES)
-        pictures = Dispatcher(follower, limits.MAX_THUMBNAILS, "thumbnails", threads=_THUMBNAIL_THREADS)
-        thumbnails = Thumbnails(for_originals.decode)
-        for each in (searches, pictures, thumbnails):
-            stack.callback(each.close)
+        stack.callback(searches.close)
+        thumbnails = stack.enter_context(closing(Thumbnails(follower, for_originals.decode)))
         config = uvicorn.Config(
-            create_app(follower, access, searches, pictures, thumbnails),
+            create_app(follower, access, searches, thumbnails),
             headers=ON_EVERY_ANSWER,
             http=Connection,
             ws="none",

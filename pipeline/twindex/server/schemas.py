@@ -80,9 +80,12 @@ class Info(BaseModel):
 
 
 class Health(BaseModel):
-    status: Literal["ok", "stale"] = Field(description="`stale` if the newest version cannot be opened.")
+    status: Literal["ok", "stale", "failing"] = Field(
+        description="`stale` if the newest version cannot be opened. "
+        "`failing` if a request in the last minute could not read the version that is served."
+    )
     version: int | None = Field(description="The version that answers. null without the token.")
-    problem: str | None = Field(description="Why it is stale. null without the token.")
+    problem: str | None = Field(description="Why it is not `ok`. null without the token.")
 
 
 class Error(BaseModel):
