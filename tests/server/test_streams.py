@@ -123,6 +123,22 @@ def test_requests_that_wait_for_a_stream_hold_up_no_others(index, monkeypatch):
         assert [each.result().status for each in waiting] == [200] * ROWS
 
 
+def test_listing_a_compressed_tar_is_part_of_the_limited_wait(index, monkeypatch):
+    resume, list_archive = threading.Event(), pictures.list_archive
+    pictures._listed.cache_clear()
+    monkeypatch.setattr(pictures, "list_archive", lambda *given: resume.wait(60) and list_archive(*given))
+    with serving(index) as server, ExitStack() as stack:
+        stack.callback(resume.set)
+        with monkeypatch.context() as patch:
+            patch.setattr(limits, "STREAM_SECONDS", 0.01)
+            for number in range(2 * ROWS, 3 * ROWS):  # more than the threads for other thumbnails
+                reply = server.get("/api/thumbnail", key=f"from24.tar.gz/{number}.png")
+                assert reply.refused(503, "Still reading")
+        assert server.get("/api/thumbnail", key=f"small.parquet/{ROWS}").status == 200
+        resume.set()
+        assert server.get("/api/thumbnail", key="from24.tar.gz/25.png").status == 200
+
+
 def test_a_long_read_is_not_waited_for_but_is_kept(index, monkeypatch):
     keys = twindex.open(index).keys()
     large, small = (next(key for key in keys if key.startswith(name)) for name in ("large", "small"))

@@ -93,6 +93,9 @@ class Thumbnails:
         return Response(thumbnail, 200, headers, "image/webp")
 
     def _from_file(self, index: Index, item: _Original) -> Thumbnail:
+        # A compressed tar is known by its name, as even finding a file in it means reading all of it.
+        if (archive := archive_of(item.key)) and not archive.lower().endswith((".tar", ".zip")):
+            raise _IsInAStream
         originals = Originals(index.snapshot, [item.key])
         if originals.stream_of(item.key):
             raise _IsInAStream
