@@ -27,6 +27,7 @@ from twindex.store.manifest import Manifest
 from twindex.store.verify import check_sizes
 
 T = TypeVar("T")
+_Identity = tuple[int, datetime]
 
 POLL_SECONDS = 1.0
 LOADING_SECONDS = 3.0  # the longest that a change waits for the `Loader`; then only searches by key do
@@ -38,15 +39,15 @@ class NotInMemory(Exception):
     """Work on the event loop needs something from the store, which could take long."""
 
 
-class _OpenFailure(NamedTuple):
-    identity: tuple[int, datetime]
-    retry_at: float
+class _Failure(NamedTuple):
+    """A version could not be opened or read, which is remembered `until` a time of `monotonic`."""
 
-
-class _ReadFailure(NamedTuple):
-    identity: tuple[int, datetime]
+    identity: _Identity
     until: float
-    problem: str
+    problem: str = ""
+
+    def holds_for(self, identity: _Identity) -> bool:
+        return self.identity == identity and monotonic() < self.until
 
 
 class Follower:
@@ -62,8 +63,8 @@ class Follower:
         self._files = cast(Files, _NotOnTheLoop(open_files(location)))
         self._cache_bytes, self._decoder, self._tell = cache_bytes, decoder, tell
         self._changing, self._stopped = threading.Lock(), threading.Event()
-        self._failure: _OpenFailure | None = None
-        self._read_failure: _ReadFailure | None = None
+        self._open_failure: _Failure | None = None
+        self._read_failure: _Failure | None = None
         self._in_memory: WeakSet[Snapshot] = WeakSet()
         self.loader: Loader  # that of `index`
         self._why_stale: str | None = None
@@ -117,30 +118,26 @@ class Follower:
         if not self._why_failing():
             self._tell(f"Warning: {problem}")
         until = monotonic() + FAILING_SECONDS
-        self._read_failure = _ReadFailure(_identity(index.snapshot.manifest), until, problem)
+        self._read_failure = _Failure(_identity(index.snapshot.manifest), until, problem)
 
     def _why_failing(self) -> str | None:
         failure, served = self._read_failure, _identity(self.index.snapshot.manifest)
-        return (
-            failure.problem
-            if failure and failure.identity == served and monotonic() < failure.until
-            else None
-        )
+        return failure.problem if failure and failure.holds_for(served) else None
 
     def _change(self) -> None:
         while (newest := _identity(manifest := self._newest())) != _identity(self.index.snapshot.manifest):
-            if self._failure and self._failure.identity == newest and monotonic() < self._failure.retry_at:
+            if self._open_failure and self._open_failure.holds_for(newest):
                 return
             try:
                 self.index = self._open(manifest, self.index)
             except Exception:
                 if _identity(self._newest()) == newest:  # otherwise gc may have removed this one already
-                    self._failure = _OpenFailure(newest, monotonic() + RETRY_SECONDS)
+                    self._open_failure = _Failure(newest, monotonic() + RETRY_SECONDS)
                     raise
             else:
                 self._tell(f"Now serving version {manifest.version}")
                 break
-        self._why_stale = self._failure = None
+        self._why_stale = self._open_failure = None
 
     def _newest(self) -> Manifest:
         """As `versions.resolve`, with one request less to S3 where the index is there."""
@@ -165,7 +162,7 @@ class Follower:
         return index
 
 
-def _identity(manifest: Manifest) -> tuple[int, datetime]:
+def _identity(manifest: Manifest) -> _Identity:
     """The number alone would not do, as an index may be deleted and built again."""
     return manifest.version, manifest.created
 
