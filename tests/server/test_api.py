@@ -155,14 +155,17 @@ def test_thumbnails_show_only_what_was_indexed(build, pictures, tmp_path, monkey
         ([["1"] * 24], {}, "at 'vectors.0.0'"),
         ([], {}, "at least 1"),
         (b'{"vectors": []}', {}, "at least 1"),
-        (b"GIF89a", {}, "built from features"),
+        (b"[[1.0]]", {}, 'should be an object. Send {"vectors": [[...]]}'),
+        (b"{}", {}, "'vectors' must be given"),
+        (b"GIF89a", {}, "built from features, not pictures; search it by key or by vectors"),
     ],
 )
 def test_bad_requests_are_told_why(rows_server, body, parameters, words):
     assert rows_server.search(body, **parameters).refused(400, words)
 
 
-def test_a_wrong_method_is_told_the_right_ones(rows_server):
+def test_a_wrong_route_or_method_is_told_the_right_ones(rows_server):
+    assert rows_server.get("/search").refused(404, "/openapi.json lists")
     reply = rows_server.request("PUT", "/api/search")
     assert reply.refused(405, "GET, POST") and reply.headers["Allow"] == "GET, POST"
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from twindex.errors import InputError
 from twindex.search.hits import Hits, Matches
 from twindex.search.index import Index
 from twindex.server.responses import printable
@@ -20,6 +21,12 @@ def by_key_and_text(index: Index, asked: Search) -> Answers:
     if asked.text:
         answers += _answers(index.search_text(asked.text, asked.k, where=where), asked)
     return answers
+
+
+def by_picture(index: Index, file: bytes, asked: Options) -> Answers:
+    if not index.snapshot.manifest.descriptor:  # the index would advise feature files, which no route takes
+        raise InputError("this index was built from features, not pictures; search it by key or by vectors")
+    return by_content(index, file, asked)
 
 
 def by_content(index: Index, queries: Any, asked: Options) -> Answers:

@@ -27,7 +27,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 _QUICK_K = 100  # a search for more is not tried on the event loop
 _JSON = "application/json"
-_JSON_OBJECT = re.compile(rb"\s*\{")
+_JSON_START = re.compile(rb"\s*[{\[]")
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _PAGE_MAY_LOAD = "img-src data: blob:; connect-src 'self'"
 _PAGE_HEADERS = {"cross-origin-opener-policy": "same-origin", "cache-control": "no-cache"}
@@ -87,8 +87,8 @@ def create_app(follower: Follower, access: Access, searches: Dispatcher, thumbna
         else:
             with uploads:
                 body = await read_body(request.receive, declared, limits.MAX_UPLOAD_BYTES, "the picture")
-                if not _JSON_OBJECT.match(body):  # which `curl -d` sends as a form's type
-                    return reply(await searches.run(lambda index: answers.by_content(index, body, asked)))
+                if not _JSON_START.match(body):  # which `curl -d` sends as a form's type
+                    return reply(await searches.run(lambda index: answers.by_picture(index, body, asked)))
             if len(body) > limits.MAX_JSON_BYTES:
                 raise too_large("the JSON", limits.MAX_JSON_BYTES)
         vectors = schemas.vectors(body)
@@ -138,6 +138,12 @@ def create_app(follower: Follower, access: Access, searches: Dispatcher, thumbna
     @app.exception_handler(TwindexError)
     async def refuse(_: Request, error: Refusal | TwindexError) -> Response:
         return refused(error)
+
+    @app.exception_handler(404)
+    async def refuse_path(*_: object) -> Response:
+        return refused(
+            Refusal(404, "there is no such route; the page is at /, and /openapi.json lists the rest")
+        )
 
     @app.exception_handler(405)
     async def refuse_method(request: Request, _: Exception) -> Response:

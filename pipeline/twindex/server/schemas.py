@@ -109,7 +109,7 @@ def _parsed(query: bytes, model: type[_Request]) -> _Request:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        raise _explained(error, model, "the parameter {}") from None
+        raise InputError(_explained(error, model, "the parameter {}")) from None
 
 
 def vectors(body: bytes) -> Array:
@@ -117,7 +117,8 @@ def vectors(body: bytes) -> Array:
     try:
         return np.array(Vectors.model_validate_json(body).vectors, np.float64)
     except ValidationError as error:
-        raise _explained(error, Vectors, "the body at {}") from None
+        problem = _explained(error, Vectors, "the body at {}")
+        raise InputError(f'{problem}. Send {{"vectors": [[...]]}}, with a list of numbers for each') from None
     except ValueError:
         raise InputError("the vectors differ in length; each needs as many numbers as the features") from None
 
@@ -144,10 +145,12 @@ def _single_valued(model: type[_Request]) -> list[str]:
     return [name for name, field in model.model_fields.items() if get_origin(field.annotation) is not list]
 
 
-def _explained(errors: ValidationError, model: type[_Request], template: str) -> InputError:
+def _explained(errors: ValidationError, model: type[_Request], template: str) -> str:
     """The first error in words. `template` names a part of the request, given its place."""
     error = errors.errors(include_input=False)[0]
     what = template.format(quoted(".".join(map(str, error["loc"])))) if error["loc"] else "the body"
     if error["type"] == "extra_forbidden":
-        return InputError(f"{what} is unknown; the names are {', '.join(model.model_fields)}")
-    return InputError(f"{what} cannot be used: {error['msg'][0].lower()}{error['msg'][1:]}")
+        return f"{what} is unknown; the names are {', '.join(model.model_fields)}"
+    if error["type"] == "missing":
+        return f"{what} must be given"
+    return f"{what} cannot be used: {error['msg'][0].lower()}{error['msg'][1:]}"
