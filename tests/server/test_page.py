@@ -80,6 +80,30 @@ def test_browsing_by_clicks_links_and_the_back_button(visit, album, album_server
     assert shown(page) == sample
 
 
+def test_back_and_forward_return_to_the_same_place(visit, album_server):
+    page = visit(album_server)
+    shown(page)
+    page.locator(".cards a").nth(30).press("Enter")
+    shown(page, "More like")
+    page.evaluate(
+        "new Promise(done => { addEventListener('scrollend', () => scrollY && done()); scrollTo(0, 500) })"
+    )
+    page.go_back()
+    shown(page, "A sample")
+    expect(page.locator(".cards a").nth(30)).to_be_focused()
+    expect(page.locator(".cards a").nth(30)).to_be_in_viewport()
+    page.go_forward()
+    assert shown(page, "More like") and page.evaluate("scrollY") == 500
+
+    for _ in range(2):  # the second changes nothing, so Back need not undo it
+        page.locator("figcaption button").first.click()
+        shown(page)
+    assert page.evaluate("history.length") == 4  # with the blank page that a tab starts on
+    page.locator("#conditions button").press("Enter")
+    assert len(shown(page)) == 48
+    expect(page.locator(".cards a").first).to_be_focused()
+
+
 def test_a_picture_is_chosen_dropped_or_pasted(visit, album_server, pictures):
     page = visit(album_server)
     shown(page)
@@ -164,12 +188,15 @@ def test_the_keyboard_reaches_everything(visit, album_server):
 
 def test_part_of_a_name_shows_the_items_that_have_it(visit, album_server):
     page = visit(album_server, "/?where=year>=2020")
-    page.get_by_placeholder("Find by name").fill("ree")
+    page.get_by_placeholder("Find by name").fill("rEE")
     click(page, "Search")
-    assert sorted(shown(page, "Names with “ree”")) == ["reef/10.jpg", "reef/11.jpg"]
+    assert sorted(shown(page, "Names with “rEE”")) == ["reef/10.jpg", "reef/11.jpg"]
     assert not page.locator(".lead").count()
     click(page, "Filter")
     expect(page.get_by_label("Column")).to_have_value("label")
+    page.get_by_placeholder("Find by name").fill("x" * 300)
+    click(page, "Search")
+    assert not shown(page, "did not work") and "No item of this index" in page.inner_text("#notice")
 
 
 def test_a_label_squeezes_neither_itself_nor_the_metadata_on_a_phone(visit, album_server):

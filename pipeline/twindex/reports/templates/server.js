@@ -17,6 +17,7 @@ const uploads = new Map(); // the last few, by the id that their entries in the 
 const seenValues = new Map(); // by column, to suggest in a filter
 
 const address = () => new URLSearchParams(location.search);
+const links = () => [...grid.querySelectorAll("a")];
 const visible = (value) =>
   String(value).replace(UNSAFE, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
 // A long key breaks after a slash.
@@ -58,9 +59,16 @@ function withQuery(query) {
   return new URLSearchParams([...Object.entries(query), ...address().getAll("where").map((each) => ["where", each])]);
 }
 
+// For Back, Forward and a reload. While a search is loading, the screen still shows the one before it.
+function rememberPlace() {
+  const focused = links().indexOf(document.activeElement);
+  if (main.ariaBusy !== "true") history.replaceState({ ...history.state, scrollY, focused }, "");
+}
+
 function go(parameters, upload) {
-  history.replaceState({ ...history.state, scrollY }, "");
-  history.pushState({ upload }, "", `./${parameters.size ? "?" : ""}${parameters}`);
+  rememberPlace();
+  const isShown = `${parameters}` === `${address()}` && upload === history.state?.upload;
+  history[isShown ? "replaceState" : "pushState"]({ upload }, "", `./${parameters.size ? "?" : ""}${parameters}`);
   show();
 }
 
@@ -216,9 +224,10 @@ async function searchByPartOfKey(parameters, k, error) {
   const conditions = parameters.getAll("where");
   // A second `key=` would widen the first.
   if (error.status !== 404 || !parameters.has("key") || conditions.some((each) => /^key\s*=/.test(each))) throw error;
-  const filters = [...conditions, `key=*${parameters.get("key").trim()}*`].map((each) => ["where", each]);
-  const answer = await search(new URLSearchParams(filters), undefined, k);
-  if (!answer.results.length) throw error;
+  const inEitherCase = parameters.get("key").trim().replace(/[a-z[]/gi, (each) => `[${each.toLowerCase()}${each.toUpperCase()}]`);
+  const filters = [...conditions, `key=*${inEitherCase}*`].map((each) => ["where", each]);
+  const answer = await search(new URLSearchParams(filters), undefined, k).catch(() => {}); // as for too long a name
+  if (!answer?.results.length) throw error;
   return { ...answer, byPart: true };
 }
 
@@ -233,7 +242,7 @@ async function show(focused) {
   const own = (pending = new AbortController());
   const [parameters, file] = [address(), uploads.get(history.state?.upload)];
   const k = parameters.get("k") ?? PAGE_SIZE;
-  if (focused === undefined && main.contains(document.activeElement)) focused = 0;
+  if (document.activeElement.closest("main, #conditions")) focused ??= Math.max(0, history.state?.focused ?? 0);
   nearScreen.disconnect();
   main.hidden = $("conditions").hidden = false;
   $("locked").hidden = true;
@@ -249,7 +258,7 @@ async function show(focused) {
       if (answer.version !== info.version) await loadInfo();
       showResults(parameters, file, answer, k);
       scrollTo(0, history.state?.scrollY ?? 0);
-      grid.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
+      links()[focused]?.focus({ preventScroll: true });
     }
   } catch (error) {
     if (!own.signal.aborted) showFailure(error);
@@ -313,13 +322,14 @@ $("forget").onclick = () => {
   location.reload();
 };
 $("more").onclick = () => {
-  const [parameters, shown] = [address(), grid.querySelectorAll("a").length];
+  const [parameters, shown] = [address(), links().length];
   parameters.set("k", Math.min(shown + PAGE_SIZE, $("more").dataset.most));
   history.replaceState({ ...history.state, scrollY }, "", `?${parameters}`);
   show(shown);
 };
 
 addEventListener("popstate", () => show());
+addEventListener("scrollend", rememberPlace);
 addEventListener("click", (event) => {
   const link = event.target.closest("a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
@@ -341,10 +351,10 @@ addEventListener("drop", (event) => {
 });
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const links = [...grid.querySelectorAll("a")];
+  const at = links().indexOf(event.target);
   const columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
   const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
-  if (step && links.includes(event.target)) links[links.indexOf(event.target) + step]?.focus();
+  if (step && at >= 0) links()[at + step]?.focus();
   else if (event.key === "/" && !event.target.matches("input")) $("query").select();
   else if (event.key === "Escape" && !$("new-condition").hidden) toggleFilterForm(false);
   else return;
