@@ -146,6 +146,14 @@ def test_a_preferred_item_wins_among_equals_and_is_never_dropped_for_another(alb
     assert dropped(found) == dropped(groups) - {"safe/a.bmp", "copies/grey.jpg"} | {"web/a.png"}
 
 
+@pytest.mark.parametrize("other", [None, "album/flat"])
+def test_a_preference_that_would_protect_nothing_is_refused(album, client, other):
+    with pytest.raises(InputError, match="--prefer 'safe' matches no key"):
+        twindex.duplicates(
+            album, other=other and album.parent / other, prefer=["web/*", "safe"], client=client
+        )
+
+
 def test_a_threshold_of_zero_needs_no_workers(album, monkeypatch):
     monkeypatch.delattr("twindex.cluster.executor.Executor.warm")
     found = twindex.duplicates(
@@ -313,6 +321,10 @@ def test_supplied_features_repeat_exactly_or_within_a_threshold(build, client, t
         ("2", "5", "near"),
     ]
     assert [copy.query for copy in twindex.duplicates(index, other=other)] == ["1"]
+    found = twindex.duplicates(index, threshold, other=other, prefer="2")
+    assert [(copy.query, copy.drop) for copy in found] == [("1", True), ("2", False)]
+    with pytest.raises(InputError, match="'x' matches no key"):
+        twindex.duplicates(index, other=other, prefer="x")
 
 
 @pytest.mark.parametrize("least_read", [20_000, 0])

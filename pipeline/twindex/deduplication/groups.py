@@ -66,6 +66,7 @@ def find_groups(executor: Executor, index: Index, request: Request) -> list[Grou
     snapshot, progress = index.snapshot, executor.progress
     if len(index) < 2:
         return []
+    request.check_preferred(keys_of(snapshot, snapshot.columns.rows))
     source = None
     if snapshot.manifest.descriptor:
         try:

@@ -1,5 +1,7 @@
 """The items of another source that have a copy in an index."""
 
+from itertools import chain
+
 import numpy as np
 
 from twindex.cluster.executor import Executor
@@ -55,6 +57,7 @@ def _of_pictures(executor: Executor, index: Index, other: ImageSource, request: 
         raise InputError(f"{other.location} holds no pictures; check the path, and that its disk is mounted")
     if not len(index):
         return []
+    request.check_preferred(chain(listing.keys, keys_of(snapshot, snapshot.columns.rows)))
 
     # The other source's items get the first numbers, and the indexed ones that are read follow.
     shared, rows = share_index(executor, snapshot), snapshot.columns.rows
@@ -175,6 +178,7 @@ def _of_features(executor: Executor, index: Index, other: FeatureSource, request
             f"the rows of {other.location} have {other.row_type[0]:,} dimensions, "
             f"but the index's have {width:,}"
         )
+    request.check_preferred(chain(listing.keys, keys_of(snapshot, snapshot.columns.rows)))
     copies, problems = [], dict(listing.refused + listing.unreadable)
     with executor.stage("search", len(listing.keys)) as advance:
         places = np.asarray(listing.places if len(index) else [])
@@ -190,7 +194,9 @@ def _of_features(executor: Executor, index: Index, other: FeatureSource, request
             for at, key in enumerate(column(snapshot, "keys", rows).tolist()):
                 if same[at] or request.threshold:
                     match: Match = "identical" if same[at] else "near"
-                    copies.append(Copy(keys[good[at]], key, match, float(distances[at]), True, int(rows[at])))
+                    name = keys[good[at]]
+                    drop = request.preference(name) >= request.preference(key)
+                    copies.append(Copy(name, key, match, float(distances[at]), drop, int(rows[at])))
             advance(len(keys))
     warn_of_unconfirmed(executor.progress, other.location, problems)
     return copies

@@ -1,10 +1,12 @@
 """What is asked for, and what is found."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
 from twindex.copies.verdicts import NEAR, Verdict
+from twindex.errors import InputError
 
 Match = Literal["keep", "identical", "link", "near", "edited"]
 
@@ -18,6 +20,18 @@ class Request:
     def preference(self, key: str) -> int:
         """The number of the first pattern that matches a key. If none does, it comes after them all."""
         return next((at for at, glob in enumerate(self.prefer) if fnmatchcase(key, glob)), len(self.prefer))
+
+    def check_preferred(self, keys: Iterable[str]) -> None:
+        """Refuse a pattern that matches none of the keys, as what it was to protect could be dropped."""
+        unused, keys = self.prefer, iter(keys)
+        while unused and (key := next(keys, None)) is not None:
+            unused = tuple(glob for glob in unused if not fnmatchcase(key, glob))
+        if unused:
+            raise InputError(
+                f"--prefer {unused[0]!r} matches no key, so it would protect nothing. A pattern must match a "
+                "whole key, as 'originals/*' does, and with several sources a key starts with its source's "
+                "name. Write [[] for a bracket in a name"
+            )
 
     def lists_edit(self, verdict: Verdict) -> bool:
         return self.edited or NEAR < verdict.distance <= self.threshold
