@@ -8,6 +8,7 @@ import twindex
 from tests.support import brute_force, clustered, recall_of, saved
 from twindex.errors import InputError
 from twindex.search.exact import exact_search
+from twindex.search.lists import ListReader
 
 ITEMS, QUERIES = clustered(1500).astype(np.float64), clustered(150, seed=1).astype(np.float64)
 
@@ -124,6 +125,13 @@ def test_the_surrogate_rank_is_the_papers_score(labelled):
             np.isin(items.argmax(axis=1), [first, second])
         ]
         np.testing.assert_allclose(1 - distances, np.sort(scores)[::-1][:3], atol=1e-5)
+
+
+def test_the_surrogate_rank_reads_each_list_of_a_small_index_once(labelled, monkeypatch):
+    read, rows_in = [], ListReader.rows_in
+    monkeypatch.setattr(ListReader, "rows_in", lambda self, at: read.append(at) or rows_in(self, at))
+    labelled.search(QUERIES, 200, rank="surrogate")
+    assert len(read) == len(set(read)) > 32
 
 
 @pytest.mark.parametrize("rank", ["distance", "hamming", "surrogate"])

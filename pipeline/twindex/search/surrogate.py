@@ -9,7 +9,8 @@ from twindex.search.lists import ListReader
 from twindex.search.snapshot import Snapshot
 from twindex.surrogate.ranking import WEIGHTS, surrogate_scores
 
-_CACHED_LISTS = 32
+_FEWEST_CACHED_LISTS = 32
+_CACHE_BYTES = 128 << 20
 
 
 def surrogate_search(
@@ -26,7 +27,10 @@ def surrogate_search(
     def points(some: Array) -> Array:
         return table.projection.project(models.inputs(some))
 
-    @lru_cache(_CACHED_LISTS)
+    # Each item of a list has a float32 for every list, so an average list takes 4 bytes for each entry.
+    list_bytes = 4 * max(1, snapshot.manifest.items) * snapshot.settings.table.filed
+
+    @lru_cache(max(_FEWEST_CACHED_LISTS, _CACHE_BYTES // list_bytes))
     def listed(list_id: int) -> tuple[Array, Array]:
         rows = lists.rows_in(list_id)
         rows = rows[allowed[rows]]
