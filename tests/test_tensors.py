@@ -45,6 +45,11 @@ def test_an_array_is_not_copied():
     assert as_array(ROWS, "the rows") is ROWS
 
 
+def test_a_data_frame_with_a_column_of_vectors_is_told_which_column_to_pass():
+    with pytest.raises(InputError, match="column 'embedding' holds vectors; pass that column alone"):
+        as_array(pd.DataFrame({"id": range(len(ROWS)), "embedding": list(ROWS)}), "the rows")
+
+
 def test_what_cannot_be_converted_is_refused():
     with pytest.raises(InputError, match="their rows differ in length"):
         as_array([[1, 2], [3]], "the rows")

@@ -18,6 +18,12 @@ def as_array(values: object, what: str) -> Array:
     is numeric. `what` is a plural for messages, such as "the queries".
     """
     array = _converted(values, what)
+    if hasattr(values, "columns") and array.dtype.kind == "O" and array.ndim == 2 and len(array):
+        for name, cell in zip(values.columns, array[0], strict=True):
+            if isinstance(cell, list | tuple | np.ndarray):
+                raise InputError(
+                    f"{what} are a data frame whose column {name!r} holds vectors; pass that column alone"
+                )
     if array.dtype.kind == "O" and array.ndim and all(map(_holds_numbers, array.flat[:1])):
         array = _converted(array.tolist(), what)  # a column of vectors, or one of pandas' nullable types
     if array.dtype.kind == "f" and array.dtype.itemsize > 8:
