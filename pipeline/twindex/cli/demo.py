@@ -17,7 +17,7 @@ _MARK = ".twindex-demo"
 
 def demo(
     folder: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="A new or empty folder for the pictures and their index.")
+        Path, typer.Argument(metavar="DIR", help="A new or empty folder for the pictures and their index.")
     ] = Path("twindex-demo"),
 ) -> None:
     """Draw a small collection, index it, show a search, and write a gallery."""

@@ -33,7 +33,7 @@ def duplicates(
     index: IndexPath,
     other: Annotated[
         str | None,
-        typer.Argument(metavar="[OTHER]", help="List the items of this source that INDEX has copies of."),
+        typer.Argument(metavar="OTHER", help="List the items of this source that INDEX has copies of."),
     ] = None,
     edited: Annotated[
         bool, typer.Option("--edited", help="Also list pictures that align but differ, such as by a caption.")

@@ -22,7 +22,7 @@ def search(
     index: IndexPath,
     queries: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[QUERY...]", help="Images, folders of images, or feature files."),
+        typer.Argument(metavar="QUERY", help="Images, folders of images, or feature files."),
     ] = None,
     text: Annotated[
         list[str] | None,
