@@ -221,6 +221,10 @@ def test_filters_from_python(index, where, items):
         ("id=1", "could mean 'ID' or 'Id'"),
         ("train", "has no operator"),
         ("=train", "names no column"),
+        ("split!=val and year>2019", "looks like several conditions"),
+        ("split='val' OR split='train'", "looks like several conditions"),
+        ("split!=a,b,Place Name = c", "looks like several conditions"),
+        ("key!=val/* && (year<5)", "looks like several conditions"),
         ("split=", "has no value; write split=null"),
         ("year<null", "null goes only with"),
         ("year=new", r"year: 'new' is not a number; its columns are .*year \(integers\)"),
@@ -442,3 +446,8 @@ def test_filtered_results_are_those_of_brute_force_across_updates(build, client,
         check_filters(twindex.open(path), items, vectors, rng)
     assert twindex.compact(path, client=client).published
     check_filters(twindex.open(path), items, vectors, rng)
+
+
+@pytest.mark.parametrize("value", ["'val and year>2019'", "salt and pepper", "a?b=1&c=2", "for year=1"])
+def test_a_value_is_not_mistaken_for_several_conditions(index, value):
+    assert passing(index, f"split!={value}") == passing(index, "split!=null")

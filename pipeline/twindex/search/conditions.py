@@ -9,6 +9,8 @@ from twindex.wording import quoted
 
 _OPERATOR = re.compile("==|!=|<>|<=|>=|=|<|>")
 _SYNONYMS = {"==": "=", "<>": "!="}
+_JOINED = re.compile(r"(?:\b(?:and|or)\s|[&|,;])(?=([^=<>!]{1,100})[=<>!])", re.IGNORECASE)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _MISSING = ("null", "NULL")
 _MOST_CHARACTERS = 10_000
 _FORM = "write a column, one of = != < <= > >=, and a value, such as split=train"
@@ -41,11 +43,21 @@ def parse_condition(text: object, table: ItemTable) -> Condition:
             f"the condition {quoted(text)} has no value; write {column}=null for items that have none, "
             f'or {column}="" for empty text'
         )
+    if not _QUOTED.fullmatch(value) and _holds_a_condition(value, table):
+        raise InputError(
+            f"{quoted(text)} looks like several conditions; give each by itself. All must hold, and repeats "
+            "of = on one column mean any of them. If all this is one value, put quotes round it"
+        )
     if value in _MISSING:
         if operator not in ("=", "!="):
             raise InputError(f"the condition {quoted(text)} cannot hold; null goes only with = or !=")
         return Condition(column, operator, None)
     return Condition(column, operator, _unquoted(value), bare=_unquoted(value) == value)
+
+
+def _holds_a_condition(value: str, table: ItemTable) -> bool:
+    """As the rest of `split!=val and year>2019` does. Taken as one text, it would pass every item."""
+    return any(table.columns_like(_unquoted(name.lstrip(" ("))) for name in _JOINED.findall(value))
 
 
 def _unquoted(text: str) -> str:

@@ -29,7 +29,7 @@ const columnTypes = () => ({ label: "string", ...info.columns, key: "string" });
 const things = () => (info.descriptor ? "pictures" : "items");
 
 // In a condition, a value needs quotes if it would be trimmed, or read as null or as part of the operator.
-const literal = (value) => (/^(null$|[\s'"=])|\s$/i.test(value) ? `"${value}"` : value);
+const literal = (value) => (/^(null$|[\s'"])|\s$|[=<>!]/i.test(value) ? `"${value}"` : value);
 // An id of 64 bits would be rounded as a number.
 const keepingDigits = (name, value, context) =>
   name !== "distance" && typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER ? (context?.source ?? value) : value;
