@@ -67,6 +67,16 @@ def test_no_change_publishes_nothing_and_starts_no_worker(night, tmp_path):
     assert contents(tmp_path / "x.twx") == before
 
 
+def test_pictures_are_not_replaced_by_an_export_that_lay_beside_them(night, tmp_path):
+    twindex.export(tmp_path / "x.twx", tmp_path / "in/backup.h5")
+    for name in "ab":
+        shutil.rmtree(tmp_path / "in" / name)
+    with pytest.raises(InputError, match="now holds features and no pictures"):
+        night()
+    assert twindex.open(tmp_path / "x.twx").version == 1
+    assert night(allow_removals=True).items == 48
+
+
 def test_an_edit_that_keeps_size_and_time_is_found(night, tmp_path):
     path = tmp_path / "in/a/0.png"
     status, data = path.stat(), path.read_bytes()

@@ -29,12 +29,25 @@ def guard_losses(build: Build, plan: Plan, changes: Changes, skipped: Sequence[s
         return
     _guard_ids(build, plan)
     _guard_items(plan, changes, skipped)
+    if old.descriptor:
+        _guard_pictures(plan)
     on_purpose = labels in (None, FOLDERS) and labels != old.settings["labels"]
     on_purpose |= labels is None and _drops_metadata_file(build)  # which may have given the labels
     if not on_purpose:
         _guard_column(plan, "label", "labels", None if labels == FOLDERS else labels)
     if not _drops_metadata_file(build):
         _guard_column(plan, "metadata", "metadata", build.settings.metadata)
+
+
+def _guard_pictures(plan: Plan) -> None:
+    """A folder without pictures is a source of features if it holds any, and an export has the same keys."""
+    for former in plan.stored.rows.succession.former:
+        source = former.successor.source if former.successor else None
+        if source and source.row_type and source.location == former.location:
+            raise InputError(
+                f"{source.location} now holds features and no pictures, so nothing was changed. Check that "
+                "its pictures are there; to index the features instead, add --allow-removals"
+            )
 
 
 def _guard_column(plan: Plan, column: str, noun: str, file: str | None) -> None:
