@@ -94,9 +94,8 @@ def find_groups(executor: Executor, index: Index, request: Request) -> list[Grou
             members[keeper].append(_Member(item, "near", distance))
     if source and collection.problems:
         keys = column(snapshot, "keys", snapshot.columns.rows[list(collection.problems)])
-        warn_of_unconfirmed(
-            progress, source.location, dict(zip(keys, collection.problems.values(), strict=True))
-        )
+        problems = dict(zip(keys, collection.problems.values(), strict=True))
+        warn_of_unconfirmed(progress, snapshot.files.location, problems)
     return _groups(collection, _with_identical(members, collection.stand_ins()), source)
 
 

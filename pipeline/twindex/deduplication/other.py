@@ -127,7 +127,7 @@ def _of_pictures(executor: Executor, index: Index, other: ImageSource, request: 
     keys = keys_of(snapshot, rows[np.array(stale, np.int64) - count])
     warn_of_unconfirmed(
         executor.progress,
-        source.location,
+        snapshot.files.location,
         {key: problems[item] for key, item in zip(keys, stale, strict=True)},
     )
     return copies
