@@ -93,6 +93,21 @@ def test_a_brightened_copy_does_not_lead_because_its_steps_happen_to_fit(data, g
         assert (verdict.better or verdict.finer) >= 0
 
 
+@pytest.mark.parametrize(
+    ("side", "gain", "kind", "least"),
+    [(32, 0.8, {"quality": 95}, 0), (32, 1.08, {"quality": 50}, 0), (64, 1.45, {"kind": "PNG"}, 1)],
+)
+def test_a_copy_with_another_brightness_never_leads(side, gain, kind, least):
+    """A lossless one keeps the original's rounded values, which shows even where much of it is clipped."""
+    for rng in map(np.random.default_rng, range(8)):
+        soft = scene(rng, (side, side)).filter(ImageFilter.GaussianBlur(0.8))
+        original = saved(with_grain(soft, 3, rng), quality=75)
+        verdict = compare(
+            original, saved(ImageEnhance.Brightness(original.picture.image).enhance(gain), **kind)
+        )
+        assert (verdict.better or verdict.finer) >= least
+
+
 def test_dithering_is_no_detail_but_a_drawing_s_palette_is_no_loss(image):
     original = saved(image, quality=90)
     assert leads(original, saved(original.picture.image.convert("P"), "GIF"))

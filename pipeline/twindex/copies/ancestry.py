@@ -49,6 +49,7 @@ _LEAST_STEP = 4  # with finer steps, the rounding of pixels alone would spread t
 _EXACTLY, _CLOSELY, _LOOSELY, _ROUGHLY = 0.01, 0.07, 0.15, 0.5
 # Rounding spreads half of the errors over a quarter step, but fewer if it rounds what was rounded before.
 _SPREAD, _SPREAD_OF_SIBLINGS, _SPREAD_OF_ROUNDED = 0.5, 0.42, 0.3
+_SPREAD_OF_KEPT = 0.15  # below which the values were kept, and not rounded anew
 _CLEARLY_FEWER = 0.6
 _UNEXPLAINED = 0.4  # the share of the difference that an earlier compression may leave
 _LEAST_SAMPLES, _MOST_SAMPLES = 16, 400
@@ -98,7 +99,7 @@ class _Guess(NamedTuple):
             return False
         if child.step < 2 * parent.step:
             return parent.beyond > 4 * child.beyond + _EXACTLY
-        return parent.beyond > _ROUGHLY / 2 and child.spread > _SPREAD_OF_ROUNDED / 2
+        return parent.beyond > _ROUGHLY / 2 and child.spread > _SPREAD_OF_KEPT
 
     def child_inherits(self, spread: float) -> bool:
         """The child keeps the parent's rounded values, with less than that spread."""
@@ -110,7 +111,9 @@ class _Guess(NamedTuple):
         """The child's rounding explains the difference, and clearly better than the parent's does."""
         child = self.in_child
         if child.spread < _SPREAD:
-            most = _EXACTLY if self.scale == 1 else 0
+            # A finer picture that has the child's rounded values all but exactly was made from them.
+            inherited = child.spread < _SPREAD_OF_KEPT and child.step >= 2 * self.in_parent.step
+            most = _EXACTLY if self.scale == 1 and not inherited else 0
         elif self.scale == 1:
             most = _ROUGHLY if self.in_parent.has_steps and child.has_steps else _LOOSELY
         else:  # what the smaller cannot predict of the larger may be real detail
@@ -122,6 +125,10 @@ class _Guess(NamedTuple):
         child = self.in_child
         within = child.beyond_both < _EXACTLY / 2 and child.spread > _SPREAD_OF_SIBLINGS
         return within and self.scale == 1 and child.beyond < _CLEARLY_FEWER * self.in_parent.beyond
+
+    def survives_retoning(self) -> bool:
+        """A tone curve adds errors to the child. They must be few, unless it keeps the parent's values."""
+        return self.in_child.beyond <= _LOOSELY or self.child_inherits(_SPREAD_OF_KEPT)
 
     def child_is_empty(self) -> bool:
         """The child is larger and all but lossless, and yet the parent predicts it to the rounding."""
@@ -171,7 +178,7 @@ def _weighed(first: _Errors, second: _Errors, scale: float, retoned: bool) -> An
     guesses = [_Guess(1, first, second, scale), _Guess(-1, second, first, 1 / scale)]
     if retoned:  # another contrast can bring the one's steps close to the other's by chance
         unlike = max(first.step, second.step) > 2 * min(first.step, second.step)
-        guesses = [guess for guess in guesses if unlike and guess.in_child.beyond <= _LOOSELY]
+        guesses = [guess for guess in guesses if unlike and guess.survives_retoning()]
     for guess in guesses:
         if guess.both_are_rounded() or guess.child_is_rounded_again():
             return Ancestry(guess.parent, guess.in_child.spread > _SPREAD_OF_ROUNDED * 2 / 3)

@@ -18,7 +18,7 @@ from twindex.copies.quality import Quality, compare_quality
 from twindex.copies.verdicts import NEAR, Verdict, ahead
 from twindex.numerics import Array
 
-_POOR_STEP = 80  # a JPEG's mean quantisation step at quality 35
+_COARSE_STEP, _POOR_STEP = 50, 80  # a JPEG's mean quantisation step at qualities 57 and 35
 _CLEARLY_MARKED, _STRIPPED = 0.5, 1.5  # on the scale of `marking`; the second is for lacking a camera's tags
 _SHARPER, _SHARPER_THAN_CONVERTED = 1.005, 1.15  # times the fine detail
 _WHOLENESS = {Margin.PICTURE: 1, Margin.NONE: 0, Margin.BLANK: 0, Margin.BORDER: -1, Margin.ADDITION: -2}
@@ -94,6 +94,8 @@ def _quality(first: DecodedFile, second: DecodedFile, warp: Array, fit: Fit) -> 
         quality = Quality(detail, parent if larger else clear, parent, crisper)
     elif clean and not larger:  # ringing around a drawing's lines is clipped, which hides JPEG's traces
         return quality._replace(slight=clean)
+    elif fit.retoned and max(one.step, other.step) > _COARSE_STEP and not larger:
+        quality = quality._replace(slight=0)  # the rounding passes for fine detail
     if one.for_web or other.for_web:
         return _with_web_format(quality, first, second, origin, _is_plain(warp, fit))
     return quality
