@@ -127,7 +127,10 @@ class _Guess(NamedTuple):
         return within and self.scale == 1 and child.beyond < _CLEARLY_FEWER * self.in_parent.beyond
 
     def survives_retoning(self) -> bool:
-        """A tone curve adds errors to the child. They must be few, unless it keeps the parent's values."""
+        """Whether the guess is still believable if the two differ in brightness or contrast.
+
+        Such a change adds errors to the child. They must be few, unless it keeps the parent's rounded values.
+        """
         return self.in_child.beyond <= _LOOSELY or self.child_inherits(_SPREAD_OF_KEPT)
 
     def child_is_empty(self) -> bool:

@@ -9,6 +9,7 @@ from twindex.wording import quoted
 
 _OPERATOR = re.compile("==|!=|<>|<=|>=|=|<|>")
 _SYNONYMS = {"==": "=", "<>": "!="}
+# What could be a second condition's column: text between "and", "or" or a separator, and an operator.
 _JOINED = re.compile(r"(?:\b(?:and|or)\s|[&|,;])(?=([^=<>!]{1,100})[=<>!])", re.IGNORECASE)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _MISSING = ("null", "NULL")
@@ -56,7 +57,10 @@ def parse_condition(text: object, table: ItemTable) -> Condition:
 
 
 def _holds_a_condition(value: str, table: ItemTable) -> bool:
-    """As the rest of `split!=val and year>2019` does. Taken as one text, it would pass every item."""
+    """Whether a value goes on to a condition on one of the table's columns, as `val and year>2019` does.
+
+    Taken as one text, it would equal no item's value, and so `!=` would pass them all.
+    """
     return any(table.columns_like(_unquoted(name.lstrip(" ("))) for name in _JOINED.findall(value))
 
 

@@ -26,6 +26,7 @@ from twindex.server.answers import Answers
 from twindex.server.dispatch import Dispatcher
 from twindex.server.following import Follower
 from twindex.server.limits import Refusal
+from twindex.sources.archives import is_compressed_tar
 
 SIDE = 384  # a card's width on a dense screen
 _THREADS = 8  # more than there are decoders, as they also wait for the source
@@ -93,8 +94,7 @@ class Thumbnails:
         return Response(thumbnail, 200, headers, "image/webp")
 
     def _from_file(self, index: Index, item: _Original) -> Thumbnail:
-        # A compressed tar is known by its name, as even finding a file in it means reading all of it.
-        if (archive := archive_of(item.key)) and not archive.lower().endswith((".tar", ".zip")):
+        if is_compressed_tar(archive_of(item.key)):  # even finding a file in one means reading all of it
             raise _IsInAStream
         originals = Originals(index.snapshot, [item.key])
         if originals.stream_of(item.key):

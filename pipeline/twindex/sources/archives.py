@@ -23,7 +23,8 @@ from twindex.sources.members import Member as Member
 from twindex.sources.tars import tar_entries
 from twindex.sources.zips import unzip, zip_entries
 
-_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_COMPRESSED_TARS = (".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+_SUFFIXES = (".zip", ".tar", *_COMPRESSED_TARS)
 _BROKEN = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -45,6 +46,11 @@ class Contents(NamedTuple):
 
 def is_archive(path: str) -> bool:
     return path.lower().endswith(_SUFFIXES)
+
+
+def is_compressed_tar(path: str) -> bool:
+    """By its name alone, so without reading it."""
+    return path.lower().endswith(_COMPRESSED_TARS)
 
 
 def list_archive(tree: Tree, path: str) -> Contents:
